@@ -1,0 +1,3 @@
+__version__: str
+
+def descriptors(format: str) -> bytes: ...

@@ -1,0 +1,1 @@
+//! Schema tables and validation for the drop-in message classes.

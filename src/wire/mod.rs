@@ -1,0 +1,39 @@
+//! Protobuf's wire format, with no knowledge of any schema.
+
+mod reader;
+pub mod varint;
+
+use bytes::Bytes;
+
+pub use reader::{Field, Fields, WireError};
+
+/// Protobuf's limit on a serialized message.
+pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
+
+/// How deeply messages and groups may nest, as in Google's parsers.
+pub const MAX_DEPTH: usize = 100;
+
+/// The low three bits of a field's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WireType {
+    Varint = 0,
+    Fixed64 = 1,
+    Len = 2,
+    StartGroup = 3,
+    EndGroup = 4,
+    Fixed32 = 5,
+}
+
+/// The wire type, unused by protobuf, that marks a reference in an [`Outline`].
+pub const REFERENCE: u8 = 7;
+
+/// A serialized message whose large values stay where they are.
+///
+/// `bytes` is ordinary wire data, except that a length-delimited field may be written as a key of
+/// wire type [`REFERENCE`] and a varint index into `references`. The lengths of enclosing messages
+/// count those few bytes, not the value. An outline never leaves the process.
+#[derive(Debug, Default)]
+pub struct Outline {
+    pub bytes: Vec<u8>,
+    pub references: Vec<Bytes>,
+}

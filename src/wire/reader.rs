@@ -1,0 +1,171 @@
+//! Walks the fields of one message without copying or allocating.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::{MAX_DEPTH, Outline, REFERENCE, WireType, varint};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WireError {
+    Truncated,
+    LongVarint,
+    BadFieldNumber,
+    BadWireType(u8),
+    UnmatchedGroup,
+    TooDeep,
+    WrongWireType { number: u32, found: WireType },
+    NotUtf8 { number: u32 },
+}
+
+impl fmt::Display for WireError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Truncated => f.write_str("truncated: the message ends inside a field"),
+            Self::LongVarint => f.write_str("a varint is longer than 10 bytes"),
+            Self::BadFieldNumber => f.write_str("not protobuf data: a field number is out of range"),
+            Self::BadWireType(bits) => write!(f, "not protobuf data: wire type {bits} does not exist"),
+            Self::UnmatchedGroup => f.write_str("not protobuf data: a group's start and end do not match"),
+            Self::TooDeep => write!(f, "the message nests deeper than {MAX_DEPTH} levels"),
+            Self::WrongWireType { number, found } => write!(
+                f,
+                "field {number} has wire type {found:?}, which its schema does not allow; is this another kind of message?"
+            ),
+            Self::NotUtf8 { number } => write!(f, "field {number} is a string, but is not valid UTF-8"),
+        }
+    }
+}
+
+impl std::error::Error for WireError {}
+
+/// The fields of a message that are still to be read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fields<'a> {
+    rest: &'a [u8],
+    references: &'a [Bytes],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field<'a> {
+    pub number: u32,
+    pub wire_type: WireType,
+    /// The value as stored, without its key or length. An unpacked number is thus a run of one.
+    pub raw: &'a [u8],
+    varint: u64,
+    references: &'a [Bytes],
+}
+
+impl<'a> From<&'a Outline> for Fields<'a> {
+    fn from(outline: &'a Outline) -> Self {
+        Self { rest: &outline.bytes, references: &outline.references }
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub fn new(message: &'a [u8]) -> Self {
+        Self { rest: message, references: &[] }
+    }
+
+    /// The next field, or `None` at the end. A group is returned as one field with no value.
+    #[inline(always)]
+    pub fn read(&mut self) -> Result<Option<Field<'a>>, WireError> {
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        let field = self.read_token()?;
+        match field.wire_type {
+            WireType::StartGroup => *self = self.after_group(field.number, 1)?,
+            WireType::EndGroup => return Err(WireError::UnmatchedGroup),
+            _ => {}
+        }
+        Ok(Some(field))
+    }
+
+    #[inline(always)]
+    fn read_token(&mut self) -> Result<Field<'a>, WireError> {
+        let key = varint::read(&mut self.rest)?;
+        if key < 8 || key > u32::MAX.into() {
+            return Err(WireError::BadFieldNumber);
+        }
+        let mut value = 0;
+        let (wire_type, raw) = match key as u8 & 7 {
+            2 => {
+                let len = varint::read(&mut self.rest)?;
+                (WireType::Len, self.take(usize::try_from(len).unwrap_or(usize::MAX))?)
+            }
+            0 => {
+                let start = self.rest;
+                value = varint::read(&mut self.rest)?;
+                (WireType::Varint, &start[..start.len() - self.rest.len()])
+            }
+            1 => (WireType::Fixed64, self.take(8)?),
+            5 => (WireType::Fixed32, self.take(4)?),
+            3 => (WireType::StartGroup, &[][..]),
+            4 => (WireType::EndGroup, &[][..]),
+            REFERENCE if !self.references.is_empty() => {
+                let index = varint::read(&mut self.rest)? as usize;
+                (WireType::Len, &**self.references.get(index).ok_or(WireError::BadWireType(REFERENCE))?)
+            }
+            bits => return Err(WireError::BadWireType(bits)),
+        };
+        Ok(Field { number: key as u32 >> 3, wire_type, raw, varint: value, references: self.references })
+    }
+
+    #[inline(always)]
+    fn take(&mut self, len: usize) -> Result<&'a [u8], WireError> {
+        self.rest.split_off(..len).ok_or(WireError::Truncated)
+    }
+
+    #[cold]
+    fn after_group(mut self, number: u32, depth: usize) -> Result<Self, WireError> {
+        if depth > MAX_DEPTH {
+            return Err(WireError::TooDeep);
+        }
+        loop {
+            let field = self.read_token()?;
+            match field.wire_type {
+                WireType::StartGroup => self = self.after_group(field.number, depth + 1)?,
+                WireType::EndGroup if field.number == number => return Ok(self),
+                WireType::EndGroup => return Err(WireError::UnmatchedGroup),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl<'a> Field<'a> {
+    #[inline(always)]
+    fn expect(&self, wire_type: WireType) -> Result<(), WireError> {
+        if self.wire_type == wire_type {
+            Ok(())
+        } else {
+            Err(WireError::WrongWireType { number: self.number, found: self.wire_type })
+        }
+    }
+
+    #[inline(always)]
+    pub fn varint(&self) -> Result<u64, WireError> {
+        self.expect(WireType::Varint).map(|()| self.varint)
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> Result<&'a [u8], WireError> {
+        self.expect(WireType::Len).map(|()| self.raw)
+    }
+
+    #[inline(always)]
+    pub fn text(&self) -> Result<&'a str, WireError> {
+        str::from_utf8(self.bytes()?).map_err(|_| WireError::NotUtf8 { number: self.number })
+    }
+
+    #[inline(always)]
+    pub fn message(&self) -> Result<Fields<'a>, WireError> {
+        Ok(Fields { rest: self.bytes()?, references: self.references })
+    }
+
+    /// The bytes of a run of repeated numbers, whether it is packed or one unpacked `element`.
+    #[inline(always)]
+    pub fn run(&self, element: WireType) -> Result<&'a [u8], WireError> {
+        if self.wire_type == element { Ok(self.raw) } else { self.bytes() }
+    }
+}

@@ -1,0 +1,52 @@
+//! Single varints.
+
+use super::WireError;
+
+/// The longest varint: 64 bits, seven to a byte.
+pub const MAX_LEN: usize = 10;
+
+/// Reads the varint at the front of `input` and advances past it.
+#[inline(always)]
+pub fn read(input: &mut &[u8]) -> Result<u64, WireError> {
+    match **input {
+        [low @ ..0x80, ref rest @ ..] => {
+            *input = rest;
+            Ok(low.into())
+        }
+        [low, high @ ..0x80, ref rest @ ..] => {
+            *input = rest;
+            Ok(u64::from(low & 0x7f) | u64::from(high) << 7)
+        }
+        _ => {
+            let (value, len) = read_long(input)?;
+            *input = &input[len..];
+            Ok(value)
+        }
+    }
+}
+
+fn read_long(input: &[u8]) -> Result<(u64, usize), WireError> {
+    let mut value = 0;
+    for (index, &byte) in input.iter().take(MAX_LEN).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Ok((value, index + 1));
+        }
+    }
+    Err(if input.len() < MAX_LEN { WireError::Truncated } else { WireError::LongVarint })
+}
+
+/// The number of bytes that `value` takes.
+#[inline(always)]
+pub const fn len(value: u64) -> usize {
+    (((value | 1).ilog2() * 9 + 73) / 64) as usize
+}
+
+#[inline(always)]
+pub fn write(mut value: u64, out: &mut Vec<u8>) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
