@@ -5,6 +5,7 @@ compile_error!("tensorwire reads little-endian wire bytes in place, so it needs 
 
 pub mod message;
 pub mod schema;
+pub mod tensor;
 pub mod wire;
 
 #[cfg(feature = "python")]

@@ -1,10 +1,15 @@
 //! Protobuf's wire format, with no knowledge of any schema.
 
+mod merged;
+mod output;
+pub mod packed;
 mod reader;
 pub mod varint;
 
 use bytes::Bytes;
 
+pub use merged::Merged;
+pub use output::{Full, Output};
 pub use reader::{Field, Fields, WireError};
 
 /// Protobuf's limit on a serialized message.
