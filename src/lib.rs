@@ -1,8 +1,9 @@
 //! The core of the `tensorwire` Python package. `docs/architecture.md` is the map.
 
-#[cfg(target_endian = "big")]
-compile_error!("tensorwire reads little-endian wire bytes in place, so it needs a little-endian CPU");
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("tensorwire reads wire bytes in place, so it needs a little-endian 64-bit CPU");
 
+pub mod codec;
 pub mod message;
 pub mod schema;
 pub mod tensor;

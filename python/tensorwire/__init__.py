@@ -2,7 +2,8 @@
 
 from ._errors import DecodeError, EncodeError
 from ._lazy import lazy_attributes
+from ._native import Request, Response, __version__
 
-__all__ = ["DecodeError", "EncodeError"]
+__all__ = ["DecodeError", "EncodeError", "Request", "Response", "__version__"]
 
 __getattr__ = lazy_attributes(__name__, {})

@@ -1,5 +1,9 @@
 //! The `tensorwire._native` module: the only part of the crate that knows Python.
 
+mod array;
+mod codec;
+mod errors;
+mod gil;
 mod message;
 mod shared;
 
@@ -28,5 +32,6 @@ fn add_submodule(
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(descriptors, module)?)?;
+    codec::register(module)?;
     add_submodule(module, "message", message::register)
 }

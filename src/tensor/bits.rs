@@ -23,7 +23,9 @@ pub(super) fn clear_spare(dtype: DType, stored: &[u8], clean: &mut [u8]) -> Resu
     match dtype.class() {
         Class::Bool => pairs.for_each(|(clean, &byte)| *clean = u8::from(byte != 0)),
         // ml_dtypes reads any spare bit of a narrow float as its sign.
-        Class::Float => pairs.for_each(|(clean, &byte)| *clean = byte & mask | u8::from(byte > mask) << (dtype.bits() - 1)),
+        Class::Float => {
+            pairs.for_each(|(clean, &byte)| *clean = byte & mask | u8::from(byte > mask) << (dtype.bits() - 1))
+        }
         _ => pairs.for_each(|(clean, &byte)| *clean = byte & mask),
     }
     Ok(())

@@ -30,7 +30,8 @@ impl<'a> Strided<'a> {
     /// The bytes that an array reaches, relative to its first element.
     pub fn extent(shape: &[usize], strides: &[isize], item_size: usize) -> Range<isize> {
         let reaches = || shape.iter().zip(strides).map(|(&len, &stride)| (len as isize - 1) * stride);
-        reaches().filter(|&reach| reach < 0).sum()..reaches().filter(|&reach| reach > 0).sum::<isize>() + item_size as isize
+        reaches().filter(|&reach| reach < 0).sum()
+            ..reaches().filter(|&reach| reach > 0).sum::<isize>() + item_size as isize
     }
 
     /// `memory` covers exactly the [`Self::extent`].

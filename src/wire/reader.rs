@@ -81,6 +81,33 @@ impl<'a> Fields<'a> {
         Ok(Some(field))
     }
 
+    /// The value of a singular integer field: its last occurrence.
+    #[inline(always)]
+    pub fn last_varint(self, number: u32) -> Result<Option<u64>, WireError> {
+        self.last(number, Field::varint)
+    }
+
+    /// The value of a singular string field, empty if it is absent.
+    #[inline(always)]
+    pub fn last_text(self, number: u32) -> Result<&'a str, WireError> {
+        self.last(number, Field::text).map(Option::unwrap_or_default)
+    }
+
+    #[inline(always)]
+    fn last<T>(
+        mut self,
+        number: u32,
+        value: impl Fn(&Field<'a>) -> Result<T, WireError>,
+    ) -> Result<Option<T>, WireError> {
+        let mut last = None;
+        while let Some(field) = self.read()? {
+            if field.number == number {
+                last = Some(value(&field)?);
+            }
+        }
+        Ok(last)
+    }
+
     #[inline(always)]
     fn read_token(&mut self) -> Result<Field<'a>, WireError> {
         let key = varint::read(&mut self.rest)?;
@@ -146,6 +173,11 @@ impl<'a> Field<'a> {
     #[inline(always)]
     pub fn varint(&self) -> Result<u64, WireError> {
         self.expect(WireType::Varint).map(|()| self.varint)
+    }
+
+    pub fn double(&self) -> Result<f64, WireError> {
+        self.expect(WireType::Fixed64)?;
+        self.raw.try_into().map(f64::from_le_bytes).map_err(|_| WireError::Truncated)
     }
 
     #[inline(always)]

@@ -1,3 +1,110 @@
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, Self, TypeAlias, final, type_check_only
+
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from typing_extensions import Buffer
+
+from . import message as message
+
 __version__: str
+VARINT_KERNEL: str
+
+_Parameter: TypeAlias = bool | int | float | str | None
+
+@type_check_only
+class _Message(Protocol):
+    def SerializeToString(self) -> bytes: ...
 
 def descriptors(format: str) -> bytes: ...
+
+@final
+class Request:
+    @property
+    def inputs(self) -> dict[str, NDArray[Any]]: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def version(self) -> int | str | None: ...
+    @property
+    def label(self) -> str | None: ...
+    @property
+    def signature(self) -> str: ...
+    @property
+    def outputs(self) -> list[str]: ...
+    @property
+    def id(self) -> str: ...
+    @property
+    def parameters(self) -> dict[str, _Parameter]: ...
+    @property
+    def input_parameters(self) -> dict[str, dict[str, _Parameter]]: ...
+    @property
+    def output_parameters(self) -> dict[str, dict[str, _Parameter]]: ...
+
+@final
+class Response:
+    @property
+    def outputs(self) -> dict[str, NDArray[Any]]: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def version(self) -> int | str | None: ...
+    @property
+    def label(self) -> str | None: ...
+    @property
+    def signature(self) -> str: ...
+    @property
+    def id(self) -> str: ...
+    @property
+    def parameters(self) -> dict[str, _Parameter]: ...
+    @property
+    def output_parameters(self) -> dict[str, dict[str, _Parameter]]: ...
+    @property
+    def status(self) -> int: ...
+    @property
+    def info(self) -> str: ...
+
+@final
+class Codec:
+    def __new__(cls, format: str) -> Self: ...
+    def encode_tensor(
+        self, array: ArrayLike, *, typed: bool = False, name: str | None = None, dtype: str | DTypeLike | None = None
+    ) -> bytes: ...
+    def decode_tensor(
+        self, data: Buffer | _Message, *, copy: bool | None = None, aligned: bool = False, max_bytes: int = ...
+    ) -> NDArray[Any]: ...
+    def encode_request(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        model: str | None = None,
+        typed: bool | None = None,
+        version: int | str | None = None,
+        label: str | None = None,
+        signature: str | None = None,
+        outputs: Sequence[str] | None = None,
+        id: str | None = None,
+        parameters: dict[str, _Parameter] | None = None,
+        input_parameters: dict[str, dict[str, _Parameter]] | None = None,
+        output_parameters: dict[str, dict[str, _Parameter]] | None = None,
+    ) -> bytes: ...
+    def decode_request(
+        self, data: Buffer | _Message, *, copy: bool | None = None, aligned: bool = False, max_bytes: int = ...
+    ) -> Request: ...
+    def encode_response(
+        self,
+        outputs: Mapping[str, ArrayLike],
+        *,
+        model: str | None = None,
+        typed: bool | None = None,
+        version: int | str | None = None,
+        label: str | None = None,
+        signature: str | None = None,
+        id: str | None = None,
+        parameters: dict[str, _Parameter] | None = None,
+        output_parameters: dict[str, dict[str, _Parameter]] | None = None,
+        status: int = 0,
+        info: str | None = None,
+    ) -> bytes: ...
+    def decode_response(
+        self, data: Buffer | _Message, *, copy: bool | None = None, aligned: bool = False, max_bytes: int = ...
+    ) -> Response: ...

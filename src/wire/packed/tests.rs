@@ -48,7 +48,8 @@ fn kernels_agree_with_a_plain_loop_on_noise() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..3000 {
         let odds = random.u8(..200);
-        let run: Vec<u8> = (0..random.usize(..400)).map(|_| random.u8(..128) | u8::from(random.u8(..) < odds) << 7).collect();
+        let run: Vec<u8> =
+            (0..random.usize(..400)).map(|_| random.u8(..128) | u8::from(random.u8(..) < odds) << 7).collect();
         let mut rest = &run[..];
         let expected = std::iter::from_fn(|| (!rest.is_empty()).then(|| varint::read(&mut rest).map(u64::to_le_bytes)))
             .collect::<Result<Vec<_>, _>>()

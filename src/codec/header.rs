@@ -1,0 +1,86 @@
+//! What a request or a response says beside its tensors.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::check_entries;
+use crate::tensor::{Result, invalid};
+
+/// The union over all formats. An empty field is one that was not sent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Header {
+    pub model: String,
+    pub version: Option<Version>,
+    pub label: Option<String>,
+    pub signature: String,
+    /// The outputs that a request asks for; none means all.
+    pub outputs: Vec<String>,
+    pub id: String,
+    pub parameters: Parameters,
+    pub input_parameters: BTreeMap<String, Parameters>,
+    pub output_parameters: BTreeMap<String, Parameters>,
+    pub status: i32,
+    pub info: String,
+}
+
+/// TensorFlow Serving numbers its versions; KServe names them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Version {
+    Number(i64),
+    Text(String),
+}
+
+pub type Parameters = BTreeMap<String, Parameter>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Parameter {
+    Unset,
+    Bool(bool),
+    Int(i64),
+    UInt(u64),
+    Float(f64),
+    Text(String),
+}
+
+impl Header {
+    pub(super) fn fields_in_use(&self) -> impl Iterator<Item = &'static str> {
+        [
+            ("model", !self.model.is_empty()),
+            ("version", self.version.is_some()),
+            ("label", self.label.is_some()),
+            ("signature", !self.signature.is_empty()),
+            ("outputs", !self.outputs.is_empty()),
+            ("id", !self.id.is_empty()),
+            ("parameters", !self.parameters.is_empty()),
+            ("input_parameters", !self.input_parameters.is_empty()),
+            ("output_parameters", !self.output_parameters.is_empty()),
+            ("status", self.status != 0),
+            ("info", !self.info.is_empty()),
+        ]
+        .into_iter()
+        .filter_map(|(name, used)| used.then_some(name))
+    }
+
+    pub(super) fn push_output(&mut self, name: &str) -> Result<()> {
+        self.outputs.push(name.to_owned());
+        check_entries("output names", self.outputs.len())
+    }
+}
+
+impl Version {
+    pub fn number(&self) -> Result<i64> {
+        match self {
+            Self::Number(number) => Ok(*number),
+            Self::Text(text) => text.parse().map_err(|_| invalid!("version {text:?} is not an integer")),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}

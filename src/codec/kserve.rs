@@ -1,0 +1,288 @@
+//! KServe v2's `ModelInferRequest` and `ModelInferResponse`.
+
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
+
+use super::list::{Item, List, Tally, Type};
+use super::plan::Form;
+use super::stored::{ListRule, StringLayout};
+use super::{
+    Decoded, Direction, Envelope, Format, MAP_KEY, MAP_VALUE, Outgoing, Parameter, Parameters, Plan, Stored, Version,
+    check_entries, unknown_dtype, unsupported,
+};
+// A response numbers its first five fields and its tensors just as a request does.
+use crate::schema::kserve::fields::model_infer_request::{
+    self as request, infer_input_tensor as tensor, infer_requested_output_tensor as requested,
+};
+use crate::schema::kserve::fields::{
+    infer_parameter, infer_tensor_contents as contents, model_infer_response as response,
+};
+use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
+use crate::wire::{Fields, Merged, WireType};
+
+const BOOL: List = List { number: contents::BOOL_CONTENTS, name: "bool_contents", item: Item::BOOL };
+const INT: List = List { number: contents::INT_CONTENTS, name: "int_contents", item: Item::INT32 };
+const INT64: List = List { number: contents::INT64_CONTENTS, name: "int64_contents", item: Item::WIDE };
+const UINT: List = List { number: contents::UINT_CONTENTS, name: "uint_contents", item: Item::WIDE };
+const UINT64: List = List { number: contents::UINT64_CONTENTS, name: "uint64_contents", item: Item::WIDE };
+const FP32: List = List { number: contents::FP32_CONTENTS, name: "fp32_contents", item: Item::Float };
+const FP64: List = List { number: contents::FP64_CONTENTS, name: "fp64_contents", item: Item::Double };
+const BYTES: List = List { number: contents::BYTES_CONTENTS, name: "bytes_contents", item: Item::String };
+/// Stands for the list that 16-bit floats do not have.
+const RAW_ONLY: List = List { number: 0, name: "the raw contents", item: Item::Bytes };
+
+const LISTS: &[&List] = &[&BOOL, &INT, &INT64, &UINT, &UINT64, &FP32, &FP64, &BYTES];
+
+static TYPES: &[Type<&str>] = &[
+    Type::new(DType::Float32, "FP32", &FP32),
+    Type::new(DType::Float64, "FP64", &FP64),
+    Type::new(DType::Int32, "INT32", &INT),
+    Type::new(DType::Int64, "INT64", &INT64),
+    Type::new(DType::String, "BYTES", &BYTES),
+    Type::new(DType::Bool, "BOOL", &BOOL),
+    Type::new(DType::Int8, "INT8", &INT),
+    Type::new(DType::Int16, "INT16", &INT),
+    Type::new(DType::UInt8, "UINT8", &UINT),
+    Type::new(DType::UInt16, "UINT16", &UINT),
+    Type::new(DType::UInt32, "UINT32", &UINT),
+    Type::new(DType::UInt64, "UINT64", &UINT64),
+    Type::new(DType::Float16, "FP16", &RAW_ONLY),
+    Type::new(DType::BFloat16, "BF16", &RAW_ONLY),
+];
+
+const REQUEST: Envelope = Envelope {
+    full_name: "inference.ModelInferRequest",
+    carries: &["model", "version", "outputs", "id", "parameters", "input_parameters", "output_parameters"],
+    typed_by_default: false,
+};
+
+const RESPONSE: Envelope = Envelope {
+    full_name: "inference.ModelInferResponse",
+    carries: &["model", "version", "id", "parameters", "output_parameters"],
+    typed_by_default: false,
+};
+
+pub struct KServe;
+
+pub fn type_of(dtype: DType) -> Result<&'static Type<&'static str>> {
+    TYPES.iter().find(|entry| entry.dtype == dtype).ok_or_else(|| unsupported(&KServe, dtype))
+}
+
+pub fn type_with_code(code: &str) -> Result<&'static Type<&'static str>> {
+    TYPES.iter().find(|entry| entry.code == code).ok_or_else(|| unknown_dtype(code))
+}
+
+/// Reads one entry of the raw contents.
+pub fn read_raw<'a>(dtype: DType, dims: Dims, field: &'static str, raw: &'a [u8]) -> Result<Stored<'a>> {
+    match dtype {
+        DType::String => Stored::strings(dims, field, raw, StringLayout::LengthPrefixed),
+        _ => Stored::dense(dtype, dims, field, raw),
+    }
+}
+
+fn raw_field(direction: Direction) -> (u32, &'static str) {
+    match direction {
+        Direction::Request => (request::RAW_INPUT_CONTENTS, "raw_input_contents"),
+        Direction::Response => (response::RAW_OUTPUT_CONTENTS, "raw_output_contents"),
+    }
+}
+
+impl Format for KServe {
+    fn name(&self) -> &'static str {
+        "kserve"
+    }
+
+    fn envelope(&self, direction: Direction) -> Option<&'static Envelope> {
+        Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
+    }
+
+    fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
+        let (raw_number, raw_name) = raw_field(direction);
+        let (mut entries, mut raws) = (SmallVec::<[Fields; 4]>::new(), SmallVec::<[&[u8]; 4]>::new());
+        let (header, mut reader) = (&mut decoded.header, ParameterReader::default());
+        while let Some(field) = message.read()? {
+            match field.number {
+                request::MODEL_NAME => header.model = field.text()?.to_owned(),
+                request::MODEL_VERSION => {
+                    header.version =
+                        Some(field.text()?).filter(|text| !text.is_empty()).map(|text| Version::Text(text.into()));
+                }
+                request::ID => header.id = field.text()?.to_owned(),
+                request::PARAMETERS => reader.read(field.message()?, &mut header.parameters)?,
+                request::INPUTS => entries.push(field.message()?),
+                number if number == raw_number => raws.push(field.bytes()?),
+                request::OUTPUTS => {
+                    let name = field.message()?.last_text(requested::NAME)?;
+                    header.push_output(name)?;
+                    reader.read_all(field.message()?, requested::PARAMETERS, name, &mut header.output_parameters)?;
+                }
+                _ => {}
+            }
+            check_entries("tensors", entries.len().max(raws.len()))?;
+        }
+        if !raws.is_empty() && raws.len() != entries.len() {
+            let (wanted, found, role) = (entries.len(), raws.len(), direction.role());
+            return Err(invalid!("{raw_name} needs one entry for each of the {wanted} {role}s, got {found}"));
+        }
+        for (index, entry) in entries.into_iter().enumerate() {
+            let name = entry.last_text(tensor::NAME)?;
+            let by_name = match direction {
+                Direction::Request => &mut decoded.header.input_parameters,
+                Direction::Response => &mut decoded.header.output_parameters,
+            };
+            reader.read_all(entry, tensor::PARAMETERS, name, by_name)?;
+            decoded.push(direction, name, read_entry(entry, raws.get(index).copied(), raw_name))?;
+        }
+        decoded.refuse_repeated_names(direction)
+    }
+
+    fn write<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
+        let Outgoing { header, direction, typed, tensors } = message;
+        let by_name =
+            if direction == Direction::Request { &header.input_parameters } else { &header.output_parameters };
+        refuse_strays(by_name, direction.role(), |name| tensors.iter().any(|(present, _)| *present == name))?;
+
+        plan.nonempty(request::MODEL_NAME, &header.model);
+        if let Some(version) = &header.version {
+            plan.nonempty(request::MODEL_VERSION, &version.to_string());
+        }
+        plan.nonempty(request::ID, &header.id);
+        write_parameters(plan, request::PARAMETERS, Some(&header.parameters));
+        message.for_each(|name, array| {
+            plan.message(request::INPUTS, |plan| write_entry(plan, name, array, by_name.get(name), typed))
+        })?;
+        if direction == Direction::Request {
+            refuse_strays(&header.output_parameters, "output", |name| {
+                header.outputs.iter().any(|present| present == name)
+            })?;
+            for name in &header.outputs {
+                plan.message(request::OUTPUTS, |plan| {
+                    plan.nonempty(requested::NAME, name);
+                    write_parameters(plan, requested::PARAMETERS, header.output_parameters.get(name));
+                });
+            }
+        }
+        if typed {
+            return Ok(());
+        }
+        message.for_each(|_, array| {
+            let form = if array.dtype == DType::String { Form::LengthPrefixed } else { Form::Dense };
+            plan.elements(raw_field(direction).0, array, form)
+        })
+    }
+}
+
+#[inline]
+fn read_entry<'a>(entry: Fields<'a>, raw: Option<&'a [u8]>, raw_name: &'static str) -> Result<Stored<'a>> {
+    let (mut code, mut dims, mut tally) = ("", Dims::default(), Tally::default());
+    let (mut fields, contents) = (entry, Merged::from(entry).child(tensor::CONTENTS));
+    while let Some(field) = fields.read()? {
+        match field.number {
+            tensor::DATATYPE => code = field.text()?,
+            tensor::SHAPE => dims.push_run(field.run(WireType::Varint)?)?,
+            tensor::CONTENTS => Merged::from(field.message()?).for_each(|field| tally.note(LISTS, contents, &field))?,
+            _ => {}
+        }
+    }
+    let &Type { dtype, list, .. } = type_with_code(code)?;
+    match (raw, tally.list_in_use()) {
+        (Some(raw), None) => read_raw(dtype, dims, raw_name, raw),
+        (Some(_), Some(list)) => Err(invalid!("{list} cannot be used together with {raw_name}")),
+        (None, _) => Stored::listed(dtype, dims, list, tally.into_runs(dtype, list)?, ListRule::Exact),
+    }
+}
+
+fn write_entry<'a>(
+    plan: &mut Plan<'a>,
+    name: &str,
+    array: &'a Tensor,
+    parameters: Option<&Parameters>,
+    typed: bool,
+) -> Result<()> {
+    let entry = type_of(array.dtype)?;
+    plan.nonempty(tensor::NAME, name);
+    plan.text(tensor::DATATYPE, entry.code);
+    plan.packed_dims(tensor::SHAPE, &array.shape);
+    write_parameters(plan, tensor::PARAMETERS, parameters);
+    if !typed {
+        return Ok(());
+    }
+    if *entry.list == RAW_ONLY {
+        let message = format_args!("kserve has no typed field for {} ({}); use typed=False", array.dtype, entry.code);
+        return Err(Error::new(ErrorKind::UnsupportedType, message));
+    }
+    plan.message(tensor::CONTENTS, |plan| plan.list(entry.list, array))
+}
+
+/// Counts parameters across the whole message.
+#[derive(Default)]
+struct ParameterReader {
+    count: usize,
+}
+
+impl ParameterReader {
+    fn read(&mut self, entry: Fields, parameters: &mut Parameters) -> Result<()> {
+        self.count += 1;
+        check_entries("parameters", self.count)?;
+        let mut value = Parameter::Unset;
+        Merged::from(entry).child(MAP_VALUE).for_each(|field| -> Result<()> {
+            value = match field.number {
+                infer_parameter::BOOL_PARAM => Parameter::Bool(field.varint()? != 0),
+                infer_parameter::INT64_PARAM => Parameter::Int(field.varint()? as i64),
+                infer_parameter::UINT64_PARAM => Parameter::UInt(field.varint()?),
+                infer_parameter::DOUBLE_PARAM => Parameter::Float(field.double()?),
+                infer_parameter::STRING_PARAM => Parameter::Text(field.text()?.to_owned()),
+                _ => return Ok(()),
+            };
+            Ok(())
+        })?;
+        parameters.insert(entry.last_text(MAP_KEY)?.to_owned(), value);
+        Ok(())
+    }
+
+    /// Reads the parameters of the tensor `name`.
+    fn read_all(
+        &mut self,
+        mut tensor: Fields,
+        number: u32,
+        name: &str,
+        by_name: &mut BTreeMap<String, Parameters>,
+    ) -> Result<()> {
+        let mut parameters = Parameters::new();
+        while let Some(field) = tensor.read()? {
+            if field.number == number {
+                self.read(field.message()?, &mut parameters)?;
+            }
+        }
+        if !parameters.is_empty() {
+            by_name.insert(name.to_owned(), parameters);
+        }
+        Ok(())
+    }
+}
+
+fn write_parameters(plan: &mut Plan, number: u32, parameters: Option<&Parameters>) {
+    for (key, value) in parameters.into_iter().flatten() {
+        plan.map_entry(number, key, |plan| match value {
+            Parameter::Unset => {}
+            Parameter::Bool(value) => plan.varint(infer_parameter::BOOL_PARAM, (*value).into()),
+            // Triton's `priority` is the one well-known parameter that is unsigned.
+            Parameter::Int(value @ 0..) if key == "priority" => {
+                plan.varint(infer_parameter::UINT64_PARAM, *value as u64)
+            }
+            Parameter::Int(value) => plan.varint(infer_parameter::INT64_PARAM, *value as u64),
+            Parameter::UInt(value) => plan.varint(infer_parameter::UINT64_PARAM, *value),
+            Parameter::Float(value) => plan.double(infer_parameter::DOUBLE_PARAM, *value),
+            Parameter::Text(value) => plan.text(infer_parameter::STRING_PARAM, value),
+        });
+    }
+}
+
+/// Parameters for a tensor that the message does not list would be lost.
+fn refuse_strays(by_name: &BTreeMap<String, Parameters>, role: &str, is_listed: impl Fn(&str) -> bool) -> Result<()> {
+    match by_name.keys().find(|name| !is_listed(name)) {
+        Some(name) => Err(invalid!("{role}_parameters names {name:?}, which is not among the {role}s")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,179 @@
+//! The typed fields, such as `float_val`, in which formats list elements.
+
+use crate::tensor::{Class, DType, Result, invalid};
+use crate::wire::packed::{Narrowing, Source, Widening};
+use crate::wire::{Field, Merged, WireType};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct List {
+    pub number: u32,
+    pub name: &'static str,
+    pub item: Item,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item {
+    Float,
+    Double,
+    Varint(Source),
+    /// Each occurrence of the field is one element.
+    String,
+    /// Not repeated: one `bytes` value holds all elements.
+    Bytes,
+}
+
+impl Item {
+    pub const INT32: Self = Self::Varint(Source::Int32);
+    pub const WIDE: Self = Self::Varint(Source::Wide);
+    pub const BOOL: Self = Self::Varint(Source::Bool);
+
+    /// The size of one listed number, where it is fixed.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Float => 4,
+            Self::Double => 8,
+            _ => 1,
+        }
+    }
+}
+
+/// A format's name for a dtype, and the list that holds its elements.
+pub struct Type<Code> {
+    pub dtype: DType,
+    pub code: Code,
+    pub list: &'static List,
+}
+
+impl<Code> Type<Code> {
+    pub const fn new(dtype: DType, code: Code, list: &'static List) -> Self {
+        Self { dtype, code, list }
+    }
+}
+
+/// The range of varints that a dtype accepts. Floats travel as bit patterns, which some writers sign-extend.
+pub fn narrowing(dtype: DType, source: Source) -> Narrowing {
+    let bits = dtype.bits().min(62);
+    let (half, all) = (1 << (bits - 1), (1 << bits) - 1);
+    let (min, max) = match dtype.class() {
+        Class::Bool => (0, 1),
+        Class::Signed => (-half, half - 1),
+        Class::Float => (-half, all),
+        _ => (0, all),
+    };
+    Narrowing { size: dtype.size(), source, min, max, mask: all as u64 }
+}
+
+pub fn widening(dtype: DType) -> Widening {
+    Widening { size: dtype.size(), sign_bits: if dtype.class() == Class::Signed { dtype.bits() } else { 64 } }
+}
+
+/// The occurrences of one list in a message. They are counted, not collected: reading them walks
+/// the message again, so a million unpacked numbers take no memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Runs<'a> {
+    pub list: &'static List,
+    pub count: usize,
+    pub bytes: usize,
+    pub last: &'a [u8],
+    message: Merged<'a>,
+    /// Whether occurrences before these were replaced, as a oneof's are.
+    follows_replaced: bool,
+}
+
+impl<'a> Runs<'a> {
+    pub fn for_each(&self, mut visit: impl FnMut(&'a [u8]) -> Result<()>) -> Result<()> {
+        if self.count == 1 {
+            return visit(self.last);
+        }
+        let counts = |field: &Field| {
+            field.number == self.list.number && (self.list.item == Item::String || !field.raw.is_empty())
+        };
+        let mut skip = 0;
+        if self.follows_replaced {
+            let mut total = 0_usize;
+            self.message.for_each(|field| -> Result<()> {
+                total += usize::from(counts(&field));
+                Ok(())
+            })?;
+            skip = total.saturating_sub(self.count);
+        }
+        self.message.for_each(|field| match (counts(&field), skip) {
+            (false, _) => Ok(()),
+            (true, 0) => visit(field.raw),
+            (true, _) => {
+                skip -= 1;
+                Ok(())
+            }
+        })
+    }
+}
+
+/// Notes which lists of a tensor hold values, since its dtype may come last.
+#[derive(Default)]
+pub struct Tally<'a> {
+    runs: Option<Runs<'a>>,
+    second_list: Option<&'static List>,
+    replaced: bool,
+}
+
+impl<'a> Tally<'a> {
+    /// Notes `field` of `message` if it is one of `lists`.
+    #[inline]
+    pub fn note(&mut self, lists: &[&'static List], message: Merged<'a>, field: &Field<'a>) -> Result<()> {
+        let list = match &mut self.runs {
+            Some(runs) if runs.list.number == field.number => runs.list,
+            _ => match lists.iter().find(|list| list.number == field.number) {
+                Some(list) => list,
+                None => return Ok(()),
+            },
+        };
+        let run = match list.item {
+            Item::String | Item::Bytes => field.bytes()?,
+            Item::Varint(_) => field.run(WireType::Varint)?,
+            Item::Float | Item::Double => {
+                let run = field.run(if list.item == Item::Float { WireType::Fixed32 } else { WireType::Fixed64 })?;
+                if run.len() % list.item.width() != 0 {
+                    return Err(invalid!("{} ends inside a number: it has {} bytes", list.name, run.len()));
+                }
+                run
+            }
+        };
+        if list.item == Item::Bytes {
+            self.runs.take_if(|runs| runs.list.number == list.number);
+        }
+        if run.is_empty() && list.item != Item::String {
+            return Ok(());
+        }
+        match &mut self.runs {
+            Some(runs) if runs.list.number == list.number => {
+                (runs.count, runs.bytes, runs.last) = (runs.count + 1, runs.bytes + run.len(), run);
+            }
+            Some(_) => self.second_list = Some(list),
+            None => {
+                let follows_replaced = self.replaced;
+                self.runs = Some(Runs { list, count: 1, bytes: run.len(), last: run, message, follows_replaced });
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets what was noted, because another member of a oneof has taken its place.
+    pub fn replace(&mut self) {
+        self.replaced |= self.runs.take().is_some();
+    }
+
+    /// The name of a list that holds values, if any does.
+    pub fn list_in_use(&self) -> Option<&'static str> {
+        self.runs.map(|runs| runs.list.name)
+    }
+
+    /// The values of a tensor whose elements belong in `expected`.
+    #[inline]
+    pub fn into_runs(self, dtype: DType, expected: &List) -> Result<Option<Runs<'a>>> {
+        let lists = [self.runs.map(|runs| runs.list), self.second_list];
+        match lists.into_iter().flatten().find(|&list| list != expected) {
+            None => Ok(self.runs),
+            Some(stray) => Err(invalid!("{dtype} data is in {}, but belongs in {}", stray.name, expected.name)),
+        }
+    }
+}

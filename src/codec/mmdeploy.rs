@@ -1,0 +1,96 @@
+//! mmdeploy's `Tensor`, `TensorList` and `Reply`. Elements have one form: the array's own bytes.
+
+use super::plan::Form;
+use super::{Decoded, Direction, Envelope, Format, Outgoing, Plan, Stored, unknown_dtype, unsupported};
+use crate::schema::mmdeploy::fields::{reply, tensor, tensor_list};
+use crate::tensor::{DType, Dims, Home, Result, Tensor, invalid};
+use crate::wire::{Fields, Merged, WireType, varint};
+
+const REQUEST: Envelope = Envelope { full_name: "mmdeploy.TensorList", carries: &[], typed_by_default: false };
+const RESPONSE: Envelope =
+    Envelope { full_name: "mmdeploy.Reply", carries: &["status", "info"], typed_by_default: false };
+
+pub struct MmDeploy;
+
+/// The dtype travels as its numpy name, so it must have one.
+fn check_dtype(dtype: DType) -> Result<DType> {
+    match dtype.home() {
+        Home::Numpy | Home::MlDtypes if dtype != DType::String => Ok(dtype),
+        _ => Err(unsupported(&MmDeploy, dtype)),
+    }
+}
+
+impl Format for MmDeploy {
+    fn name(&self) -> &'static str {
+        "mmdeploy"
+    }
+
+    fn tensor_name(&self) -> Option<&'static str> {
+        Some("mmdeploy.Tensor")
+    }
+
+    fn envelope(&self, direction: Direction) -> Option<&'static Envelope> {
+        Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
+    }
+
+    #[inline]
+    fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
+        let (mut name, mut dims, mut data) = ("", Dims::default(), &[][..]);
+        message.for_each(|field| -> Result<()> {
+            match field.number {
+                tensor::DTYPE => name = field.text()?,
+                tensor::DATA => data = field.bytes()?,
+                tensor::SHAPE => {
+                    let mut run = field.run(WireType::Varint)?;
+                    while !run.is_empty() {
+                        let dim = varint::read(&mut run)?;
+                        dims.push(u32::try_from(dim).map_or(dim as i64, |dim| (dim as i32).into()))?;
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        let dtype = if name.is_empty() { Some(DType::Float32) } else { DType::from_name(name) };
+        Stored::dense(check_dtype(dtype.ok_or_else(|| unknown_dtype(name))?)?, dims, "data", data)
+    }
+
+    #[inline]
+    fn write_tensor<'a>(&self, plan: &mut Plan<'a>, name: &str, array: &'a Tensor, _typed: bool) -> Result<()> {
+        plan.nonempty(tensor::NAME, name);
+        plan.text(tensor::DTYPE, check_dtype(array.dtype)?.name());
+        plan.any_elements(tensor::DATA, array, Form::Dense)?;
+        if let Some(dim) = array.shape.iter().find(|&&dim| i32::try_from(dim).is_err()) {
+            return Err(invalid!("dimension {dim} does not fit the int32 of mmdeploy's shape"));
+        }
+        plan.packed_dims(tensor::SHAPE, &array.shape);
+        Ok(())
+    }
+
+    fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
+        while let Some(field) = message.read()? {
+            match (direction, field.number) {
+                (Direction::Request, tensor_list::DATA) | (Direction::Response, reply::DATA) => {
+                    let entry = field.message()?;
+                    decoded.push(direction, entry.last_text(tensor::NAME)?, self.read_tensor(entry.into()))?;
+                }
+                (Direction::Response, reply::STATUS) => decoded.header.status = field.varint()? as i32,
+                (Direction::Response, reply::INFO) => decoded.header.info = field.text()?.to_owned(),
+                _ => {}
+            }
+        }
+        decoded.refuse_repeated_names(direction)
+    }
+
+    fn write<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
+        let number = match message.direction {
+            Direction::Request => tensor_list::DATA,
+            Direction::Response => {
+                plan.nonzero(reply::STATUS, i64::from(message.header.status) as u64);
+                plan.nonempty(reply::INFO, &message.header.info);
+                reply::DATA
+            }
+        };
+        message.for_each(|name, array| plan.message(number, |plan| self.write_tensor(plan, name, array, false)))
+    }
+}

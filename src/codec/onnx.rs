@@ -1,0 +1,163 @@
+//! ONNX's `TensorProto`, and ONNX Runtime Server's Predict messages.
+
+use super::list::{Item, List, Tally, Type};
+use super::plan::Form;
+use super::stored::ListRule;
+use super::{Decoded, Direction, Envelope, Format, Outgoing, Plan, Stored, unknown_dtype, unsupported};
+use crate::schema::onnx::fields::{predict_request, predict_response, tensor_proto as tensor};
+use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
+use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
+use crate::wire::{Fields, Merged, WireType};
+
+const FLOAT: List = List { number: tensor::FLOAT_DATA, name: "float_data", item: Item::Float };
+const INT32: List = List { number: tensor::INT32_DATA, name: "int32_data", item: Item::INT32 };
+const STRING: List = List { number: tensor::STRING_DATA, name: "string_data", item: Item::String };
+const INT64: List = List { number: tensor::INT64_DATA, name: "int64_data", item: Item::WIDE };
+const DOUBLE: List = List { number: tensor::DOUBLE_DATA, name: "double_data", item: Item::Double };
+const UINT64: List = List { number: tensor::UINT64_DATA, name: "uint64_data", item: Item::WIDE };
+
+const LISTS: &[&List] = &[&FLOAT, &INT32, &STRING, &INT64, &DOUBLE, &UINT64];
+
+static TYPES: &[Type<DataType>] = &[
+    Type::new(DType::Float32, DataType::Float, &FLOAT),
+    Type::new(DType::Float64, DataType::Double, &DOUBLE),
+    Type::new(DType::Int32, DataType::Int32, &INT32),
+    Type::new(DType::Int64, DataType::Int64, &INT64),
+    Type::new(DType::String, DataType::String, &STRING),
+    Type::new(DType::Bool, DataType::Bool, &INT32),
+    Type::new(DType::UInt8, DataType::Uint8, &INT32),
+    Type::new(DType::Int8, DataType::Int8, &INT32),
+    Type::new(DType::UInt16, DataType::Uint16, &INT32),
+    Type::new(DType::Int16, DataType::Int16, &INT32),
+    Type::new(DType::UInt32, DataType::Uint32, &UINT64),
+    Type::new(DType::UInt64, DataType::Uint64, &UINT64),
+    Type::new(DType::Float16, DataType::Float16, &INT32),
+    Type::new(DType::BFloat16, DataType::Bfloat16, &INT32),
+    Type::new(DType::Complex64, DataType::Complex64, &FLOAT),
+    Type::new(DType::Complex128, DataType::Complex128, &DOUBLE),
+    Type::new(DType::Float8E4M3Fn, DataType::Float8e4m3fn, &INT32),
+    Type::new(DType::Float8E4M3Fnuz, DataType::Float8e4m3fnuz, &INT32),
+    Type::new(DType::Float8E5M2, DataType::Float8e5m2, &INT32),
+    Type::new(DType::Float8E5M2Fnuz, DataType::Float8e5m2fnuz, &INT32),
+    Type::new(DType::Float8E8M0Fnu, DataType::Float8e8m0, &INT32),
+    Type::new(DType::Float6E2M3Fn, DataType::Float6e2m3, &INT32),
+    Type::new(DType::Float6E3M2Fn, DataType::Float6e3m2, &INT32),
+    Type::new(DType::Float4E2M1Fn, DataType::Float4e2m1, &INT32),
+    Type::new(DType::UInt4, DataType::Uint4, &INT32),
+    Type::new(DType::Int4, DataType::Int4, &INT32),
+    Type::new(DType::UInt2, DataType::Uint2, &INT32),
+    Type::new(DType::Int2, DataType::Int2, &INT32),
+];
+
+const REQUEST: Envelope =
+    Envelope { full_name: "onnxruntime.server.PredictRequest", carries: &["outputs"], typed_by_default: false };
+const RESPONSE: Envelope =
+    Envelope { full_name: "onnxruntime.server.PredictResponse", carries: &[], typed_by_default: false };
+
+pub struct Onnx;
+
+pub fn type_of(dtype: DType) -> Result<&'static Type<DataType>> {
+    TYPES.iter().find(|entry| entry.dtype == dtype).ok_or_else(|| unsupported(&Onnx, dtype))
+}
+
+fn type_with_code(code: i32) -> Result<&'static Type<DataType>> {
+    TYPES.iter().find(|entry| entry.code as i32 == code).ok_or_else(|| match code {
+        0 => Error::new(ErrorKind::UnsupportedType, "the data_type is not set (dtype 0, UNDEFINED)"),
+        _ => unknown_dtype(code),
+    })
+}
+
+/// `int32_data` packs 4- and 2-bit types, but gives each 6-bit element an entry.
+fn is_packed_in_list(dtype: DType) -> bool {
+    dtype.bits() <= 4
+}
+
+impl Format for Onnx {
+    fn name(&self) -> &'static str {
+        "onnx"
+    }
+
+    fn tensor_name(&self) -> Option<&'static str> {
+        Some("onnx.TensorProto")
+    }
+
+    fn envelope(&self, direction: Direction) -> Option<&'static Envelope> {
+        Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
+    }
+
+    #[inline]
+    fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
+        let (mut code, mut dims, mut raw, mut tally) = (0, Dims::default(), None, Tally::default());
+        let mut external = false;
+        message.for_each(|field| -> Result<()> {
+            match field.number {
+                tensor::DATA_TYPE => code = field.varint()? as i32,
+                tensor::DIMS => dims.push_run(field.run(WireType::Varint)?)?,
+                tensor::RAW_DATA => raw = Some(field.bytes()?),
+                tensor::DATA_LOCATION => external = field.varint()? == DataLocation::External as u64,
+                tensor::SEGMENT => return Err(invalid!("the tensor is one segment of a larger one")),
+                _ => tally.note(LISTS, message, &field)?,
+            }
+            Ok(())
+        })?;
+        let &Type { dtype, list, .. } = type_with_code(code)?;
+        if external {
+            return Err(invalid!("the data is external: it lies in another file"));
+        }
+        match (raw, dtype) {
+            (Some([_, ..]), DType::String) => Err(invalid!("string data is in raw_data, but belongs in string_data")),
+            (None, _) | (_, DType::String) => {
+                let rule = if is_packed_in_list(dtype) { ListRule::PackedBytes } else { ListRule::Exact };
+                Stored::listed(dtype, dims, list, tally.into_runs(dtype, list)?, rule)
+            }
+            (Some(raw), _) => Stored::packed(dtype, dims, "raw_data", raw),
+        }
+    }
+
+    #[inline]
+    fn write_tensor<'a>(&self, plan: &mut Plan<'a>, name: &str, array: &'a Tensor, typed: bool) -> Result<()> {
+        let entry = type_of(array.dtype)?;
+        array.shape.iter().for_each(|&dim| plan.varint(tensor::DIMS, dim as u64));
+        plan.varint(tensor::DATA_TYPE, entry.code as u64);
+        plan.nonempty(tensor::NAME, name);
+        if !typed && array.dtype != DType::String {
+            plan.elements(tensor::RAW_DATA, array, Form::Packed)
+        } else if is_packed_in_list(array.dtype) {
+            plan.any_elements(entry.list.number, array, Form::PackedVarints)
+        } else {
+            plan.list(entry.list, array)
+        }
+    }
+
+    fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
+        while let Some(field) = message.read()? {
+            match (direction, field.number) {
+                (Direction::Request, predict_request::INPUTS) | (Direction::Response, predict_response::OUTPUTS) => {
+                    decoded.push_map_entry(self, direction, field.message()?)?;
+                }
+                (Direction::Request, predict_request::OUTPUT_FILTER) => decoded.header.push_output(field.text()?)?,
+                _ => {}
+            }
+        }
+        decoded.keep_last_of_each_name();
+        Ok(())
+    }
+
+    fn write<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
+        if message.direction == Direction::Request {
+            message.write_map(plan, predict_request::INPUTS, |plan, array| {
+                self.write_tensor(plan, "", array, message.typed)
+            })?;
+            message.header.outputs.iter().for_each(|name| plan.text(predict_request::OUTPUT_FILTER, name));
+            return Ok(());
+        }
+        message.write_map(plan, predict_response::OUTPUTS, |plan, array| {
+            self.write_tensor(plan, "", array, message.typed)?;
+            // ONNX Runtime Server states the location of raw outputs, and it shows in their JSON.
+            if !message.typed && array.dtype != DType::String {
+                plan.varint(tensor::DATA_LOCATION, DataLocation::Default as u64);
+            }
+            Ok(())
+        })
+    }
+}

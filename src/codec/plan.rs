@@ -1,0 +1,281 @@
+//! A message that has been sized but not yet written.
+
+use smallvec::SmallVec;
+
+use super::list::{Item, List, widening};
+use super::{MAP_KEY, MAP_VALUE};
+use crate::tensor::{DType, Error, ErrorKind, Result, Tensor, bits};
+use crate::wire::packed::Kernel;
+use crate::wire::{Full, MAX_MESSAGE_BYTES, Output, WireType, varint};
+
+/// The small fields are serialized at once; each tensor's elements are only noted, and are written
+/// straight to their final place.
+#[derive(Debug)]
+pub struct Plan<'a> {
+    frame: Vec<u8>,
+    payloads: SmallVec<[Payload<'a>; 2]>,
+    payload_bytes: usize,
+}
+
+#[derive(Debug)]
+struct Payload<'a> {
+    /// The offset in `frame` before which it goes.
+    at: usize,
+    len: usize,
+    tensor: &'a Tensor<'a>,
+    form: Form,
+}
+
+/// How elements are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// The array's own bytes.
+    Dense,
+    /// Sub-byte elements as a bit stream; others as `Dense`.
+    Packed,
+    Varints,
+    /// Each byte of the bit stream as a varint.
+    PackedVarints,
+    /// Each string as a field with this one-byte key.
+    StringFields(u8),
+    /// Each string after its 32-bit length.
+    LengthPrefixed,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(tensors: usize) -> Self {
+        Self {
+            frame: Vec::with_capacity(96 + 48 * tensors),
+            payloads: SmallVec::with_capacity(tensors),
+            payload_bytes: 0,
+        }
+    }
+
+    pub(super) fn checked(self) -> Result<Self> {
+        check_len(self.size()).map(|_| self)
+    }
+
+    /// The size of the message, in bytes.
+    pub fn size(&self) -> usize {
+        self.frame.len() + self.payload_bytes
+    }
+
+    /// Fills `out`, which has room for exactly [`Self::size`] bytes.
+    pub fn write(&self, out: &mut Output) -> Result<()> {
+        self.write_around(out, usize::MAX, |_, _| {})
+    }
+
+    /// The bytes that [`Self::write_around`] leaves out.
+    pub fn borrowable_size(&self, threshold: usize) -> usize {
+        self.payloads.iter().filter_map(|payload| payload.borrowable(threshold)).map(<[u8]>::len).sum()
+    }
+
+    /// Like [`Self::write`], but payloads of at least `threshold` bytes that need no conversion are
+    /// given to `borrow`, with the offset in `out` at which they belong.
+    pub fn write_around(
+        &self,
+        out: &mut Output,
+        threshold: usize,
+        mut borrow: impl FnMut(usize, &'a [u8]),
+    ) -> Result<()> {
+        let mut written = 0;
+        for payload in &self.payloads {
+            out.put(&self.frame[written..payload.at])?;
+            written = payload.at;
+            match payload.borrowable(threshold) {
+                Some(bytes) => borrow(out.filled(), bytes),
+                None => payload.write(out)?,
+            }
+        }
+        out.put(&self.frame[written..])?;
+        if out.remaining() == 0 { Ok(()) } else { Err(Full.into()) }
+    }
+
+    #[inline]
+    fn key(&mut self, number: u32, wire_type: WireType) {
+        varint::write(u64::from(number) << 3 | wire_type as u64, &mut self.frame);
+    }
+
+    #[inline]
+    pub(super) fn varint(&mut self, number: u32, value: u64) {
+        self.key(number, WireType::Varint);
+        varint::write(value, &mut self.frame);
+    }
+
+    /// Like [`Self::varint`], but zero is left out, as proto3 does.
+    #[inline]
+    pub(super) fn nonzero(&mut self, number: u32, value: u64) {
+        if value != 0 {
+            self.varint(number, value);
+        }
+    }
+
+    pub(super) fn double(&mut self, number: u32, value: f64) {
+        self.key(number, WireType::Fixed64);
+        self.frame.extend(value.to_le_bytes());
+    }
+
+    #[inline]
+    pub(super) fn text(&mut self, number: u32, text: &str) {
+        self.key(number, WireType::Len);
+        varint::write(text.len() as u64, &mut self.frame);
+        self.frame.extend_from_slice(text.as_bytes());
+    }
+
+    /// Like [`Self::text`], but an empty string is left out, as proto3 does.
+    #[inline]
+    pub(super) fn nonempty(&mut self, number: u32, text: &str) {
+        if !text.is_empty() {
+            self.text(number, text);
+        }
+    }
+
+    pub(super) fn packed_dims(&mut self, number: u32, shape: &[usize]) {
+        if !shape.is_empty() {
+            self.key(number, WireType::Len);
+            varint::write(shape.iter().map(|&dim| varint::len(dim as u64) as u64).sum(), &mut self.frame);
+            shape.iter().for_each(|&dim| varint::write(dim as u64, &mut self.frame));
+        }
+    }
+
+    #[inline]
+    pub(super) fn message<T>(&mut self, number: u32, write: impl FnOnce(&mut Self) -> T) -> T {
+        self.key(number, WireType::Len);
+        self.frame.push(0);
+        let (start, size_before, payloads_before) = (self.frame.len(), self.size(), self.payloads.len());
+        let result = write(self);
+        match self.size() - size_before {
+            len @ ..0x80 => self.frame[start - 1] = len as u8,
+            len => self.insert_long_length(start, len, payloads_before),
+        }
+        result
+    }
+
+    fn insert_long_length(&mut self, start: usize, len: usize, payloads_before: usize) {
+        let end = self.frame.len();
+        self.frame[start - 1] = len as u8 | 0x80;
+        varint::write(len as u64 >> 7, &mut self.frame);
+        let added = self.frame.len() - end;
+        let mut rest = [0; varint::MAX_LEN];
+        rest[..added].copy_from_slice(&self.frame[end..]);
+        self.frame.copy_within(start..end, start + added);
+        self.frame[start..start + added].copy_from_slice(&rest[..added]);
+        self.payloads[payloads_before..].iter_mut().for_each(|payload| payload.at += added);
+    }
+
+    #[inline]
+    pub(super) fn map_entry<T>(&mut self, number: u32, key: &str, write_value: impl FnOnce(&mut Self) -> T) -> T {
+        self.message(number, |plan| {
+            plan.text(MAP_KEY, key);
+            plan.message(MAP_VALUE, write_value)
+        })
+    }
+
+    /// Writes the elements as one field, even if there are none.
+    #[inline]
+    pub(super) fn elements(&mut self, number: u32, tensor: &'a Tensor, form: Form) -> Result<()> {
+        let len = measure(tensor, form)?;
+        if !matches!(form, Form::StringFields(_)) {
+            self.key(number, WireType::Len);
+            varint::write(len as u64, &mut self.frame);
+        }
+        self.payloads.push(Payload { at: self.frame.len(), len, tensor, form });
+        self.payload_bytes += len;
+        Ok(())
+    }
+
+    /// Like [`Self::elements`], but an empty tensor is left out.
+    #[inline]
+    pub(super) fn any_elements(&mut self, number: u32, tensor: &'a Tensor, form: Form) -> Result<()> {
+        if tensor.count() == 0 { Ok(()) } else { self.elements(number, tensor, form) }
+    }
+
+    pub(super) fn list(&mut self, list: &List, tensor: &'a Tensor) -> Result<()> {
+        let form = match list.item {
+            Item::Varint(_) => Form::Varints,
+            Item::String => Form::StringFields((list.number << 3) as u8 | WireType::Len as u8),
+            Item::Float | Item::Double | Item::Bytes => Form::Dense,
+        };
+        self.any_elements(list.number, tensor, form)
+    }
+}
+
+fn check_len(len: usize) -> Result<usize> {
+    if len > MAX_MESSAGE_BYTES {
+        let message = format_args!("the message would take {len} bytes or more, above protobuf's limit of 2 GiB");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(len)
+}
+
+#[inline]
+fn measure(tensor: &Tensor, form: Form) -> Result<usize> {
+    let strings = tensor.strings().iter().map(|string| string.len());
+    check_len(match form {
+        Form::Packed if tensor.dtype.is_sub_byte() => bits::packed_len(tensor.dtype, tensor.count()),
+        Form::Dense | Form::Packed => tensor.size(),
+        Form::StringFields(_) => strings.map(|len| 1 + varint::len(len as u64) + len).sum(),
+        Form::LengthPrefixed => strings.map(|len| 4 + len).sum(),
+        Form::Varints | Form::PackedVarints => {
+            // A varint takes at least a byte, so a huge broadcast array is refused unread.
+            check_len(if form == Form::Varints {
+                tensor.count()
+            } else {
+                bits::packed_len(tensor.dtype, tensor.count())
+            })?;
+            let mut len = 0;
+            for_each_integers(tensor, form, &mut |integers, dtype| {
+                len += Kernel::best().encoded_len(integers, widening(dtype));
+                check_len(len).map(drop)
+            })?;
+            len
+        }
+    })
+}
+
+fn for_each_integers(tensor: &Tensor, form: Form, visit: &mut dyn FnMut(&[u8], DType) -> Result<()>) -> Result<()> {
+    match form {
+        Form::PackedVarints => bits::pack(tensor, &mut |stream| visit(stream, DType::UInt8)),
+        _ => tensor.for_each_chunk(&mut |chunk| visit(chunk, tensor.dtype)),
+    }
+}
+
+impl<'a> Payload<'a> {
+    fn borrowable(&self, threshold: usize) -> Option<&'a [u8]> {
+        self.tensor
+            .canonical_bytes()
+            .filter(|_| self.len >= threshold && matches!(self.form, Form::Dense | Form::Packed))
+    }
+
+    fn write(&self, out: &mut Output) -> Result<()> {
+        let (tensor, end) = (self.tensor, out.filled() + self.len);
+        match self.form {
+            Form::Packed if tensor.dtype.is_sub_byte() => bits::pack(tensor, &mut |stream| Ok(out.put(stream)?))?,
+            Form::Dense | Form::Packed => match tensor.canonical_bytes() {
+                Some(bytes) => out.put(bytes)?,
+                None => tensor.for_each_chunk(&mut |chunk| Ok(out.put(chunk)?))?,
+            },
+            Form::Varints | Form::PackedVarints => for_each_integers(tensor, self.form, &mut |integers, dtype| {
+                Ok(Kernel::best().encode(integers, widening(dtype), out)?)
+            })?,
+            Form::StringFields(key) => {
+                for string in tensor.strings() {
+                    let (mut prefix, mut len) = (key, string.len());
+                    while len >= 0x80 {
+                        out.put(&[prefix])?;
+                        (prefix, len) = (len as u8 | 0x80, len >> 7);
+                    }
+                    out.put(&[prefix, len as u8])?;
+                    out.put(string)?;
+                }
+            }
+            Form::LengthPrefixed => {
+                for string in tensor.strings() {
+                    out.put(&(string.len() as u32).to_le_bytes())?;
+                    out.put(string)?;
+                }
+            }
+        }
+        if out.filled() == end { Ok(()) } else { Err(Full.into()) }
+    }
+}

@@ -1,0 +1,231 @@
+//! TensorFlow's `TensorProto`, and TensorFlow Serving's Predict messages.
+
+use super::list::{Item, List, Tally, Type};
+use super::plan::Form;
+use super::stored::{ListRule, StringLayout};
+use super::{
+    Decoded, Direction, Envelope, Format, Header, Outgoing, Plan, Stored, Version, refuse_name, unknown_dtype,
+    unsupported,
+};
+use crate::schema::tfserving::fields::{
+    int64_value, model_spec, predict_request, predict_response, tensor_proto as tensor, tensor_shape_proto as shape,
+};
+use crate::schema::tfserving::tensorflow::DataType;
+use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
+use crate::wire::{Fields, Merged};
+
+const FLOAT: List = List { number: tensor::FLOAT_VAL, name: "float_val", item: Item::Float };
+const DOUBLE: List = List { number: tensor::DOUBLE_VAL, name: "double_val", item: Item::Double };
+const INT: List = List { number: tensor::INT_VAL, name: "int_val", item: Item::INT32 };
+const STRING: List = List { number: tensor::STRING_VAL, name: "string_val", item: Item::String };
+const SCOMPLEX: List = List { number: tensor::SCOMPLEX_VAL, name: "scomplex_val", item: Item::Float };
+const INT64: List = List { number: tensor::INT64_VAL, name: "int64_val", item: Item::WIDE };
+const BOOL: List = List { number: tensor::BOOL_VAL, name: "bool_val", item: Item::BOOL };
+const DCOMPLEX: List = List { number: tensor::DCOMPLEX_VAL, name: "dcomplex_val", item: Item::Double };
+const HALF: List = List { number: tensor::HALF_VAL, name: "half_val", item: Item::INT32 };
+const UINT32: List = List { number: tensor::UINT32_VAL, name: "uint32_val", item: Item::WIDE };
+const UINT64: List = List { number: tensor::UINT64_VAL, name: "uint64_val", item: Item::WIDE };
+const FLOAT8: List = List { number: tensor::FLOAT8_VAL, name: "float8_val", item: Item::Bytes };
+/// These have no array form, but values in them must not pass for an empty tensor.
+const RESOURCE: List = List { number: tensor::RESOURCE_HANDLE_VAL, name: "resource_handle_val", item: Item::String };
+const VARIANT: List = List { number: tensor::VARIANT_VAL, name: "variant_val", item: Item::String };
+
+const LISTS: &[&List] = &[
+    &FLOAT, &DOUBLE, &INT, &STRING, &SCOMPLEX, &INT64, &BOOL, &DCOMPLEX, &HALF, &UINT32, &UINT64, &FLOAT8, &RESOURCE,
+    &VARIANT,
+];
+
+static TYPES: &[Type<DataType>] = &[
+    Type::new(DType::Float32, DataType::DtFloat, &FLOAT),
+    Type::new(DType::Float64, DataType::DtDouble, &DOUBLE),
+    Type::new(DType::Int32, DataType::DtInt32, &INT),
+    Type::new(DType::Int64, DataType::DtInt64, &INT64),
+    Type::new(DType::String, DataType::DtString, &STRING),
+    Type::new(DType::Bool, DataType::DtBool, &BOOL),
+    Type::new(DType::UInt8, DataType::DtUint8, &INT),
+    Type::new(DType::Int8, DataType::DtInt8, &INT),
+    Type::new(DType::Int16, DataType::DtInt16, &INT),
+    Type::new(DType::UInt16, DataType::DtUint16, &INT),
+    Type::new(DType::UInt32, DataType::DtUint32, &UINT32),
+    Type::new(DType::UInt64, DataType::DtUint64, &UINT64),
+    Type::new(DType::Float16, DataType::DtHalf, &HALF),
+    Type::new(DType::BFloat16, DataType::DtBfloat16, &HALF),
+    Type::new(DType::Complex64, DataType::DtComplex64, &SCOMPLEX),
+    Type::new(DType::Complex128, DataType::DtComplex128, &DCOMPLEX),
+    Type::new(DType::QInt8, DataType::DtQint8, &INT),
+    Type::new(DType::QUInt8, DataType::DtQuint8, &INT),
+    Type::new(DType::QInt16, DataType::DtQint16, &INT),
+    Type::new(DType::QUInt16, DataType::DtQuint16, &INT),
+    Type::new(DType::QInt32, DataType::DtQint32, &INT),
+    Type::new(DType::Float8E5M2, DataType::DtFloat8E5m2, &FLOAT8),
+    Type::new(DType::Float8E4M3Fn, DataType::DtFloat8E4m3fn, &FLOAT8),
+    Type::new(DType::Float8E4M3Fnuz, DataType::DtFloat8E4m3fnuz, &FLOAT8),
+    Type::new(DType::Float8E4M3B11Fnuz, DataType::DtFloat8E4m3b11fnuz, &FLOAT8),
+    Type::new(DType::Float8E5M2Fnuz, DataType::DtFloat8E5m2fnuz, &FLOAT8),
+    Type::new(DType::Float4E2M1Fn, DataType::DtFloat4E2m1fn, &FLOAT8),
+    Type::new(DType::Int4, DataType::DtInt4, &INT),
+    Type::new(DType::UInt4, DataType::DtUint4, &INT),
+    Type::new(DType::Int2, DataType::DtInt2, &INT),
+    Type::new(DType::UInt2, DataType::DtUint2, &INT),
+];
+
+const REQUEST: Envelope = Envelope {
+    full_name: "tensorflow.serving.PredictRequest",
+    carries: &["model", "version", "label", "signature", "outputs"],
+    typed_by_default: false,
+};
+
+/// Stock clients read `float_val` and its kin from a reply.
+const RESPONSE: Envelope = Envelope {
+    full_name: "tensorflow.serving.PredictResponse",
+    carries: &["model", "version", "label", "signature"],
+    typed_by_default: true,
+};
+
+pub struct TfServing;
+
+pub fn type_of(dtype: DType) -> Result<&'static Type<DataType>> {
+    TYPES.iter().find(|entry| entry.dtype == dtype).ok_or_else(|| unsupported(&TfServing, dtype))
+}
+
+fn type_with_code(code: i32) -> Result<&'static Type<DataType>> {
+    TYPES.iter().find(|entry| entry.code as i32 == code).ok_or_else(|| match DataType::try_from(code) {
+        Ok(DataType::DtInvalid) => invalid!("the dtype is not set (dtype 0, DT_INVALID)"),
+        Ok(known) => {
+            let name = known.as_str_name();
+            let message = format_args!("dtype {code}, {name} ({}), has no array form", name[3..].to_lowercase());
+            Error::new(ErrorKind::UnsupportedType, message)
+        }
+        Err(_) => unknown_dtype(code),
+    })
+}
+
+impl Format for TfServing {
+    fn name(&self) -> &'static str {
+        "tfserving"
+    }
+
+    fn tensor_name(&self) -> Option<&'static str> {
+        Some("tensorflow.TensorProto")
+    }
+
+    fn envelope(&self, direction: Direction) -> Option<&'static Envelope> {
+        Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
+    }
+
+    #[inline]
+    fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
+        let (mut code, mut dims, mut content, mut tally) = (0, Dims::default(), &[][..], Tally::default());
+        message.for_each(|field| -> Result<()> {
+            match field.number {
+                tensor::DTYPE => code = field.varint()? as i32,
+                tensor::TENSOR_SHAPE => read_shape(field.message()?, &mut dims)?,
+                tensor::TENSOR_CONTENT => content = field.bytes()?,
+                _ => tally.note(LISTS, message, &field)?,
+            }
+            Ok(())
+        })?;
+        let &Type { dtype, list, .. } = type_with_code(code)?;
+        match (content, dtype) {
+            ([], _) => Stored::listed(dtype, dims, list, tally.into_runs(dtype, list)?, ListRule::Fill),
+            (_, DType::String) => Stored::strings(dims, "tensor_content", content, StringLayout::LengthsFirst),
+            _ => Stored::dense(dtype, dims, "tensor_content", content),
+        }
+    }
+
+    #[inline]
+    fn write_tensor<'a>(&self, plan: &mut Plan<'a>, name: &str, array: &'a Tensor, typed: bool) -> Result<()> {
+        refuse_name(self, name)?;
+        let entry = type_of(array.dtype)?;
+        plan.varint(tensor::DTYPE, entry.code as u64);
+        plan.message(tensor::TENSOR_SHAPE, |plan| {
+            for &dim in &array.shape {
+                plan.message(shape::DIM, |plan| plan.nonzero(shape::dim::SIZE, dim as u64));
+            }
+        });
+        if typed || array.dtype == DType::String {
+            plan.list(entry.list, array)
+        } else {
+            plan.any_elements(tensor::TENSOR_CONTENT, array, Form::Dense)
+        }
+    }
+
+    fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
+        while let Some(field) = message.read()? {
+            match (direction, field.number) {
+                (Direction::Request, predict_request::MODEL_SPEC)
+                | (Direction::Response, predict_response::MODEL_SPEC) => {
+                    read_model_spec(field.message()?, &mut decoded.header)?;
+                }
+                (Direction::Request, predict_request::INPUTS) | (Direction::Response, predict_response::OUTPUTS) => {
+                    decoded.push_map_entry(self, direction, field.message()?)?;
+                }
+                (Direction::Request, predict_request::OUTPUT_FILTER) => decoded.header.push_output(field.text()?)?,
+                _ => {}
+            }
+        }
+        decoded.keep_last_of_each_name();
+        Ok(())
+    }
+
+    fn write<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
+        let write_value = |plan: &mut Plan<'a>, array: &'a Tensor| self.write_tensor(plan, "", array, message.typed);
+        if message.direction == Direction::Response {
+            message.write_map(plan, predict_response::OUTPUTS, write_value)?;
+            return write_model_spec(plan, predict_response::MODEL_SPEC, message.header);
+        }
+        write_model_spec(plan, predict_request::MODEL_SPEC, message.header)?;
+        message.write_map(plan, predict_request::INPUTS, write_value)?;
+        message.header.outputs.iter().for_each(|name| plan.text(predict_request::OUTPUT_FILTER, name));
+        Ok(())
+    }
+}
+
+#[inline]
+fn read_shape(mut message: Fields, dims: &mut Dims) -> Result<()> {
+    while let Some(field) = message.read()? {
+        if field.number == shape::DIM {
+            dims.push(field.message()?.last_varint(shape::dim::SIZE)?.unwrap_or(0) as i64)?;
+        }
+    }
+    Ok(())
+}
+
+fn read_model_spec(mut message: Fields, header: &mut Header) -> Result<()> {
+    while let Some(field) = message.read()? {
+        match field.number {
+            model_spec::NAME => header.model = field.text()?.to_owned(),
+            model_spec::SIGNATURE_NAME => header.signature = field.text()?.to_owned(),
+            model_spec::VERSION_LABEL => (header.version, header.label) = (None, Some(field.text()?.to_owned())),
+            model_spec::VERSION => {
+                let number =
+                    field.message()?.last_varint(int64_value::VALUE)?.map(|number| Version::Number(number as i64));
+                header.version = number.or(header.version.take()).or(Some(Version::Number(0)));
+                header.label = None;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn write_model_spec(plan: &mut Plan, number: u32, header: &Header) -> Result<()> {
+    let version = header.version.as_ref().map(Version::number).transpose()?;
+    if version.is_some() && header.label.is_some() {
+        return Err(invalid!("give a version or a label, not both"));
+    }
+    if header.model.is_empty() && header.signature.is_empty() && version.is_none() && header.label.is_none() {
+        return Ok(());
+    }
+    plan.message(number, |plan| {
+        plan.nonempty(model_spec::NAME, &header.model);
+        if let Some(version) = version {
+            plan.message(model_spec::VERSION, |plan| plan.nonzero(int64_value::VALUE, version as u64));
+        }
+        plan.nonempty(model_spec::SIGNATURE_NAME, &header.signature);
+        if let Some(label) = &header.label {
+            plan.text(model_spec::VERSION_LABEL, label);
+        }
+    });
+    Ok(())
+}

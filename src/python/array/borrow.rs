@@ -1,0 +1,203 @@
+//! Views Python values as tensors, without copying their elements.
+
+use std::slice;
+
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyByteArray, PyBytes, PyDict, PyString};
+use pyo3::{ffi, intern};
+use smallvec::SmallVec;
+
+use super::dtypes;
+use crate::codec::{Direction, Named};
+use crate::python::errors::Failure;
+use crate::tensor::{DType, Elements, Error, ErrorKind, Shape, Strided, Tensor, invalid};
+use crate::wire::MAX_MESSAGE_BYTES;
+
+/// Above this many strings, a tensor is measured before anything is kept for each of them.
+const MANY_STRINGS: usize = 1 << 22;
+
+/// Tensors, with the Python objects whose memory they point into.
+#[derive(Default)]
+pub struct Borrowed<'py> {
+    /// Valid only as long as `entries` and `strings` live, so handed out for the life of `self`.
+    tensors: SmallVec<[Named<'py>; 1]>,
+    /// Each tensor's name and array.
+    entries: SmallVec<[(Bound<'py, PyAny>, Bound<'py, PyAny>); 1]>,
+    /// Another thread may replace an object array's elements while the GIL is released.
+    strings: Vec<Bound<'py, PyAny>>,
+}
+
+#[allow(unsafe_code)]
+impl<'py> Borrowed<'py> {
+    pub fn tensors(&self) -> &[Named<'_>] {
+        &self.tensors
+    }
+
+    /// Borrows one tensor, whose name is empty.
+    pub fn one(value: &Bound<'py, PyAny>) -> Result<Self, Failure> {
+        let (mut borrowed, mut value) = (Self::default(), value.clone());
+        // SAFETY: `value` moves into `entries` below, so it lives as long as the tensor.
+        let tensor = unsafe { borrow(&mut value, &mut borrowed.strings) }?;
+        borrowed.tensors.push(("", tensor));
+        borrowed.entries.push((value.py().None().into_bound(value.py()), value));
+        Ok(borrowed)
+    }
+
+    /// Borrows each value of a mapping from names. `self` is empty so far.
+    #[inline]
+    pub fn fill(&mut self, mapping: &Bound<'py, PyAny>, direction: Direction) -> Result<(), Failure> {
+        let role = direction.role();
+        if let Ok(dict) = mapping.cast_exact::<PyDict>() {
+            self.entries.extend(dict);
+        } else if let Some(items) = mapping.getattr_opt(intern!(mapping.py(), "items"))? {
+            self.entries = items.call0()?.try_iter()?.map(|item| item?.extract()).collect::<PyResult<_>>()?;
+        } else {
+            let found = mapping.get_type().name()?;
+            return Err(PyTypeError::new_err(format!("{role}s must be a dict from name to array, not {found}")).into());
+        }
+        self.tensors.reserve(self.entries.len());
+        for (name, value) in &mut self.entries {
+            let text = name.cast::<PyString>().ok().and_then(|name| name.to_str().ok());
+            let text = text.ok_or_else(|| invalid!("{role} names must be valid text, got {name:?}"))?;
+            // SAFETY: `entries` keeps the name and the array alive as long as `tensors`, and a
+            // `str` never changes or moves its UTF-8.
+            let (name, tensor) = unsafe { (&*(text as *const str), borrow(value, &mut self.strings)) };
+            self.tensors.push((name, tensor.map_err(|failure| failure.in_tensor(role, name))?));
+        }
+        Ok(())
+    }
+
+    /// Gives the first tensor another type of the same size.
+    pub fn reinterpret(&mut self, dtype: DType) {
+        assert_eq!(self.tensors[0].1.dtype.size(), dtype.size());
+        self.tensors[0].1.dtype = dtype;
+    }
+}
+
+/// Replaces `value` with an array if it is not one, and views that.
+///
+/// # Safety
+/// The result must not be used after `value` or `strings` is dropped.
+#[allow(unsafe_code)]
+#[inline]
+unsafe fn borrow<'py>(
+    value: &mut Bound<'py, PyAny>,
+    strings: &mut Vec<Bound<'py, PyAny>>,
+) -> Result<Tensor<'py>, Failure> {
+    let is_plain = |array: &Bound<PyUntypedArray>| !matches!(array.dtype().kind(), b'S' | b'U' | b'T');
+    if !value.cast_exact::<PyUntypedArray>().is_ok_and(is_plain) {
+        *value = convert(value)?;
+    }
+    let array = value.cast::<PyUntypedArray>().map_err(PyErr::from)?;
+    let (dtype, big_endian) = dtypes::from_numpy(&array.dtype())?;
+    let (shape, count) = (Shape::from_slice(array.shape()), array.len());
+    // SAFETY: `array` is a live ndarray.
+    let first = unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>();
+    let elements = if count == 0 {
+        Elements::Dense(&[])
+    } else if array.is_c_contiguous() && !big_endian {
+        // SAFETY: a contiguous array holds its elements from `first` on, and numpy does not
+        // resize an array that has other references.
+        Elements::Dense(unsafe { slice::from_raw_parts(first, count * dtype.size()) })
+    } else {
+        let extent = Strided::extent(&shape, array.strides(), dtype.size());
+        // SAFETY: as above; the extent runs from the lowest element to the highest of one allocation.
+        let memory = unsafe { slice::from_raw_parts(first.offset(extent.start), extent.len()) };
+        Elements::Strided(Box::new(Strided::new(memory, &shape, array.strides(), big_endian)))
+    };
+    let mut tensor = Tensor { dtype, shape, elements };
+    if dtype == DType::String {
+        // SAFETY: the elements are those of an object array, and our caller keeps `strings`.
+        tensor.elements = Elements::Strings(unsafe { borrow_strings(value.py(), &tensor, strings) }?);
+    }
+    Ok(tensor)
+}
+
+#[cold]
+fn convert<'py>(value: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>, Failure> {
+    static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = value.py();
+    AS_ARRAY.import(py, "tensorwire._arrays", "as_array")?.call1((value,)).map_err(|error| {
+        let is_about_value = error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyTypeError>(py);
+        if is_about_value { invalid!("{}", error.value(py)).into() } else { error.into() }
+    })
+}
+
+/// # Safety
+/// The elements of `pointers` must be those of a live object array, and the result must not be
+/// used after `keep` is dropped.
+#[allow(unsafe_code)]
+unsafe fn borrow_strings<'py>(
+    py: Python<'py>,
+    pointers: &Tensor,
+    keep: &mut Vec<Bound<'py, PyAny>>,
+) -> Result<Vec<&'py [u8]>, Error> {
+    let count = pointers.count();
+    let too_large =
+        || Error::new(ErrorKind::TooLarge, format_args!("{count} strings take more than protobuf's limit of 2 GiB"));
+    if count > MANY_STRINGS {
+        let mut room = MAX_MESSAGE_BYTES.checked_sub(count * 2).ok_or_else(too_large)?;
+        // SAFETY: our caller's promise; no string is kept.
+        unsafe {
+            for_each_string(py, pointers, |_, string| {
+                room = room.checked_sub(string.len()).ok_or_else(too_large)?;
+                Ok(())
+            })?;
+        }
+    }
+    let mut strings = Vec::with_capacity(count);
+    keep.reserve(count);
+    // SAFETY: our caller's promise; each string's owner goes into `keep`.
+    unsafe {
+        for_each_string(py, pointers, |owner, string| {
+            keep.push(owner);
+            strings.push(string);
+            Ok(())
+        })?;
+    }
+    Ok(strings)
+}
+
+/// # Safety
+/// The elements of `pointers` must be those of a live object array. `visit` must run no Python
+/// code, and must not use a string after dropping its owner.
+#[allow(unsafe_code)]
+#[inline]
+unsafe fn for_each_string<'py>(
+    py: Python<'py>,
+    pointers: &Tensor,
+    mut visit: impl FnMut(Bound<'py, PyAny>, &'py [u8]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut index = 0;
+    pointers.for_each_chunk(&mut |chunk| {
+        for &address in chunk.as_chunks().0 {
+            let pointer = usize::from_ne_bytes(address) as *mut ffi::PyObject;
+            // SAFETY: the array owns each element that is not null, and nothing can change it
+            // while we hold the GIL and run no Python code.
+            let mut owner =
+                unsafe { Bound::from_borrowed_ptr_or_opt(py, pointer) }.unwrap_or_else(|| py.None().into_bound(py));
+            if !owner.is_exact_instance_of::<PyBytes>()
+                && let Ok(mutable) = owner.cast_exact::<PyByteArray>()
+            {
+                owner = PyBytes::new(py, &mutable.to_vec()).into_any();
+            }
+            let string: *const [u8] = if let Ok(bytes) = owner.cast_exact::<PyBytes>().or_else(|_| owner.cast()) {
+                bytes.as_bytes()
+            } else if let Ok(text) = owner.cast::<PyString>() {
+                text.to_str().map_err(|_| invalid!("element {index} is a str that has no UTF-8 form"))?.as_bytes()
+            } else {
+                let found = owner.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+                return Err(invalid!(
+                    "an array of dtype object must hold bytes or str, but element {index} is {found}"
+                ));
+            };
+            // SAFETY: `bytes` and `str` never change or move their contents.
+            visit(owner, unsafe { &*string })?;
+            index += 1;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,225 @@
+//! Makes numpy arrays: views of memory that something else keeps alive, or new ones.
+
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
+
+use numpy::PyArrayDescrMethods;
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, PyArrayObject, get_type_object};
+use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+use smallvec::SmallVec;
+
+use super::dtypes;
+use crate::codec::Stored;
+use crate::python::errors::Failure;
+use crate::python::gil::detach_if_large;
+use crate::tensor::{DType, Described, Error, invalid};
+use crate::wire::Output;
+
+/// The `base` of a view: it owns the memory, and offers Python no way to free or resize it.
+#[pyclass(frozen, module = "tensorwire._native")]
+pub struct Memory(#[allow(dead_code)] Box<dyn Send + Sync>);
+
+impl Memory {
+    pub fn holding(py: Python<'_>, owner: impl Send + Sync + 'static) -> PyResult<Bound<'_, PyAny>> {
+        Bound::new(py, Self(Box::new(owner))).map(Bound::into_any)
+    }
+}
+
+/// The `copy=` and `aligned=` options.
+#[derive(Clone, Copy, Default)]
+pub struct Ownership {
+    pub copy: Option<bool>,
+    pub aligned: bool,
+}
+
+/// Turns stored tensors into arrays in two steps, so that all heavy work shares one release of the GIL.
+pub struct ArrayMaker<'a, 'py> {
+    base: &'a Bound<'py, PyAny>,
+    ownership: Ownership,
+    /// Keeps alive the memory of `jobs`.
+    unfinished: SmallVec<[Bound<'py, PyAny>; 2]>,
+    jobs: SmallVec<[Job<'a>; 2]>,
+    work: usize,
+}
+
+/// Fills an array, or checks a view if there is no `output`.
+struct Job<'a> {
+    name: &'a str,
+    stored: &'a Stored<'a>,
+    output: Option<Output<'a>>,
+}
+
+#[allow(unsafe_code)]
+impl<'a, 'py> ArrayMaker<'a, 'py> {
+    /// # Safety
+    /// `base` must keep alive, in place, the bytes of every tensor that is given to [`Self::make`].
+    #[inline]
+    pub unsafe fn new(base: &'a Bound<'py, PyAny>, ownership: Ownership) -> Self {
+        Self { base, ownership, unfinished: SmallVec::new(), jobs: SmallVec::new(), work: 0 }
+    }
+
+    /// The array has its values only after [`Self::finish`].
+    #[inline]
+    pub fn make(&mut self, name: &'a str, stored: &'a Stored<'a>) -> Result<Bound<'py, PyAny>, Failure> {
+        let (py, Ownership { copy, aligned }) = (self.base.py(), self.ownership);
+        let is_usable = |view: &&[u8]| !aligned || view.as_ptr().addr() % stored.dtype.part_size() == 0;
+        if let Some(view) = stored.view().filter(is_usable).filter(|view| copy != Some(true) && !view.is_empty()) {
+            if stored.dtype == DType::Bool {
+                self.defer(Job { name, stored, output: None });
+            }
+            // SAFETY: `Stored` checked the view's size, and `base` keeps it alive by the promise in `new`.
+            return unsafe { new_view(stored.dtype, &stored.shape, view, self.base.clone(), false) };
+        }
+        if copy == Some(false) && stored.count > 0 {
+            let reason = if stored.view().is_some() { "is not aligned" } else { "does not hold the array's own bytes" };
+            return Err(
+                invalid!("copy=False, but {} needs a copy: {} {reason}", stored.described(), stored.field).into()
+            );
+        }
+        if stored.dtype == DType::String {
+            return new_strings(py, &stored.shape, copy == Some(true), |visit| stored.for_each_string(visit));
+        }
+        // SAFETY: with null data, numpy allocates.
+        let array = unsafe { new_array(py, stored.dtype, &stored.shape, ptr::null(), copy == Some(true)) }?;
+        // SAFETY: the new array is contiguous and has this size. Python does not see it before
+        // `finish`, and `unfinished` keeps it alive until then.
+        let memory = unsafe { slice::from_raw_parts_mut(data_of::<MaybeUninit<u8>>(&array), stored.decoded_size()) };
+        self.unfinished.push(array.clone());
+        self.defer(Job { name, stored, output: Some(Output::new(memory)) });
+        Ok(array)
+    }
+
+    /// Makes and finishes the arrays of a whole message. `role` is what errors call a tensor.
+    #[inline]
+    pub fn make_dict(
+        &mut self,
+        tensors: &'a [(&'a str, Stored<'a>)],
+        role: &str,
+    ) -> Result<Bound<'py, PyDict>, Failure> {
+        let arrays = PyDict::new(self.base.py());
+        for (name, stored) in tensors {
+            arrays.set_item(name, self.make(name, stored).map_err(|failure| failure.in_tensor(role, name))?)?;
+        }
+        self.finish().map_err(|(name, error)| error.in_tensor(role, name))?;
+        Ok(arrays)
+    }
+
+    fn defer(&mut self, job: Job<'a>) {
+        self.work += job.stored.decoded_size();
+        self.jobs.push(job);
+    }
+
+    /// On failure, gives the name of the tensor too. The arrays must then be dropped.
+    #[inline]
+    pub fn finish(&mut self) -> Result<(), (&'a str, Error)> {
+        let jobs = &mut self.jobs[..];
+        detach_if_large(self.base.py(), self.work, || {
+            jobs.iter_mut().try_for_each(|Job { name, stored, output }| {
+                output
+                    .as_mut()
+                    .map_or_else(|| stored.check_view(), |output| stored.write(output))
+                    .map_err(|error| (*name, error))
+            })
+        })
+    }
+}
+
+/// # Safety
+/// `bytes` must be the elements of such an array, of a numeric type, and `base` must keep them
+/// alive. If `writable`, nothing else may rely on their contents.
+#[allow(unsafe_code)]
+#[inline]
+pub unsafe fn new_view<'py>(
+    dtype: DType,
+    shape: &[usize],
+    bytes: &[u8],
+    base: Bound<'py, PyAny>,
+    writable: bool,
+) -> Result<Bound<'py, PyAny>, Failure> {
+    let py = base.py();
+    // SAFETY: our caller's promise. `SetBaseObject` takes over the reference to `base`.
+    unsafe {
+        let array = new_array(py, dtype, shape, bytes.as_ptr(), writable)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), base.into_ptr()) {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py).into()),
+        }
+    }
+}
+
+/// An object array of `bytes`. `strings` gives each one with the number of elements that it fills.
+#[allow(unsafe_code)]
+pub fn new_strings<'py, 's>(
+    py: Python<'py>,
+    shape: &[usize],
+    writable: bool,
+    strings: impl FnOnce(&mut dyn FnMut(&'s [u8], usize) -> Result<(), Error>) -> Result<(), Error>,
+) -> Result<Bound<'py, PyAny>, Failure> {
+    // SAFETY: with null data, numpy allocates.
+    let array = unsafe { new_array(py, DType::String, shape, ptr::null(), writable) }?;
+    // SAFETY: numpy fills a new object array with null pointers, one for each element, and
+    // accepts those when it frees it. Nothing else sees the array yet.
+    let mut slots = unsafe { slice::from_raw_parts_mut(data_of::<*mut ffi::PyObject>(&array), shape.iter().product()) };
+    strings(&mut |string, times| {
+        if let Some((last, others)) = slots.split_off_mut(..times).and_then(|slots| slots.split_last_mut()) {
+            let object = PyBytes::new(py, string);
+            others.fill_with(|| object.clone().into_ptr());
+            *last = object.into_ptr();
+        }
+        Ok(())
+    })?;
+    Ok(array)
+}
+
+/// # Safety
+/// `data` must be null, or point to the array's elements for as long as the array lives.
+#[allow(unsafe_code)]
+#[inline]
+unsafe fn new_array<'py>(
+    py: Python<'py>,
+    dtype: DType,
+    shape: &[usize],
+    data: *const u8,
+    writable: bool,
+) -> Result<Bound<'py, PyAny>, Failure> {
+    let descriptor = dtypes::to_numpy(py, dtype)?.clone().into_dtype_ptr();
+    // SAFETY: the call takes over the descriptor and only reads the shape, whose `usize` has the
+    // layout of `npy_intp`. It returns a new ndarray or sets an exception.
+    let array = unsafe {
+        let (class, rank, dims) = (get_type_object(py, NpyTypes::PyArray_Type), shape.len() as _, shape.as_ptr() as _);
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            class,
+            descriptor,
+            rank,
+            dims,
+            ptr::null_mut(),
+            data as _,
+            0,
+            ptr::null_mut(),
+        );
+        Bound::from_owned_ptr_or_err(py, array)
+    };
+    let array = array.map_err(|error| match error.is_instance_of::<PyValueError>(py) {
+        true => {
+            invalid!("this numpy cannot hold {} of rank {}: {}", Described(dtype, shape), shape.len(), error.value(py))
+                .into()
+        }
+        false => Failure::from(error),
+    })?;
+    // SAFETY: the object is a new ndarray.
+    let flags = unsafe { &mut (*array.as_ptr().cast::<PyArrayObject>()).fields.flags };
+    *flags = if writable { *flags | NPY_ARRAY_WRITEABLE } else { *flags & !NPY_ARRAY_WRITEABLE };
+    Ok(array)
+}
+
+/// # Safety
+/// `array` must be an ndarray.
+#[allow(unsafe_code)]
+unsafe fn data_of<T>(array: &Bound<'_, PyAny>) -> *mut T {
+    // SAFETY: our caller's promise.
+    unsafe { (*array.as_ptr().cast::<PyArrayObject>()).fields.data.cast() }
+}
