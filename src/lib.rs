@@ -7,6 +7,7 @@ pub mod codec;
 pub mod message;
 pub mod schema;
 pub mod tensor;
+pub mod weights;
 pub mod wire;
 
 #[cfg(feature = "python")]

@@ -6,6 +6,7 @@ mod errors;
 mod gil;
 mod message;
 mod shared;
+mod weights;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -33,5 +34,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(descriptors, module)?)?;
     codec::register(module)?;
+    add_submodule(module, "weights", weights::register)?;
     add_submodule(module, "message", message::register)
 }

@@ -36,6 +36,12 @@ impl<'py> Borrowed<'py> {
         &self.tensors
     }
 
+    /// The array behind each tensor, in order.
+    #[cfg(feature = "server")]
+    pub fn arrays(&self) -> impl Iterator<Item = &Bound<'py, PyAny>> {
+        self.entries.iter().map(|(_, array)| array)
+    }
+
     /// Borrows one tensor, whose name is empty.
     pub fn one(value: &Bound<'py, PyAny>) -> Result<Self, Failure> {
         let (mut borrowed, mut value) = (Self::default(), value.clone());

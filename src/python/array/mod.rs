@@ -2,7 +2,9 @@
 
 mod borrow;
 mod create;
-mod dtypes;
+pub mod dtypes;
 
 pub use borrow::Borrowed;
 pub use create::{ArrayMaker, Memory, Ownership};
+#[cfg(feature = "server")]
+pub use create::{new_strings, new_view};

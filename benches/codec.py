@@ -1,0 +1,161 @@
+"""Whole `encode_request` and `decode_request` calls, beside upb and TensorFlow's helpers."""
+
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import upb_codec
+from harness import Table, duration, figure, race, ratio, save
+from numpy.typing import NDArray
+from tensorflow_serving.apis import predict_pb2
+
+from tensorwire import _native, coreml, kserve, mmdeploy, onnx, tfserving
+
+Arrays = dict[str, NDArray[Any]]
+
+random = np.random.default_rng(0)
+TINY = {"x": random.random((1, 4), np.float32)}
+IMAGE = {"x": random.random((1, 3, 224, 224), np.float32)}
+BATCH = {"x": random.random((32, 3, 224, 224), np.float32)}
+MANY = {f"feature_{index}": random.random(256, np.float32) for index in range(200)}
+TOKENS = {name: random.integers(0, 50_000, (32, 512)) for name in ("input_ids", "decoder_ids", "labels")}
+HALVES = {"x": random.standard_normal((64, 4096)).astype(np.float16)}
+STRINGS = {"x": np.array([b"word%d" % number for number in random.integers(0, 10**6, 10_000)], object)}
+
+TFSERVING_CASES = [
+    ("float32[1,4] raw", TINY, False),
+    ("float32[1,3,224,224] raw", IMAGE, False),
+    ("float32[32,3,224,224] raw", BATCH, False),
+    ("200 tensors of 256 values, raw", MANY, False),
+    ("the image in `float_val`", IMAGE, True),
+    ("3 x int64[32,512] token ids in `int64_val`", TOKENS, True),
+    ("float16[64,4096] in `half_val`", HALVES, True),
+    ("10,000 short strings", STRINGS, True),
+]
+CHARTED = {"float32[1,4] raw": "tiny request", "3 x int64[32,512] token ids in `int64_val`": "token ids"}
+
+
+def check_equal(found: Arrays, expected: Arrays) -> None:
+    assert found.keys() == expected.keys()
+    for name, array in expected.items():
+        np.testing.assert_array_equal(found[name], array, strict=True)
+
+
+def tensorflow_encode(arrays: Arrays) -> bytes:
+    request = predict_pb2.PredictRequest()
+    request.model_spec.name = "m"
+    for name, array in arrays.items():
+        request.inputs[name].CopyFrom(tf.make_tensor_proto(array))
+    return request.SerializeToString()
+
+
+def tensorflow_decode(data: bytes) -> Arrays:
+    return {name: tf.make_ndarray(tensor) for name, tensor in predict_pb2.PredictRequest.FromString(data).inputs.items()}
+
+
+def tfserving_tables() -> list[Table]:
+    decoding = Table(
+        "Decoding a TensorFlow Serving request",
+        "From `bytes` to a dict of arrays. upb is `FromString` with `np.frombuffer` or `np.asarray(field)`; "
+        f"TensorFlow is `make_ndarray`. The varint kernel was {_native.VARINT_KERNEL}.",
+        ["Request", "tensorwire", "upb", "Speed over upb", "TensorFlow"],
+    )
+    encoding = Table(
+        "Encoding a TensorFlow Serving request",
+        "From a dict of arrays to `bytes`. upb uses `tobytes()` or `extend(a.tolist())`. TensorFlow is "
+        "`make_tensor_proto`, which writes numbers raw in every row. The last column is our time over that of `tobytes()`.",
+        ["Request", "tensorwire", "upb", "Speed over upb", "TensorFlow", "Copies' worth"],
+    )
+    for label, arrays, typed in TFSERVING_CASES:
+        times = compare_tfserving(arrays, typed)
+        for table, verb in ((decoding, "decode"), (encoding, "encode")):
+            ours, upb, theirs = (times[f"{who} {verb}"] for who in ("tensorwire", "upb", "tensorflow"))
+            copies = figure(ours / times["tobytes"]) if arrays is IMAGE or arrays is BATCH else ""
+            extra = [copies] if table is encoding else []
+            table.add(label, duration(ours), duration(upb), ratio(upb / ours), duration(theirs), *extra)
+            if label in CHARTED:
+                table.chart[f"{verb.capitalize()} {CHARTED[label]}, over upb"] = upb / ours
+    return [decoding, encoding]
+
+
+def compare_tfserving(arrays: Arrays, typed: bool) -> dict[str, float]:
+    encode, decode, first = tfserving.encode_request, tfserving.decode_request, next(iter(arrays.values()))
+    data = encode(arrays, model="m", typed=typed)
+    for found in (decode(data).inputs, upb_codec.decode_tfserving(data), tensorflow_decode(data)):
+        check_equal(found, arrays)
+    parse = predict_pb2.PredictRequest.FromString
+    assert parse(upb_codec.encode_tfserving(arrays, typed)) == parse(data)
+    check_equal(decode(tensorflow_encode(arrays)).inputs, arrays)
+    decoders = {
+        "tensorwire decode": lambda: decode(data).inputs,
+        "upb decode": lambda: upb_codec.decode_tfserving(data),
+        "tensorflow decode": lambda: tensorflow_decode(data),
+    }
+    encoders = {
+        "tensorwire encode": lambda: encode(arrays, model="m", typed=typed),
+        "tobytes": lambda: first.tobytes(),
+        "upb encode": lambda: upb_codec.encode_tfserving(arrays, typed),
+        "tensorflow encode": lambda: tensorflow_encode(arrays),
+    }
+    return race(decoders) | race(encoders)
+
+
+def other_formats_table() -> Table:
+    table = Table(
+        "The other formats",
+        "Measured in the same way. Core ML has no request, so its rows are one `Value`.",
+        ["Format", "Message", "Decode", "upb", "Speed over upb", "Encode", "upb", "Speed over upb"],
+    )
+    raw = [("float32[1,4]", TINY, False), ("float32[1,3,224,224]", IMAGE, False)]
+    both = [*raw, ("token ids, typed", TOKENS, True)]
+    for name, package, cases in (("onnx", onnx, both), ("kserve", kserve, both), ("mmdeploy", mmdeploy, raw)):
+        for label, arrays, typed in cases:
+            ours = partial(package.encode_request, arrays, typed=typed), partial(decode_inputs, package.decode_request)
+            theirs = partial(getattr(upb_codec, f"encode_{name}"), arrays, typed), getattr(upb_codec, f"decode_{name}")
+            table.add(name, label, *compare(ours, theirs, partial(check_equal, expected=arrays)))
+    for label, array in (("float32[1,4]", TINY["x"]), ("float16[64,4096]", HALVES["x"])):
+        ours = partial(coreml.encode_tensor, array), coreml.decode_tensor
+        theirs = partial(upb_codec.encode_coreml, array), upb_codec.decode_coreml
+        table.add("coreml", label, *compare(ours, theirs, partial(np.testing.assert_array_equal, array, strict=True)))
+    return table
+
+
+def decode_inputs(decode: Callable[[bytes], Any], data: bytes) -> Any:
+    return decode(data).inputs
+
+
+def compare(ours: tuple[Any, Any], theirs: tuple[Any, Any], check: Callable[[Any], None]) -> list[str]:
+    data = theirs[0]()
+    check(ours[1](data))
+    check(theirs[1](ours[0]()))
+    cells = []
+    for mine, upb in ((partial(ours[1], data), partial(theirs[1], data)), (ours[0], theirs[0])):
+        times = race({"ours": mine, "upb": upb})
+        cells += [duration(times["ours"]), duration(times["upb"]), ratio(times["upb"] / times["ours"])]
+    return cells
+
+
+def memory_table() -> Table:
+    table = Table(
+        "Memory",
+        "The peak that `tracemalloc` sees during one call on float32[32,3,224,224], which is 19,267,584 bytes.",
+        ["Call", "Peak, bytes"],
+    )
+    data, transposed = tfserving.encode_request(BATCH), {"x": BATCH["x"].transpose(0, 2, 3, 1)}
+    for label, call in (
+        ("decode", lambda: tfserving.decode_request(data)),
+        ("encode", lambda: tfserving.encode_request(BATCH)),
+        ("encode, transposed", lambda: tfserving.encode_request(transposed)),
+    ):
+        tracemalloc.start()
+        call()
+        table.add(label, f"{tracemalloc.get_traced_memory()[1]:,}")
+        tracemalloc.stop()
+    return table
+
+
+if __name__ == "__main__":
+    save("codec", [*tfserving_tables(), other_formats_table(), memory_table()], peers=["protobuf", "tensorflow"])

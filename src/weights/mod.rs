@@ -1,0 +1,1 @@
+//! The tensors in model files.
