@@ -1,0 +1,57 @@
+# Every target installs what it needs into .venv; `make bench` has an environment of its own.
+PYTHON ?= python3
+BIN := .venv/bin
+BENCH_BIN := .venv-bench/bin
+BENCHES ?= codec messages install weights server http batching
+
+.PHONY: demo test test-heavy lint bench build clean
+.PRECIOUS: .venv/%.stamp
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: build .venv/test.stamp
+	cargo test --locked
+	$(BIN)/pytest
+
+# Needs nginx and grpcurl on PATH; .ci/run shows how to get them.
+test-heavy: build .venv/heavy.stamp
+	$(BIN)/pytest tests/heavy
+
+lint: build .venv/test.stamp .venv/lint.stamp
+	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --locked --all-targets --features python -- -D warnings
+	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --locked --all-targets --no-default-features --features python -- -D warnings
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest tensorwire._native
+
+# Needs h2load and nghttpd on PATH (Debian: nghttp2-client and nghttp2-server).
+bench: build .venv-bench/ready.stamp
+	for bench in $(BENCHES); do PYTHONPATH=python $(BENCH_BIN)/python benches/run_$$bench.py || exit; done
+	$(BENCH_BIN)/python benches/render.py
+
+build: .venv/ready.stamp
+	VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release --locked
+
+.venv/ready.stamp:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=25.1' 'maturin>=1.9.4,<2'
+	touch $@
+
+.venv/%.stamp: pyproject.toml | .venv/ready.stamp
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+# tritonclient holds protobuf below 7, and the peer deserves the newest upb.
+.venv-bench/ready.stamp: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	$(BENCH_BIN)/pip install --quiet 'pip>=25.1'
+	$(BENCH_BIN)/pip install --quiet --group bench
+	touch $@
+
+clean:
+	rm -rf .venv .venv-bench .tools dist target fuzz/target python/tensorwire/_native.*.so

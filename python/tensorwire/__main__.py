@@ -1,0 +1,7 @@
+"""`python -m tensorwire` is the `tensorwire` command."""
+
+import sys
+
+from ._cli import main
+
+sys.exit(main())
