@@ -3,10 +3,10 @@
 use super::list::{Item, List, Tally, Type};
 use super::plan::Form;
 use super::stored::ListRule;
-use super::{Format, Plan, Stored, refuse_name, unknown_dtype, unsupported};
+use super::{External, Format, Located, Part, Plan, Stored, refuse_name, unknown_dtype, unsupported};
 use crate::schema::coreml::core_ml::specification::mil_spec::DataType;
 use crate::schema::coreml::fields::tensor_value::{self as variant, repeated_floats::VALUES};
-use crate::schema::coreml::fields::value::{self, immediate_value};
+use crate::schema::coreml::fields::value::{self, blob_file_value, immediate_value};
 use crate::schema::coreml::fields::{dimension, tensor_type, value_type};
 use crate::tensor::{DType, Dims, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged};
@@ -67,29 +67,39 @@ impl Format for CoreMl {
     }
 
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
+        self.locate_tensor(message)?.inline()
+    }
+
+    #[inline(always)]
+    fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
         let (mut declared, mut contents) = (Declared::default(), Contents::default());
         message.for_each(|field| -> Result<()> {
             match field.number {
                 value::TYPE => declared.read(field.message()?)?,
                 value::IMMEDIATE_VALUE => contents.read_immediate(message, field.message()?)?,
-                value::BLOB_FILE_VALUE => contents.select(Place::Blob),
+                value::BLOB_FILE_VALUE => contents.read_blob(field.message()?)?,
                 _ => {}
             }
             Ok(())
         })?;
         let (&Type { dtype, list, .. }, dims) = declared.finish()?;
         match contents.place {
-            Place::Blob => return Err(invalid!("the data is external: it lies in a blob file")),
+            Place::Blob => {
+                let (name, offset) = contents.blob;
+                let file = name.strip_prefix("@model_path/").unwrap_or(name);
+                return Ok(Located::External(Box::new(External { dtype, dims, file, part: Part::Blob { offset } })));
+            }
             Place::Container => {
                 return Err(invalid!("the type is a tensor, but the value is a tuple, list or dictionary"));
             }
             Place::Nowhere | Place::Variant(_) => {}
         }
         let runs = contents.tally.into_runs(dtype, list)?;
-        match list.item {
+        let stored = match list.item {
             Item::Bytes => Stored::packed(dtype, dims, list.name, runs.map_or(&[], |runs| runs.last)),
             _ => Stored::listed(dtype, dims, list, runs, ListRule::Exact),
-        }
+        };
+        stored.map(Located::Inline)
     }
 
     fn write_tensor<'a>(&self, plan: &mut Plan<'a>, name: &str, array: &'a Tensor, _typed: bool) -> Result<()> {
@@ -112,6 +122,13 @@ impl Format for CoreMl {
             plan.message(immediate_value::TENSOR, |plan| plan.message(number, write_values))
         })
     }
+}
+
+/// Whether a `Value` is a tensor, rather than a list, a tuple, a dictionary or nothing at all.
+pub fn is_tensor(value: Merged) -> Result<bool> {
+    let mut declared = Declared::default();
+    value.for_each(|field| if field.number == value::TYPE { declared.read(field.message()?) } else { Ok(()) })?;
+    Ok(declared.is_tensor)
 }
 
 fn write_type(plan: &mut Plan, code: DataType, shape: &[usize]) {
@@ -205,6 +222,8 @@ enum Place {
 struct Contents<'a> {
     place: Place,
     tally: Tally<'a>,
+    /// The file's name, and the offset in it.
+    blob: (&'a str, usize),
 }
 
 impl<'a> Contents<'a> {
@@ -212,7 +231,20 @@ impl<'a> Contents<'a> {
         if self.place != place {
             self.place = place;
             self.tally.replace();
+            self.blob = ("", 0);
         }
+    }
+
+    fn read_blob(&mut self, mut message: Fields<'a>) -> Result<()> {
+        self.select(Place::Blob);
+        while let Some(field) = message.read()? {
+            match field.number {
+                blob_file_value::FILE_NAME => self.blob.0 = field.text()?,
+                blob_file_value::OFFSET => self.blob.1 = field.varint()? as usize,
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     fn read_immediate(&mut self, value: Merged<'a>, mut message: Fields<'a>) -> Result<()> {

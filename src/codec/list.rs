@@ -1,7 +1,7 @@
 //! The typed fields, such as `float_val`, in which formats list elements.
 
 use crate::tensor::{Class, DType, Result, invalid};
-use crate::wire::packed::{Narrowing, Source, Widening};
+use crate::wire::packed::{self, Narrowing, Source, Widening};
 use crate::wire::{Field, Merged, WireType};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -81,6 +81,20 @@ pub struct Runs<'a> {
 }
 
 impl<'a> Runs<'a> {
+    /// The number of values in the list.
+    pub fn count_values(&self) -> Result<usize> {
+        let mut count = 0;
+        match self.list.item {
+            Item::String => count = self.count,
+            Item::Varint(_) => self.for_each(|run| {
+                count += packed::count(run);
+                Ok(())
+            })?,
+            item => count = self.bytes / item.width(),
+        }
+        Ok(count)
+    }
+
     pub fn for_each(&self, mut visit: impl FnMut(&'a [u8]) -> Result<()>) -> Result<()> {
         if self.count == 1 {
             return visit(self.last);

@@ -55,6 +55,10 @@ impl Format for MmDeploy {
         Stored::dense(check_dtype(dtype.ok_or_else(|| unknown_dtype(name))?)?, dims, "data", data)
     }
 
+    fn read_name<'a>(&self, message: Fields<'a>) -> Result<&'a str> {
+        Ok(message.last_text(tensor::NAME)?)
+    }
+
     #[inline]
     fn write_tensor<'a>(&self, plan: &mut Plan<'a>, name: &str, array: &'a Tensor, _typed: bool) -> Result<()> {
         plan.nonempty(tensor::NAME, name);
@@ -72,7 +76,7 @@ impl Format for MmDeploy {
             match (direction, field.number) {
                 (Direction::Request, tensor_list::DATA) | (Direction::Response, reply::DATA) => {
                     let entry = field.message()?;
-                    decoded.push(direction, entry.last_text(tensor::NAME)?, self.read_tensor(entry.into()))?;
+                    decoded.push(direction, self.read_name(entry)?, self.read_tensor(entry.into()))?;
                 }
                 (Direction::Response, reply::STATUS) => decoded.header.status = field.varint()? as i32,
                 (Direction::Response, reply::INFO) => decoded.header.info = field.text()?.to_owned(),

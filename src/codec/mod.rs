@@ -5,9 +5,10 @@
 //! found memory for them.
 
 pub mod coreml;
+mod external;
 mod header;
 pub mod kserve;
-mod list;
+pub(crate) mod list;
 pub mod mmdeploy;
 pub mod onnx;
 mod plan;
@@ -17,9 +18,10 @@ pub mod tfserving;
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
+pub use external::{External, Located, Part};
 pub use header::{Header, Parameter, Parameters, Version};
 pub use plan::Plan;
-pub use stored::Stored;
+pub use stored::{ListRule, Stored};
 
 use crate::tensor::{DType, Error, ErrorKind, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged};
@@ -87,6 +89,16 @@ pub trait Format: Sync {
 
     fn read_tensor<'a>(&self, _message: Merged<'a>) -> Result<Stored<'a>> {
         Err(invalid!("{} has no message for a lone tensor", self.name()))
+    }
+
+    /// Like [`Self::read_tensor`], but the elements may lie in another file.
+    fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
+        self.read_tensor(message).map(Located::Inline)
+    }
+
+    /// The name that a tensor gives itself, empty if it has none.
+    fn read_name<'a>(&self, _message: Fields<'a>) -> Result<&'a str> {
+        Ok("")
     }
 
     fn write_tensor<'a>(&self, _plan: &mut Plan<'a>, _name: &str, _tensor: &'a Tensor, _typed: bool) -> Result<()> {

@@ -3,8 +3,12 @@
 use super::list::{Item, List, Tally, Type};
 use super::plan::Form;
 use super::stored::ListRule;
-use super::{Decoded, Direction, Envelope, Format, Outgoing, Plan, Stored, unknown_dtype, unsupported};
-use crate::schema::onnx::fields::{predict_request, predict_response, tensor_proto as tensor};
+use super::{
+    Decoded, Direction, Envelope, External, Format, Located, Outgoing, Part, Plan, Stored, unknown_dtype, unsupported,
+};
+use crate::schema::onnx::fields::{
+    predict_request, predict_response, string_string_entry_proto as entry, tensor_proto as tensor,
+};
 use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
 use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType};
@@ -87,6 +91,11 @@ impl Format for Onnx {
 
     #[inline]
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
+        self.locate_tensor(message)?.inline()
+    }
+
+    #[inline(always)]
+    fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
         let (mut code, mut dims, mut raw, mut tally) = (0, Dims::default(), None, Tally::default());
         let mut external = false;
         message.for_each(|field| -> Result<()> {
@@ -102,16 +111,21 @@ impl Format for Onnx {
         })?;
         let &Type { dtype, list, .. } = type_with_code(code)?;
         if external {
-            return Err(invalid!("the data is external: it lies in another file"));
+            return read_external(message, dtype, dims);
         }
-        match (raw, dtype) {
+        let stored = match (raw, dtype) {
             (Some([_, ..]), DType::String) => Err(invalid!("string data is in raw_data, but belongs in string_data")),
             (None, _) | (_, DType::String) => {
                 let rule = if is_packed_in_list(dtype) { ListRule::PackedBytes } else { ListRule::Exact };
                 Stored::listed(dtype, dims, list, tally.into_runs(dtype, list)?, rule)
             }
             (Some(raw), _) => Stored::packed(dtype, dims, "raw_data", raw),
-        }
+        };
+        stored.map(Located::Inline)
+    }
+
+    fn read_name<'a>(&self, message: Fields<'a>) -> Result<&'a str> {
+        Ok(message.last_text(tensor::NAME)?)
     }
 
     #[inline]
@@ -160,4 +174,28 @@ impl Format for Onnx {
             Ok(())
         })
     }
+}
+
+#[cold]
+fn read_external(message: Merged, dtype: DType, dims: Dims) -> Result<Located> {
+    if dtype == DType::String {
+        return Err(invalid!("string data is external, but belongs in string_data"));
+    }
+    let (mut file, mut offset, mut length) = (None, 0, None);
+    message.for_each(|field| -> Result<()> {
+        if field.number == tensor::EXTERNAL_DATA {
+            let (key, value) = (field.message()?.last_text(entry::KEY)?, field.message()?.last_text(entry::VALUE)?);
+            let bytes =
+                || value.trim().parse().map_err(|_| invalid!("the external {key} {value:?} is not a byte count"));
+            match key {
+                "location" => file = Some(value),
+                "offset" => offset = bytes()?,
+                "length" => length = Some(bytes()?),
+                _ => {}
+            }
+        }
+        Ok(())
+    })?;
+    let file = file.ok_or_else(|| invalid!("the data is external, but external_data has no location"))?;
+    Ok(Located::External(Box::new(External { dtype, dims, file, part: Part::Range { offset, length } })))
 }

@@ -2,7 +2,7 @@
 
 use super::list::{Item, List, Runs, narrowing};
 use crate::tensor::{DType, Described, Dims, Error, Result, Shape, bits, element_count, invalid};
-use crate::wire::packed::{self, Kernel, PackedError, Source};
+use crate::wire::packed::{Kernel, PackedError, Source};
 use crate::wire::{Full, Output, varint};
 
 #[derive(Debug)]
@@ -91,7 +91,7 @@ impl<'a> Stored<'a> {
             (Some(runs), Item::String) => runs.count,
             // Decoding counts varints anyway. Only a list that is surely too short is counted now.
             (Some(runs), Item::Varint(_)) if runs.bytes >= wanted && wanted > 0 => wanted,
-            (Some(runs), Item::Varint(_)) => count_varints(runs)?.max(1),
+            (Some(runs), Item::Varint(_)) => runs.count_values()?.max(1),
             (Some(runs), _) if runs.bytes % dtype.size() != 0 => {
                 let parts = runs.bytes / list.item.width();
                 return Err(invalid!(
@@ -143,6 +143,15 @@ impl<'a> Stored<'a> {
             _ => 0,
         };
         (self.count * self.dtype.size()).saturating_add(contents)
+    }
+
+    /// The bytes that the elements take in the message.
+    pub fn stored_size(&self) -> usize {
+        match &self.layout {
+            Layout::Dense(bytes) | Layout::Bits(bytes) | Layout::Strings(bytes, _) => bytes.len(),
+            Layout::List(runs, _) => runs.bytes,
+            Layout::Blank => 0,
+        }
     }
 
     /// The array's own bytes, if the message holds them. Call [`Self::check_view`] before using them.
@@ -207,7 +216,7 @@ impl<'a> Stored<'a> {
         out: &mut Output,
     ) -> Result<()> {
         let (kernel, narrowing) = (Kernel::best(), narrowing(element, source));
-        let miscounted = || match self.expect("values", self.listed_values(rule), count_varints(runs)?) {
+        let miscounted = || match self.expect("values", self.listed_values(rule), runs.count_values()?) {
             Ok(()) => Err(Error::from(Full)),
             error => error,
         };
@@ -271,13 +280,4 @@ impl<'a> Stored<'a> {
     fn strings_end_early(&self) -> Error {
         invalid!("{} ends before the last string of {}", self.field, self.described())
     }
-}
-
-fn count_varints(runs: &Runs) -> Result<usize> {
-    let mut count = 0;
-    runs.for_each(|run| {
-        count += packed::count(run);
-        Ok(())
-    })?;
-    Ok(count)
 }

@@ -23,8 +23,12 @@ pub enum Failure {
 
 impl Failure {
     pub fn in_tensor(self, role: &str, name: &str) -> Self {
+        self.map(|error| error.in_tensor(role, name))
+    }
+
+    pub fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
         match self {
-            Self::Data(error) => Self::Data(error.in_tensor(role, name)),
+            Self::Data(error) => Self::Data(change(error)),
             python => python,
         }
     }

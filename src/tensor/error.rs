@@ -1,6 +1,7 @@
 //! The one error type of tensors and their formats.
 
 use std::fmt;
+use std::path::Path;
 
 use crate::wire::{Full, WireError};
 
@@ -40,7 +41,16 @@ impl Error {
     /// Says which tensor failed, as in `input "x": ...`.
     #[cold]
     pub fn in_tensor(self, role: &str, name: &str) -> Self {
-        Self::new(self.kind(), format_args!("{role} {name:?}: {self}"))
+        self.within(format_args!("{role} {name:?}"))
+    }
+
+    pub fn in_file(self, path: &Path) -> Self {
+        self.within(path.display())
+    }
+
+    #[cold]
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        Self::new(self.kind(), format_args!("{place}: {self}"))
     }
 }
 

@@ -28,6 +28,13 @@ impl<'a> Merged<'a> {
     pub fn for_each<E: From<WireError>>(self, mut visit: impl FnMut(Field<'a>) -> Result<(), E>) -> Result<(), E> {
         walk(self.root, self.path, &mut visit)
     }
+
+    /// The value of a singular string field, empty if it is absent.
+    pub fn last_text(self, number: u32) -> Result<&'a str, WireError> {
+        let mut last = "";
+        self.for_each(|field| if field.number == number { field.text().map(|text| last = text) } else { Ok(()) })?;
+        Ok(last)
+    }
 }
 
 fn walk<'a, E: From<WireError>>(

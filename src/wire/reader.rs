@@ -81,6 +81,21 @@ impl<'a> Fields<'a> {
         Ok(Some(field))
     }
 
+    /// Calls `visit` with each occurrence of field `number`.
+    #[inline]
+    pub fn for_each<E: From<WireError>>(
+        mut self,
+        number: u32,
+        mut visit: impl FnMut(Field<'a>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while let Some(field) = self.read()? {
+            if field.number == number {
+                visit(field)?;
+            }
+        }
+        Ok(())
+    }
+
     /// The value of a singular integer field: its last occurrence.
     #[inline(always)]
     pub fn last_varint(self, number: u32) -> Result<Option<u64>, WireError> {

@@ -1,10 +1,12 @@
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Any, Protocol, Self, TypeAlias, final, type_check_only
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Buffer
 
 from . import message as message
+from . import weights as weights
 
 __version__: str
 VARINT_KERNEL: str
@@ -70,7 +72,13 @@ class Codec:
         self, array: ArrayLike, *, typed: bool = False, name: str | None = None, dtype: str | DTypeLike | None = None
     ) -> bytes: ...
     def decode_tensor(
-        self, data: Buffer | _Message, *, copy: bool | None = None, aligned: bool = False, max_bytes: int = ...
+        self,
+        data: Buffer | _Message,
+        *,
+        copy: bool | None = None,
+        aligned: bool = False,
+        max_bytes: int = ...,
+        folder: str | PathLike[str] | None = None,
     ) -> NDArray[Any]: ...
     def encode_request(
         self,

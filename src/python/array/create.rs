@@ -8,7 +8,7 @@ use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, PyArrayObject, 
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::PyDict;
 use smallvec::SmallVec;
 
 use super::dtypes;
@@ -65,7 +65,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
     #[inline]
     pub fn make(&mut self, name: &'a str, stored: &'a Stored<'a>) -> Result<Bound<'py, PyAny>, Failure> {
         let (py, Ownership { copy, aligned }) = (self.base.py(), self.ownership);
-        let is_usable = |view: &&[u8]| !aligned || view.as_ptr().addr() % stored.dtype.part_size() == 0;
+        let is_usable = |view: &&[u8]| !aligned || view.as_ptr().addr().is_multiple_of(stored.dtype.part_size());
         if let Some(view) = stored.view().filter(is_usable).filter(|view| copy != Some(true) && !view.is_empty()) {
             if stored.dtype == DType::Bool {
                 self.defer(Job { name, stored, output: None });
@@ -89,6 +89,14 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
         let memory = unsafe { slice::from_raw_parts_mut(data_of::<MaybeUninit<u8>>(&array), stored.decoded_size()) };
         self.unfinished.push(array.clone());
         self.defer(Job { name, stored, output: Some(Output::new(memory)) });
+        Ok(array)
+    }
+
+    /// Makes and finishes a lone array.
+    #[inline]
+    pub fn make_one(&mut self, stored: &'a Stored<'a>) -> Result<Bound<'py, PyAny>, Failure> {
+        let array = self.make("", stored)?;
+        self.finish().map_err(|(_, error)| error)?;
         Ok(array)
     }
 
@@ -163,15 +171,27 @@ pub fn new_strings<'py, 's>(
     // SAFETY: numpy fills a new object array with null pointers, one for each element, and
     // accepts those when it frees it. Nothing else sees the array yet.
     let mut slots = unsafe { slice::from_raw_parts_mut(data_of::<*mut ffi::PyObject>(&array), shape.iter().product()) };
-    strings(&mut |string, times| {
+    let mut raised = None;
+    let filled = strings(&mut |string, times| {
         if let Some((last, others)) = slots.split_off_mut(..times).and_then(|slots| slots.split_last_mut()) {
-            let object = PyBytes::new(py, string);
+            let object = new_bytes(py, string).map_err(|error| {
+                raised = Some(error);
+                invalid!("out of memory")
+            })?;
             others.fill_with(|| object.clone().into_ptr());
             *last = object.into_ptr();
         }
         Ok(())
-    })?;
-    Ok(array)
+    });
+    filled.map(|()| array).map_err(|error| raised.map_or(error.into(), Failure::from))
+}
+
+/// Like `PyBytes::new`, which panics where this raises `MemoryError`.
+#[allow(unsafe_code)]
+#[inline]
+pub fn new_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    // SAFETY: the call copies a valid slice, and returns a new reference or sets an exception.
+    unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyBytes_FromStringAndSize(bytes.as_ptr().cast(), bytes.len() as _)) }
 }
 
 /// # Safety

@@ -5,6 +5,6 @@ mod create;
 pub mod dtypes;
 
 pub use borrow::Borrowed;
-pub use create::{ArrayMaker, Memory, Ownership};
+pub use create::{ArrayMaker, Memory, Ownership, new_bytes};
 #[cfg(feature = "server")]
 pub use create::{new_strings, new_view};

@@ -5,6 +5,7 @@ mod input;
 mod output;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -13,8 +14,10 @@ use pyo3::types::{PyDict, PyType};
 use super::array::{ArrayMaker, Borrowed, Ownership};
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
 use super::gil::detach_if_large;
+use super::weights::StoredTensor;
 use crate::codec::{Decoded, Direction, Envelope, Format, Header, Named, Outgoing, Parameters, Version, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, DType};
+use crate::weights::Folder;
 use crate::wire::packed::Kernel;
 use header::{Request, Response};
 
@@ -69,7 +72,8 @@ impl Codec {
     ///
     /// `copy=True` always gives an aligned, writable copy, and `copy=False` a view or an error.
     /// `aligned=True` copies a view that is not aligned. `max_bytes` limits the decoded size.
-    #[pyo3(signature = (data, *, copy = None, aligned = false, max_bytes = DEFAULT_MAX_BYTES))]
+    /// `folder` is that of the model, for a tensor whose data lies in another file.
+    #[pyo3(signature = (data, *, copy = None, aligned = false, max_bytes = DEFAULT_MAX_BYTES, folder = None))]
     #[allow(unsafe_code)]
     fn decode_tensor<'py>(
         &self,
@@ -77,16 +81,19 @@ impl Codec {
         copy: Option<bool>,
         aligned: bool,
         max_bytes: usize,
+        folder: Option<PathBuf>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let ownership = Ownership { copy, aligned };
         input::with_message(data, self.0.tensor_name().unwrap_or_default(), ownership, |message, base| {
-            let stored = self.0.read_tensor(message.into()).map_err(decode_error)?;
-            check_size([&stored], max_bytes, "max_bytes").map_err(decode_error)?;
-            // SAFETY: `stored` points into `message`, which `base` keeps alive.
-            let mut maker = unsafe { ArrayMaker::new(base, ownership) };
-            let array = maker.make("", &stored).map_err(Failure::while_decoding)?;
-            maker.finish().map_err(|(_, error)| decode_error(error))?;
-            Ok(array)
+            let decode = || {
+                let mut folder = folder.as_deref().map(Folder::new);
+                // SAFETY: the tensor points into `message`, which `base` keeps alive.
+                let tensor =
+                    unsafe { StoredTensor::new(self.0.locate_tensor(message.into())?, base, folder.as_mut()) }?;
+                check_size([tensor.stored()], max_bytes, "max_bytes")?;
+                tensor.to_array(data.py(), ownership)
+            };
+            decode().map_err(Failure::while_decoding)
         })
     }
 

@@ -1,0 +1,42 @@
+//! Tensors whose elements lie in another file.
+
+use super::Stored;
+use crate::tensor::{DType, Dims, Result, invalid};
+
+#[derive(Debug)]
+pub enum Located<'a> {
+    Inline(Stored<'a>),
+    External(Box<External<'a>>),
+}
+
+#[derive(Debug)]
+pub struct External<'a> {
+    pub dtype: DType,
+    pub dims: Dims,
+    /// Relative to the model's folder, and not yet checked.
+    pub file: &'a str,
+    pub part: Part,
+}
+
+/// Where in their file the elements lie.
+#[derive(Clone, Copy, Debug)]
+pub enum Part {
+    /// With no length, the range runs to the end of the file.
+    Range { offset: usize, length: Option<usize> },
+    /// `offset` is that of the blob's metadata.
+    Blob { offset: usize },
+}
+
+impl<'a> Located<'a> {
+    #[inline]
+    pub fn inline(self) -> Result<Stored<'a>> {
+        match self {
+            Self::Inline(stored) => Ok(stored),
+            Self::External(external) => {
+                let place = if matches!(external.part, Part::Blob { .. }) { "the blob file" } else { "the file" };
+                let file = external.file;
+                Err(invalid!("the data is external: it lies in {place} {file:?}, so decode_tensor needs folder="))
+            }
+        }
+    }
+}
