@@ -1,12 +1,15 @@
 //! Runs of varints to and from arrays of integers.
 //!
-//! A kernel converts between varints and a small batch of `u64`. The loops here narrow or widen
-//! that batch while it is in the first-level cache, and are compiled once for each kernel's CPU.
+//! A kernel converts between varints and a small batch of integers. The loops here narrow or
+//! widen that batch while it is in the first-level cache, and are compiled once for each kernel's CPU.
 
-mod portable;
 #[cfg(target_arch = "x86_64")]
-mod x86;
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod portable;
 
+use std::ops::BitOr;
 use std::sync::LazyLock;
 
 use portable::Portable;
@@ -17,9 +20,14 @@ const BATCH: usize = 512;
 /// A batch as varints, with room for a kernel's last whole-register store.
 const BATCH_BYTES: usize = BATCH * varint::MAX_LEN + 64;
 /// Below this many bytes a plain loop beats setting up a batch.
-const SHORT: usize = 32;
+const FEW_BYTES: usize = 32;
+/// A short varint has at most four bytes, and so a value below this.
+const SHORT_LIMIT: u64 = 1 << 28;
 
 trait Batches: Copy {
+    /// Whether the kernel implements the two methods for short varints.
+    const HAS_SHORT_PATH: bool = false;
+
     /// Runs `work` with the instructions that this kernel may use.
     fn enabled<T>(self, work: impl FnOnce() -> T) -> T;
 
@@ -29,15 +37,25 @@ trait Batches: Copy {
 
     /// Encodes at most [`BATCH`] values, and returns the number of bytes.
     fn encode(self, values: &[u64], bytes: &mut [u8; BATCH_BYTES]) -> usize;
+
+    /// Like [`Self::decode`], but it also stops before a varint that is not short.
+    fn decode_short(self, _input: &mut &[u8], _values: &mut [u32; BATCH]) -> usize {
+        0
+    }
+
+    /// Like [`Self::encode`], for values below [`SHORT_LIMIT`].
+    fn encode_short(self, _groups: &[[u32; 8]], _bytes: &mut [u8; BATCH_BYTES]) -> usize {
+        unreachable!("the kernel has no short path")
+    }
 }
 
 /// An implementation that this CPU can run.
 #[derive(Clone, Copy, Debug)]
 pub enum Kernel {
     #[cfg(target_arch = "x86_64")]
-    Avx512(x86::Avx512),
+    Avx512(avx512::Avx512),
     #[cfg(target_arch = "x86_64")]
-    Avx2(x86::Avx2),
+    Avx2(avx2::Avx2),
     Portable,
 }
 
@@ -96,9 +114,9 @@ impl Kernel {
     pub fn available() -> Vec<Self> {
         let kernels = [
             #[cfg(target_arch = "x86_64")]
-            x86::Avx512::detect().map(Self::Avx512),
+            avx512::Avx512::detect().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
-            x86::Avx2::detect().map(Self::Avx2),
+            avx2::Avx2::detect().map(Self::Avx2),
             Some(Self::Portable),
         ];
         kernels.into_iter().flatten().collect()
@@ -122,7 +140,7 @@ impl Kernel {
     /// Appends every value of `run` to `out` as a little-endian element.
     #[inline]
     pub fn decode(self, mut run: &[u8], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
-        if run.len() >= SHORT {
+        if run.len() >= FEW_BYTES {
             return dispatch!(self, decode_batches(run, rule, out));
         }
         while !run.is_empty() {
@@ -149,8 +167,12 @@ pub fn count(run: &[u8]) -> usize {
 
 #[inline(always)]
 fn decode_batches(kernel: impl Batches, mut run: &[u8], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
-    let mut values = [0; BATCH];
+    let (mut short, mut values) = ([0; BATCH], [0; BATCH]);
     while !run.is_empty() {
+        if let len @ 1.. = kernel.decode_short(&mut run, &mut short) {
+            narrow(&short[..len], rule, out)?;
+            continue;
+        }
         let mut len = kernel.decode(&mut run, &mut values);
         if len == 0 {
             while len < BATCH && !run.is_empty() {
@@ -163,34 +185,41 @@ fn decode_batches(kernel: impl Batches, mut run: &[u8], rule: &Narrowing, out: &
     Ok(())
 }
 
+/// What a batch holds.
+trait Value: Copy + Default + BitOr<Output = Self> + Into<u64> {}
+impl Value for u32 {}
+impl Value for u64 {}
+
 #[inline(always)]
-fn narrow(values: &[u64], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
+fn narrow(values: &[impl Value], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
     match (rule.source, rule.size) {
-        (Source::Bool, _) => out.put_each(values, |value| [u8::from(value != 0)]).map_err(|Full| PackedError::TooMany),
-        (_, 1) => narrow_to::<1>(values, rule, out),
-        (_, 2) => narrow_to::<2>(values, rule, out),
-        (_, 4) => narrow_to::<4>(values, rule, out),
-        _ => out.put_each(values, u64::to_le_bytes).map_err(|Full| PackedError::TooMany),
+        (Source::Bool, _) => {
+            out.put_each(values, |value| [u8::from(value.into() != 0)]).map_err(|Full| PackedError::TooMany)
+        }
+        (_, 1) => narrow_to::<1, _>(values, rule, out),
+        (_, 2) => narrow_to::<2, _>(values, rule, out),
+        (_, 4) => narrow_to::<4, _>(values, rule, out),
+        _ => out.put_each(values, |value| value.into().to_le_bytes()).map_err(|Full| PackedError::TooMany),
     }
 }
 
 #[inline(always)]
-fn narrow_to<const N: usize>(values: &[u64], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
+fn narrow_to<const N: usize, V: Value>(values: &[V], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
     let &Narrowing { source, min, max, mask, .. } = rule;
-    let mut all_bits = 0;
+    let mut all_bits = V::default();
     out.put_each(values, |value| {
-        all_bits |= value;
-        std::array::from_fn::<u8, N, _>(|index| (value & mask).to_le_bytes()[index])
+        all_bits = all_bits | value;
+        *(value.into() & mask).to_le_bytes().first_chunk::<N>().unwrap()
     })
     .map_err(|Full| PackedError::TooMany)?;
-    if all_bits <= max as u64 {
+    if all_bits.into() <= max as u64 {
         return Ok(());
     }
-    let signed = |value: u64| match source {
-        Source::Int32 if value >> 32 == 0 => i64::from(value as i32),
-        _ => value as i64,
+    let signed = |value: V| match value.into() {
+        value if source == Source::Int32 && value >> 32 == 0 => i64::from(value as i32),
+        value => value as i64,
     };
-    let misfit = |value: u64| signed(value).wrapping_sub(min) as u64 > (max - min) as u64;
+    let misfit = |value: V| signed(value).wrapping_sub(min) as u64 > (max - min) as u64;
     // The fold has no early exit, so it vectorizes; the search runs only on failure.
     if !values.iter().fold(false, |found, &value| found | misfit(value)) {
         return Ok(());
@@ -198,49 +227,92 @@ fn narrow_to<const N: usize>(values: &[u64], rule: &Narrowing, out: &mut Output)
     values.iter().find(|&&value| misfit(value)).map_or(Ok(()), |&value| Err(PackedError::OutOfRange(signed(value))))
 }
 
-#[inline(always)]
-fn widened<const N: usize>(elements: &[u8], sign_bits: u32) -> impl Iterator<Item = u64> {
-    let shift = 64 - sign_bits;
-    elements.as_chunks::<N>().0.iter().map(move |element| {
-        let mut bytes = [0; 8];
-        bytes[..N].copy_from_slice(element);
-        (i64::from_le_bytes(bytes) << shift >> shift) as u64
-    })
-}
-
-/// Evaluates `$body` with `$values` bound to an iterator that is specialized for the element size.
-macro_rules! with_widened {
-    ($elements:expr, $rule:expr, |$values:ident| $body:expr) => {
-        with_widened!(@sizes $elements, $rule, $values, $body, 1 2 4 8)
-    };
-    (@sizes $elements:expr, $rule:expr, $values:ident, $body:expr, $($size:literal)*) => {
+/// Calls `$function` with the elements as arrays of their size.
+macro_rules! by_size {
+    ($function:ident($kernel:expr, $elements:expr, $rule:expr $(, $rest:expr)*)) => {
         match $rule.size {
-            $($size => {
-                let $values = widened::<$size>($elements, $rule.sign_bits);
-                $body
-            })*
+            1 => $function::<1, _>($kernel, $elements.as_chunks().0, $rule.sign_bits $(, $rest)*),
+            2 => $function::<2, _>($kernel, $elements.as_chunks().0, $rule.sign_bits $(, $rest)*),
+            4 => $function::<4, _>($kernel, $elements.as_chunks().0, $rule.sign_bits $(, $rest)*),
+            8 => $function::<8, _>($kernel, $elements.as_chunks().0, $rule.sign_bits $(, $rest)*),
             size => unreachable!("no integer has {size} bytes"),
         }
     };
 }
 
 #[inline(always)]
-fn measure(_: impl Batches, elements: &[u8], rule: Widening) -> usize {
-    let mut total = 0;
-    with_widened!(elements, rule, |values| for value in values {
-        total += varint::len(value);
-    });
+fn unsigned<const N: usize>(element: &[u8; N]) -> u64 {
+    let mut bytes = [0; 8];
+    bytes[..N].copy_from_slice(element);
+    u64::from_le_bytes(bytes)
+}
+
+#[inline(always)]
+fn widened<const N: usize>(element: &[u8; N], sign_bits: u32) -> u64 {
+    ((unsigned(element) << (64 - sign_bits)) as i64 >> (64 - sign_bits)) as u64
+}
+
+/// Copies a batch into `short`, and says whether every value is short, which no negative one is.
+#[inline(always)]
+fn shorten<const N: usize>(batch: &[[u8; N]], sign_bits: u32, short: &mut [u32; BATCH]) -> bool {
+    let (mut low_bits, mut high_bits) = (0, 0);
+    for (slot, element) in short.iter_mut().zip(batch) {
+        *slot = unsigned(element) as u32;
+        // Bits are gathered at the elements' own width, which fills the vector registers.
+        if N == 8 { high_bits |= unsigned(element) } else { low_bits |= *slot }
+    }
+    high_bits | u64::from(low_bits) < SHORT_LIMIT.min(1 << (sign_bits - 1))
+}
+
+#[inline(always)]
+fn measure(kernel: impl Batches, elements: &[u8], rule: Widening) -> usize {
+    by_size!(measure_sized(kernel, elements, rule))
+}
+
+#[inline(always)]
+fn measure_sized<const N: usize, K>(_: K, elements: &[[u8; N]], sign_bits: u32) -> usize {
+    let (mut short, mut total) = ([0; BATCH], 0);
+    for batch in elements.chunks(BATCH) {
+        if shorten(batch, sign_bits, &mut short) {
+            let mut len = batch.len() as u32;
+            for &value in &short[..batch.len()] {
+                let is_over = |bits: u32| u32::from(value as i32 >= 1 << bits);
+                len += is_over(7) + is_over(14) + is_over(21);
+            }
+            total += len as usize;
+        } else {
+            for element in batch {
+                total += varint::len(widened(element, sign_bits));
+            }
+        }
+    }
     total
 }
 
 #[inline(always)]
 fn encode_batches(kernel: impl Batches, elements: &[u8], rule: Widening, out: &mut Output) -> Result<(), Full> {
-    let (mut batch, mut bytes) = ([0; BATCH], [0; BATCH_BYTES]);
-    for elements in elements.chunks(BATCH * rule.size) {
-        with_widened!(elements, rule, |values| for (slot, value) in batch.iter_mut().zip(values) {
-            *slot = value;
-        });
-        let len = kernel.encode(&batch[..elements.len() / rule.size], &mut bytes);
+    by_size!(encode_sized(kernel, elements, rule, out))
+}
+
+#[inline(always)]
+fn encode_sized<const N: usize, K: Batches>(
+    kernel: K,
+    elements: &[[u8; N]],
+    sign_bits: u32,
+    out: &mut Output,
+) -> Result<(), Full> {
+    let (mut short, mut values, mut bytes) = ([0; BATCH], [0; BATCH], [0; BATCH_BYTES]);
+    for mut batch in elements.chunks(BATCH) {
+        if K::HAS_SHORT_PATH && shorten(batch, sign_bits, &mut short) {
+            let (groups, _) = short[..batch.len()].as_chunks();
+            let len = kernel.encode_short(groups, &mut bytes);
+            out.put(&bytes[..len])?;
+            batch = &batch[groups.len() * 8..];
+        }
+        for (slot, element) in values.iter_mut().zip(batch) {
+            *slot = widened(element, sign_bits);
+        }
+        let len = kernel.encode(&values[..batch.len()], &mut bytes);
         out.put(&bytes[..len])?;
     }
     Ok(())

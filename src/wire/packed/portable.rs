@@ -39,7 +39,7 @@ fn find_ends(block: &[u8; 64]) -> u64 {
 
 /// Joins the low seven bits of each byte.
 #[inline(always)]
-fn gather(word: u64) -> u64 {
+pub(super) fn gather(word: u64) -> u64 {
     let word = word & 0x007f_007f_007f_007f | (word & 0x7f00_7f00_7f00_7f00) >> 1;
     let word = word & 0x0000_3fff_0000_3fff | (word & 0x3fff_0000_3fff_0000) >> 2;
     word & 0x0fff_ffff | (word & 0x0fff_ffff_0000_0000) >> 4
@@ -47,7 +47,7 @@ fn gather(word: u64) -> u64 {
 
 /// The inverse of [`gather`], for the low 56 bits.
 #[inline(always)]
-fn scatter(value: u64) -> u64 {
+pub(super) fn scatter(value: u64) -> u64 {
     let word = value & 0x0fff_ffff | (value << 4) & 0x0fff_ffff_0000_0000;
     let word = word & 0x0000_3fff_0000_3fff | (word << 2) & 0x3fff_0000_3fff_0000;
     word & 0x007f_007f_007f_007f | (word << 1) & 0x7f00_7f00_7f00_7f00

@@ -6,6 +6,9 @@ use super::*;
 
 const WIDE: Narrowing = Narrowing { size: 8, source: Source::Wide, min: 0, max: 0, mask: u64::MAX };
 
+/// Miri is slow, but it can run the AVX-512 kernel on a CPU that cannot.
+const ROUNDS: usize = if cfg!(miri) { 12 } else { 1000 };
+
 fn decode(kernel: Kernel, run: &[u8], rule: &Narrowing, room: usize) -> Result<Vec<u8>, PackedError> {
     let mut elements = Vec::new();
     Output::append_to(&mut elements, room * rule.size, |out| kernel.decode(run, rule, out)).map(|()| elements)
@@ -20,10 +23,10 @@ fn run_of(values: impl IntoIterator<Item = u64>) -> Vec<u8> {
 #[test]
 fn kernels_agree_with_prost_at_every_width() {
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..600 {
+    for _ in 0..ROUNDS {
         let (size, signed) = (1 << random.usize(..4), random.bool());
         let (bits, least_shift) = (8 * size as u32, random.u32(..8 * size as u32));
-        let values: Vec<u64> = (0..random.usize(..1500))
+        let values: Vec<u64> = (0..random.usize(..if cfg!(miri) { 150 } else { 1500 }))
             .map(|_| {
                 let (noise, shift) = (random.u64(..), 64 - bits + random.u32(least_shift..bits));
                 if signed { (noise as i64 >> shift) as u64 } else { noise >> shift }
@@ -46,7 +49,7 @@ fn kernels_agree_with_prost_at_every_width() {
 #[test]
 fn kernels_agree_with_a_plain_loop_on_noise() {
     let mut random = fastrand::Rng::with_seed(2);
-    for _ in 0..3000 {
+    for _ in 0..3 * ROUNDS {
         let odds = random.u8(..200);
         let run: Vec<u8> =
             (0..random.usize(..400)).map(|_| random.u8(..128) | u8::from(random.u8(..) < odds) << 7).collect();

@@ -1,92 +1,33 @@
-//! Varint kernels for x86-64. Holding an `Avx2` or an `Avx512` proves that the CPU has its features.
+//! Varints on x86-64 with AVX-512. Holding an `Avx512` proves that the CPU has its features.
+//!
+//! Byte permutes and compression (VBMI and VBMI2) move long varints eight at a time. Short ones
+//! take AVX2's path.
 
 use std::arch::x86_64::*;
 
-use super::portable::{CONTINUATION_BITS, PAYLOAD_BITS, decode_words, encode_words};
+use super::avx2::{Avx2, load, store};
+use super::portable::{CONTINUATION_BITS, PAYLOAD_BITS, encode_words};
 use super::{BATCH, BATCH_BYTES, Batches};
 
-/// `movemask` finds the ends; `pext` and `pdep` move the bits of one value at a time.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx2(());
-
-impl Avx2 {
-    pub(super) fn detect() -> Option<Self> {
-        (has_avx2() && !has_microcoded_pext()).then_some(Self(()))
-    }
-}
-
-fn has_avx2() -> bool {
-    is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("bmi1")
-        && is_x86_feature_detected!("bmi2")
-        && is_x86_feature_detected!("lzcnt")
-        && is_x86_feature_detected!("popcnt")
-}
-
-/// AMD before Zen 3 (family 0x19), and Hygon's derivative, take hundreds of cycles for `pext`.
-fn has_microcoded_pext() -> bool {
-    let (vendor, signature) = (__cpuid(0).ebx.to_le_bytes(), __cpuid(1).eax);
-    let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
-    matches!(&vendor, b"Auth" | b"Hygo") && family < 0x19
-}
-
-#[allow(unsafe_code)]
-impl Batches for Avx2 {
-    #[inline(always)]
-    fn enabled<T>(self, work: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
-        fn run<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        // SAFETY: `detect` found these features.
-        unsafe { run(work) }
-    }
-
-    #[inline(always)]
-    fn decode(self, input: &mut &[u8], values: &mut [u64; BATCH]) -> usize {
-        decode_words(
-            input,
-            values,
-            #[inline(always)]
-            |block| {
-                // SAFETY: `detect` found AVX2, and each half of the block is 32 readable bytes.
-                let (low, high) = unsafe {
-                    let low = _mm256_movemask_epi8(_mm256_loadu_si256(block.as_ptr().cast()));
-                    (low, _mm256_movemask_epi8(_mm256_loadu_si256(block[32..].as_ptr().cast())))
-                };
-                !(u64::from(low as u32) | u64::from(high as u32) << 32)
-            },
-            // SAFETY: `detect` found BMI2.
-            |word| unsafe { _pext_u64(word, PAYLOAD_BITS) },
-        )
-    }
-
-    #[inline(always)]
-    fn encode(self, values: &[u64], bytes: &mut [u8; BATCH_BYTES]) -> usize {
-        // SAFETY: `detect` found BMI2.
-        encode_words(values, bytes, |value| unsafe { _pdep_u64(value, PAYLOAD_BITS) })
-    }
-}
-
-/// Byte permutes and compression (VBMI and VBMI2) handle eight values at a time.
-#[derive(Clone, Copy, Debug)]
-pub struct Avx512(());
+pub struct Avx512(Avx2);
 
 impl Avx512 {
     pub(super) fn detect() -> Option<Self> {
-        let found = has_avx2()
-            && is_x86_feature_detected!("avx512f")
+        let found = is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512cd")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512vbmi")
             && is_x86_feature_detected!("avx512vbmi2");
-        found.then_some(Self(()))
+        Avx2::detect().filter(|_| found).map(Self)
     }
 }
 
 #[allow(unsafe_code)]
 impl Batches for Avx512 {
+    const HAS_SHORT_PATH: bool = true;
+
     #[inline(always)]
     fn enabled<T>(self, work: impl FnOnce() -> T) -> T {
         #[target_feature(enable = "bmi1,bmi2,lzcnt,popcnt,avx512bw,avx512cd,avx512vl,avx512vbmi,avx512vbmi2")]
@@ -108,24 +49,16 @@ impl Batches for Avx512 {
         // SAFETY: `detect` found the function's features.
         unsafe { encode_avx512(values, bytes) }
     }
-}
 
-#[allow(unsafe_code)]
-#[inline]
-#[target_feature(enable = "avx512f")]
-fn load<T: Copy + Into<u64>, const N: usize>(source: &[T; N]) -> __m512i {
-    const { assert!(size_of::<[T; N]>() == 64) };
-    // SAFETY: `source` is 64 bytes of integers, and the load needs no alignment.
-    unsafe { _mm512_loadu_si512(source.as_ptr().cast()) }
-}
+    #[inline(always)]
+    fn decode_short(self, input: &mut &[u8], values: &mut [u32; BATCH]) -> usize {
+        self.0.decode_short(input, values)
+    }
 
-#[allow(unsafe_code)]
-#[inline]
-#[target_feature(enable = "avx512f")]
-fn store<T: Copy + From<u8>, const N: usize>(target: &mut [T; N], vector: __m512i) {
-    const { assert!(size_of::<[T; N]>() == 64) };
-    // SAFETY: `target` is 64 bytes of integers, for which any bits are valid; no alignment is needed.
-    unsafe { _mm512_storeu_si512(target.as_mut_ptr().cast(), vector) }
+    #[inline(always)]
+    fn encode_short(self, groups: &[[u32; 8]], bytes: &mut [u8; BATCH_BYTES]) -> usize {
+        self.0.encode_short(groups, bytes)
+    }
 }
 
 #[inline]
@@ -203,7 +136,7 @@ fn encode_avx512(values: &[u64], bytes: &mut [u8; BATCH_BYTES]) -> usize {
         let used = _mm512_srlv_epi64(lanes(CONTINUATION_BITS), unused_bits);
         let kept = _mm512_movepi8_mask(used);
         let words = _mm512_or_si512(payload, _mm512_srli_epi64::<8>(used));
-        store::<u8, 64>(bytes[end..].first_chunk_mut().unwrap(), _mm512_maskz_compress_epi8(kept, words));
+        store(bytes[end..].first_chunk_mut::<64>().unwrap(), _mm512_maskz_compress_epi8(kept, words));
         end += kept.count_ones() as usize;
     }
     end + encode_words(tail, &mut bytes[end..], scatter)
