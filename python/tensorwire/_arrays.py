@@ -15,14 +15,13 @@ _MAX_STRINGS = 2**30
 
 def as_array(value: Any) -> NDArray[Any]:
     """Return a plain array of numbers, or an object array of strings."""
-    if np.ma.is_masked(value):
-        raise EncodeError("no format can carry the mask of a masked array; use its filled() method")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     if isinstance(value, list | tuple | bytes | str) and isinstance(_first_leaf(value), bytes | str):
         # numpy's string dtypes would drop trailing NULs, and pad each string to the longest.
         return np.array(value, dtype=object)
     array = np.asarray(value)
+    _refuse_masks(value, array.ndim)
     if isinstance(value, list | tuple):
         _refuse_coercion(value, array)
     if array.dtype.kind not in "SUT":
@@ -40,6 +39,14 @@ def _first_leaf(value: object) -> object:
             break
         value = value[0]
     return value
+
+
+def _refuse_masks(value: object, rank: int) -> None:
+    if isinstance(value, list | tuple):
+        for row in value if rank > 1 else ():
+            _refuse_masks(row, rank - 1)
+    elif np.ma.is_masked(value):
+        raise EncodeError("no format can carry the mask of a masked array; use its filled() method")
 
 
 def _refuse_coercion(items: list[Any] | tuple[Any, ...], array: NDArray[Any]) -> None:

@@ -21,6 +21,18 @@ pub struct Header {
     pub output_parameters: BTreeMap<String, Parameters>,
     pub status: i32,
     pub info: String,
+    /// Boxed, because it is rarely sent.
+    pub serving: Option<Box<ServingOptions>>,
+}
+
+/// What a TensorFlow Serving request may say to servers that stream or keep state.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ServingOptions {
+    pub client_id: Option<Vec<u8>>,
+    /// A serialized `PredictRequest.RequestOptions`.
+    pub request_options: Option<Vec<u8>>,
+    /// A serialized `PredictStreamedOptions`.
+    pub predict_streamed_options: Option<Vec<u8>>,
 }
 
 /// TensorFlow Serving numbers its versions; KServe names them.
@@ -43,8 +55,17 @@ pub enum Parameter {
 }
 
 impl Header {
-    pub(super) fn fields_in_use(&self) -> impl Iterator<Item = &'static str> {
-        [
+    pub fn serving_options(&self) -> &ServingOptions {
+        const NONE: &ServingOptions =
+            &ServingOptions { client_id: None, request_options: None, predict_streamed_options: None };
+        self.serving.as_deref().unwrap_or(NONE)
+    }
+
+    /// The first field in use that is not among `carried`.
+    #[inline(always)]
+    pub(super) fn stray_field(&self, carried: &[&str]) -> Option<&'static str> {
+        let serving = self.serving_options();
+        let fields = [
             ("model", !self.model.is_empty()),
             ("version", self.version.is_some()),
             ("label", self.label.is_some()),
@@ -56,9 +77,11 @@ impl Header {
             ("output_parameters", !self.output_parameters.is_empty()),
             ("status", self.status != 0),
             ("info", !self.info.is_empty()),
-        ]
-        .into_iter()
-        .filter_map(|(name, used)| used.then_some(name))
+            ("client_id", serving.client_id.is_some()),
+            ("request_options", serving.request_options.is_some()),
+            ("predict_streamed_options", serving.predict_streamed_options.is_some()),
+        ];
+        fields.iter().find(|(name, used)| *used && !carried.contains(name)).map(|(name, _)| *name)
     }
 
     pub(super) fn push_output(&mut self, name: &str) -> Result<()> {

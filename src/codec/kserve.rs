@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::list::{Item, List, Tally, Type};
@@ -141,7 +142,7 @@ impl Format for KServe {
         let Outgoing { header, direction, typed, tensors } = message;
         let by_name =
             if direction == Direction::Request { &header.input_parameters } else { &header.output_parameters };
-        refuse_strays(by_name, direction.role(), |name| tensors.iter().any(|(present, _)| *present == name))?;
+        refuse_strays(by_name, direction.role(), tensors.iter().map(|(name, _)| *name))?;
 
         plan.nonempty(request::MODEL_NAME, &header.model);
         if let Some(version) = &header.version {
@@ -153,9 +154,7 @@ impl Format for KServe {
             plan.message(request::INPUTS, |plan| write_entry(plan, name, array, by_name.get(name), typed))
         })?;
         if direction == Direction::Request {
-            refuse_strays(&header.output_parameters, "output", |name| {
-                header.outputs.iter().any(|present| present == name)
-            })?;
+            refuse_strays(&header.output_parameters, "output", header.outputs.iter().map(String::as_str))?;
             for name in &header.outputs {
                 plan.message(request::OUTPUTS, |plan| {
                     plan.nonempty(requested::NAME, name);
@@ -280,8 +279,16 @@ fn write_parameters(plan: &mut Plan, number: u32, parameters: Option<&Parameters
 }
 
 /// Parameters for a tensor that the message does not list would be lost.
-fn refuse_strays(by_name: &BTreeMap<String, Parameters>, role: &str, is_listed: impl Fn(&str) -> bool) -> Result<()> {
-    match by_name.keys().find(|name| !is_listed(name)) {
+fn refuse_strays<'n>(
+    by_name: &BTreeMap<String, Parameters>,
+    role: &str,
+    listed: impl Iterator<Item = &'n str>,
+) -> Result<()> {
+    if by_name.is_empty() {
+        return Ok(());
+    }
+    let listed: HashSet<&str> = listed.collect();
+    match by_name.keys().find(|name| !listed.contains(name.as_str())) {
         Some(name) => Err(invalid!("{role}_parameters names {name:?}, which is not among the {role}s")),
         None => Ok(()),
     }

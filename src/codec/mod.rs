@@ -19,7 +19,7 @@ use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
 pub use external::{External, Located, Part};
-pub use header::{Header, Parameter, Parameters, Version};
+pub use header::{Header, Parameter, Parameters, ServingOptions, Version};
 pub use plan::Plan;
 pub use stored::{ListRule, Stored};
 
@@ -131,7 +131,7 @@ impl dyn Format {
     /// Refuses a header that the format would have to drop.
     pub fn check_header(&self, direction: Direction, header: &Header) -> Result<()> {
         let carried = self.envelope(direction).map_or(&[][..], |envelope| envelope.carries);
-        match header.fields_in_use().find(|field| !carried.contains(field)) {
+        match header.stray_field(carried) {
             Some(field) => Err(invalid!("{} {}s have no field for {field}", self.name(), direction.name())),
             None => Ok(()),
         }

@@ -117,9 +117,14 @@ impl<'a> Plan<'a> {
 
     #[inline]
     pub(super) fn text(&mut self, number: u32, text: &str) {
+        self.bytes(number, text.as_bytes());
+    }
+
+    #[inline]
+    pub(super) fn bytes(&mut self, number: u32, bytes: &[u8]) {
         self.key(number, WireType::Len);
-        varint::write(text.len() as u64, &mut self.frame);
-        self.frame.extend_from_slice(text.as_bytes());
+        varint::write(bytes.len() as u64, &mut self.frame);
+        self.frame.extend_from_slice(bytes);
     }
 
     /// Like [`Self::text`], but an empty string is left out, as proto3 does.

@@ -5,6 +5,9 @@ use crate::tensor::{DType, Described, Dims, Error, Result, Shape, bits, element_
 use crate::wire::packed::{Kernel, PackedError, Source};
 use crate::wire::{Full, Output, varint};
 
+/// What a `bytes` object takes beside its contents. A short string is mostly this.
+const STRING_OVERHEAD: usize = 33;
+
 #[derive(Debug)]
 pub struct Stored<'a> {
     pub dtype: DType,
@@ -133,12 +136,14 @@ impl<'a> Stored<'a> {
         Described(self.dtype, &self.shape)
     }
 
-    /// The bytes that the array takes, with the contents of its strings.
+    /// The bytes that the array takes, with its strings. One that fills several elements counts for each.
+    #[inline]
     pub fn decoded_size(&self) -> usize {
         let contents = match &self.layout {
-            Layout::Strings(bytes, _) => bytes.len(),
+            Layout::Strings(bytes, _) => bytes.len() + self.count * STRING_OVERHEAD,
             Layout::List(runs, _) if self.dtype == DType::String => {
-                runs.last.len().saturating_mul(self.count - runs.count).saturating_add(runs.bytes)
+                let filled = runs.last.len().saturating_mul(self.count - runs.count);
+                filled.saturating_add(runs.bytes + runs.count * STRING_OVERHEAD)
             }
             _ => 0,
         };

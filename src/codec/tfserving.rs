@@ -1,18 +1,22 @@
 //! TensorFlow's `TensorProto`, and TensorFlow Serving's Predict messages.
 
+use prost::Message;
+
 use super::list::{Item, List, Tally, Type};
 use super::plan::Form;
 use super::stored::{ListRule, StringLayout};
 use super::{
-    Decoded, Direction, Envelope, Format, Header, Outgoing, Plan, Stored, Version, refuse_name, unknown_dtype,
-    unsupported,
+    Decoded, Direction, Envelope, Format, Header, Outgoing, Plan, ServingOptions, Stored, Version, refuse_name,
+    unknown_dtype, unsupported,
 };
 use crate::schema::tfserving::fields::{
     int64_value, model_spec, predict_request, predict_response, tensor_proto as tensor, tensor_shape_proto as shape,
 };
 use crate::schema::tfserving::tensorflow::DataType;
+use crate::schema::tfserving::tensorflow::serving::PredictStreamedOptions;
+use crate::schema::tfserving::tensorflow::serving::predict_request::RequestOptions;
 use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
-use crate::wire::{Fields, Merged};
+use crate::wire::{Field, Fields, Merged};
 
 const FLOAT: List = List { number: tensor::FLOAT_VAL, name: "float_val", item: Item::Float };
 const DOUBLE: List = List { number: tensor::DOUBLE_VAL, name: "double_val", item: Item::Double };
@@ -71,7 +75,16 @@ static TYPES: &[Type<DataType>] = &[
 
 const REQUEST: Envelope = Envelope {
     full_name: "tensorflow.serving.PredictRequest",
-    carries: &["model", "version", "label", "signature", "outputs"],
+    carries: &[
+        "model",
+        "version",
+        "label",
+        "signature",
+        "outputs",
+        "client_id",
+        "request_options",
+        "predict_streamed_options",
+    ],
     typed_by_default: false,
 };
 
@@ -161,6 +174,9 @@ impl Format for TfServing {
                     decoded.push_map_entry(self, direction, field.message()?)?;
                 }
                 (Direction::Request, predict_request::OUTPUT_FILTER) => decoded.header.push_output(field.text()?)?,
+                (Direction::Request, predict_request::PREDICT_STREAMED_OPTIONS..=predict_request::REQUEST_OPTIONS) => {
+                    read_option(field, decoded.header.serving.get_or_insert_default())?;
+                }
                 _ => {}
             }
         }
@@ -177,8 +193,38 @@ impl Format for TfServing {
         write_model_spec(plan, predict_request::MODEL_SPEC, message.header)?;
         message.write_map(plan, predict_request::INPUTS, write_value)?;
         message.header.outputs.iter().for_each(|name| plan.text(predict_request::OUTPUT_FILTER, name));
-        Ok(())
+        message.header.serving.as_deref().map_or(Ok(()), |options| write_options(plan, options))
     }
+}
+
+#[cold]
+fn read_option(field: Field, options: &mut ServingOptions) -> Result<()> {
+    let message = match field.number {
+        predict_request::PREDICT_STREAMED_OPTIONS => &mut options.predict_streamed_options,
+        predict_request::REQUEST_OPTIONS => &mut options.request_options,
+        _ => {
+            options.client_id = Some(field.bytes()?.to_vec());
+            return Ok(());
+        }
+    };
+    // The occurrences of a message merge, just as their concatenation does.
+    Ok(field.message()?.serialize(message.get_or_insert_default())?)
+}
+
+#[cold]
+fn write_options(plan: &mut Plan, options: &ServingOptions) -> Result<()> {
+    if let Some(bytes) = &options.predict_streamed_options {
+        PredictStreamedOptions::decode(&**bytes).map_err(|error| invalid!("predict_streamed_options: {error}"))?;
+        plan.bytes(predict_request::PREDICT_STREAMED_OPTIONS, bytes);
+    }
+    if let Some(bytes) = &options.client_id {
+        plan.bytes(predict_request::CLIENT_ID, bytes);
+    }
+    if let Some(bytes) = &options.request_options {
+        RequestOptions::decode(&**bytes).map_err(|error| invalid!("request_options: {error}"))?;
+        plan.bytes(predict_request::REQUEST_OPTIONS, bytes);
+    }
+    Ok(())
 }
 
 #[inline]

@@ -69,7 +69,7 @@ impl StoredTensor {
         let file;
         let (stored, base) = match (tensor, folder) {
             (Located::External(external), Some(folder)) => {
-                file = folder.open(external.file)?;
+                file = folder.open(&external)?;
                 let stored = weights::read_external(*external, &file).map_err(|error| error.in_file(file.path()))?;
                 (stored, Memory::holding(base.py(), file.clone())?)
             }

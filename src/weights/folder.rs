@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{FileError, MappedFile};
+use crate::codec::{External, Part};
 use crate::tensor::invalid;
 
 #[derive(Debug)]
@@ -26,7 +27,13 @@ impl Folder {
     }
 
     /// Maps each file once.
-    pub fn open(&mut self, relative: &str) -> Result<Arc<MappedFile>, FileError> {
+    pub fn open(&mut self, tensor: &External) -> Result<Arc<MappedFile>, FileError> {
+        let mut relative = tensor.file;
+        // For a lone value, coremltools is given the folder of the blob files rather than the model's.
+        if matches!(tensor.part, Part::Blob { .. }) && self.model.is_none() && !self.join(relative)?.exists() {
+            let name = relative.rsplit('/').next().filter(|name| self.path.join(name).exists());
+            relative = name.unwrap_or(relative);
+        }
         let path = self.join(relative)?;
         if let Some(file) = self.opened.get(&path) {
             return Ok(file.clone());

@@ -96,6 +96,23 @@ impl<'a> Fields<'a> {
         Ok(())
     }
 
+    /// Appends the fields to `out` as they are, but for references, whose values take their place.
+    /// References in nested messages are not looked for.
+    pub fn serialize(mut self, out: &mut Vec<u8>) -> Result<(), WireError> {
+        let mut start = self.rest;
+        while let Some(field) = self.read()? {
+            if start[0] & 7 == REFERENCE {
+                varint::write(u64::from(field.number) << 3 | WireType::Len as u64, out);
+                varint::write(field.raw.len() as u64, out);
+                out.extend_from_slice(field.raw);
+            } else {
+                out.extend_from_slice(&start[..start.len() - self.rest.len()]);
+            }
+            start = self.rest;
+        }
+        Ok(())
+    }
+
     /// The value of a singular integer field: its last occurrence.
     #[inline(always)]
     pub fn last_varint(self, number: u32) -> Result<Option<u64>, WireError> {

@@ -57,7 +57,13 @@ def run(options: argparse.Namespace) -> None:
     format = options.format or _recognize(options.file)
     weights = _load(options.file, format)
     rows: list[dict[str, Any]] = [
-        {"name": name, "dtype": tensor.dtype, "shape": [*tensor.shape], "size": tensor.size, "encoding": tensor.encoding}
+        {
+            "name": name,
+            "dtype": tensor.dtype,
+            "shape": [*tensor.shape],
+            "size": tensor.size,
+            "encoding": tensor.encoding,
+        }
         | (_statistics(weights[name]) if options.stats else {})
         for name, tensor in stored_tensors(weights).items()
     ]

@@ -3,7 +3,7 @@
 use std::slice;
 
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyString};
@@ -59,7 +59,15 @@ impl<'py> Borrowed<'py> {
         if let Ok(dict) = mapping.cast_exact::<PyDict>() {
             self.entries.extend(dict);
         } else if let Some(items) = mapping.getattr_opt(intern!(mapping.py(), "items"))? {
-            self.entries = items.call0()?.try_iter()?.map(|item| item?.extract()).collect::<PyResult<_>>()?;
+            let dict = PyDict::new(mapping.py());
+            for item in items.call0()?.try_iter()? {
+                let (name, value): (Bound<PyAny>, Bound<PyAny>) = item?.extract()?;
+                if dict.contains(&name)? {
+                    return Err(invalid!("{role} {name:?} occurs twice").into());
+                }
+                dict.set_item(name, value)?;
+            }
+            self.entries.extend(dict);
         } else {
             let found = mapping.get_type().name()?;
             return Err(PyTypeError::new_err(format!("{role}s must be a dict from name to array, not {found}")).into());
@@ -140,7 +148,7 @@ unsafe fn borrow_strings<'py>(
     py: Python<'py>,
     pointers: &Tensor,
     keep: &mut Vec<Bound<'py, PyAny>>,
-) -> Result<Vec<&'py [u8]>, Error> {
+) -> Result<Vec<&'py [u8]>, Failure> {
     let count = pointers.count();
     let too_large =
         || Error::new(ErrorKind::TooLarge, format_args!("{count} strings take more than protobuf's limit of 2 GiB"));
@@ -154,8 +162,9 @@ unsafe fn borrow_strings<'py>(
             })?;
         }
     }
-    let mut strings = Vec::with_capacity(count);
-    keep.reserve(count);
+    let mut strings = Vec::new();
+    let reserved = strings.try_reserve_exact(count).and_then(|()| keep.try_reserve(count));
+    reserved.map_err(|_| PyMemoryError::new_err(format!("no memory to encode {count} strings")))?;
     // SAFETY: our caller's promise; each string's owner goes into `keep`.
     unsafe {
         for_each_string(py, pointers, |owner, string| {

@@ -171,19 +171,21 @@ pub fn new_strings<'py, 's>(
     // SAFETY: numpy fills a new object array with null pointers, one for each element, and
     // accepts those when it frees it. Nothing else sees the array yet.
     let mut slots = unsafe { slice::from_raw_parts_mut(data_of::<*mut ffi::PyObject>(&array), shape.iter().product()) };
-    let mut raised = None;
-    let filled = strings(&mut |string, times| {
-        if let Some((last, others)) = slots.split_off_mut(..times).and_then(|slots| slots.split_last_mut()) {
-            let object = new_bytes(py, string).map_err(|error| {
-                raised = Some(error);
-                invalid!("out of memory")
-            })?;
-            others.fill_with(|| object.clone().into_ptr());
-            *last = object.into_ptr();
+    let mut created = Ok(());
+    strings(&mut |string, times| {
+        // Once memory has run out, the rest is skipped: even an error to stop with would need some.
+        if let (Ok(()), Some([others @ .., last])) = (&created, slots.split_off_mut(..times)) {
+            match new_bytes(py, string) {
+                Ok(object) => {
+                    others.fill_with(|| object.clone().into_ptr());
+                    *last = object.into_ptr();
+                }
+                Err(error) => created = Err(error),
+            }
         }
         Ok(())
-    });
-    filled.map(|()| array).map_err(|error| raised.map_or(error.into(), Failure::from))
+    })?;
+    Ok(created.map(|()| array)?)
 }
 
 /// Like `PyBytes::new`, which panics where this raises `MemoryError`.

@@ -58,16 +58,24 @@ pub fn from_numpy(descriptor: &Bound<'_, PyArrayDescr>) -> Result<(DType, bool),
 }
 
 fn from_extension(descriptor: &Bound<'_, PyArrayDescr>) -> Result<(DType, bool), Failure> {
+    let py = descriptor.py();
+    let is_known = |dtype: &&DType| DESCRIPTORS[**dtype as usize].get(py).is_some_and(|known| known.is(descriptor));
+    if let Some(&dtype) = DType::ALL.iter().find(is_known) {
+        return Ok((dtype, false));
+    }
     let named = |name: &str, home| DType::from_name(name).filter(|dtype| dtype.home() == home);
-    if let Some([name]) = descriptor.names().as_deref() {
+    if let Some([name]) = descriptor.names().as_deref()
+        && let Some(dtype) = named(name, Home::Record)
+    {
         let (part, big_endian) = from_numpy(&descriptor.get_field(name)?.0)?;
-        let matches = |dtype: &DType| part.name() == &name[1..] && dtype.size() == descriptor.itemsize();
-        if let Some(dtype) = named(name, Home::Record).filter(matches) {
+        if part.name() == &name[1..] && dtype.size() == descriptor.itemsize() {
             return Ok((dtype, big_endian));
         }
     } else if let Some(dtype) = named(descriptor.typeobj().name()?.to_str()?, Home::MlDtypes)
         && dtype.size() == descriptor.itemsize()
     {
+        // From now on it is found without reading its name.
+        to_numpy(py, dtype)?;
         return Ok((dtype, descriptor.byteorder() == b'>'));
     }
     Err(Error::new(ErrorKind::UnsupportedType, format_args!("no format can carry dtype {descriptor}")).into())

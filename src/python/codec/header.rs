@@ -77,7 +77,7 @@ impl<'py> IntoPyObject<'py> for &Parameter {
 /// Defines a class that shows a dict of arrays and some fields of a header. Fields become Python
 /// objects only when they are read.
 macro_rules! envelope {
-    ($(#[$doc:meta])* $class:ident { $tensors:ident, $($field:ident: $type:ty,)* }) => {
+    ($(#[$doc:meta])* $class:ident { $tensors:ident, $($field:ident: $type:ty,)* } $($option:ident)*) => {
         $(#[$doc])*
         #[pyclass(frozen, module = "tensorwire")]
         pub struct $class {
@@ -99,9 +99,16 @@ macro_rules! envelope {
                 }
             )*
 
+            $(
+                #[getter]
+                fn $option(&self) -> Option<&[u8]> {
+                    self.header.serving_options().$option.as_deref()
+                }
+            )*
+
             fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {
                 let mut parts = Vec::new();
-                for name in [$(stringify!($field),)* stringify!($tensors)] {
+                for name in [$(stringify!($field),)* $(stringify!($option),)* stringify!($tensors)] {
                     let value = slf.getattr(name)?;
                     if value.is_truthy()? || name == "version" && !value.is_none() {
                         parts.push(format!("{name}={}", value.repr()?));
@@ -131,6 +138,7 @@ envelope! {
         input_parameters: BTreeMap<String, Parameters>,
         output_parameters: BTreeMap<String, Parameters>,
     }
+    client_id request_options predict_streamed_options
 }
 
 envelope! {

@@ -15,7 +15,9 @@ use super::array::{ArrayMaker, Borrowed, Ownership};
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
 use super::gil::detach_if_large;
 use super::weights::StoredTensor;
-use crate::codec::{Decoded, Direction, Envelope, Format, Header, Named, Outgoing, Parameters, Version, check_size};
+use crate::codec::{
+    Decoded, Direction, Envelope, Format, Header, Named, Outgoing, Parameters, ServingOptions, Version, check_size,
+};
 use crate::tensor::{DEFAULT_MAX_BYTES, DType};
 use crate::weights::Folder;
 use crate::wire::packed::Kernel;
@@ -102,7 +104,8 @@ impl Codec {
     /// `outputs` names the outputs that are wanted. A field that the format has no room for is an error.
     #[pyo3(signature = (
         inputs, *, model = None, typed = None, version = None, label = None, signature = None, outputs = None, id = None,
-        parameters = None, input_parameters = None, output_parameters = None,
+        parameters = None, input_parameters = None, output_parameters = None, client_id = None, request_options = None,
+        predict_streamed_options = None,
     ))]
     fn encode_request<'py>(
         &self,
@@ -117,7 +120,15 @@ impl Codec {
         parameters: Option<Parameters>,
         input_parameters: Option<BTreeMap<String, Parameters>>,
         output_parameters: Option<BTreeMap<String, Parameters>>,
+        client_id: Option<&[u8]>,
+        request_options: Option<&[u8]>,
+        predict_streamed_options: Option<&[u8]>,
     ) -> PyResult<Bound<'py, PyAny>> {
+        let serving = client_id.or(request_options).or(predict_streamed_options).map(|_| ServingOptions {
+            client_id: client_id.map(Vec::from),
+            request_options: request_options.map(Vec::from),
+            predict_streamed_options: predict_streamed_options.map(Vec::from),
+        });
         let header = Header {
             model: model.unwrap_or_default(),
             version,
@@ -128,6 +139,7 @@ impl Codec {
             parameters: parameters.unwrap_or_default(),
             input_parameters: input_parameters.unwrap_or_default(),
             output_parameters: output_parameters.unwrap_or_default(),
+            serving: serving.map(Box::new),
             ..Header::default()
         };
         self.encode(Direction::Request, inputs, &header, typed)
