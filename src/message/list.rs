@@ -1,0 +1,210 @@
+//! A repeated field. Callers check indices; one that is out of range panics.
+
+use std::cell::{Ref, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::link::{Handle, Link, TooDeep, below};
+use super::memory::reserve;
+use super::node::Node;
+use super::schema::Field;
+use super::value::Value;
+
+pub struct List {
+    pub field: &'static Field,
+    pub(super) link: Link,
+    pub(super) items: RefCell<Items>,
+}
+
+/// Most lists in a graph hold one or two elements, which need no allocation of their own.
+#[derive(Clone)]
+pub(super) enum Items {
+    /// A little-endian array, of the field's width.
+    Numbers(SmallVec<[u8; 32]>),
+    Values(SmallVec<[Value; 2]>),
+}
+
+impl Items {
+    #[inline(always)]
+    pub fn push(&mut self, field: &Field, value: Value) {
+        match (self, value) {
+            (Self::Numbers(numbers), Value::Bits(bits)) => {
+                reserve(numbers, field.width());
+                match field.width() {
+                    8 => numbers.extend_from_slice(&bits.to_le_bytes()),
+                    4 => numbers.extend_from_slice(&(bits as u32).to_le_bytes()),
+                    _ => numbers.push(bits as u8),
+                }
+            }
+            (Self::Values(values), value) => {
+                reserve(values, 1);
+                values.push(value);
+            }
+            _ => unreachable!("a list of numbers is given numbers"),
+        }
+    }
+
+    pub fn append(&mut self, other: &mut Self) {
+        match (self, other) {
+            (Self::Numbers(ours), Self::Numbers(theirs)) if ours.is_empty() => std::mem::swap(ours, theirs),
+            (Self::Numbers(ours), Self::Numbers(theirs)) => append_array(ours, theirs),
+            (Self::Values(ours), Self::Values(theirs)) => {
+                reserve(ours, theirs.len());
+                ours.append(theirs);
+            }
+            _ => unreachable!("both lists are of one field"),
+        }
+    }
+}
+
+pub(super) fn append_array(numbers: &mut SmallVec<[u8; 32]>, array: &[u8]) {
+    reserve(numbers, array.len());
+    numbers.extend_from_slice(array);
+}
+
+/// The bits of one element of [`Items::Numbers`].
+#[inline(always)]
+pub(super) fn load(field: &Field, element: &[u8]) -> u64 {
+    match *element {
+        [a, b, c, d] => field.narrow(u32::from_le_bytes([a, b, c, d]).into()),
+        [byte] => byte.into(),
+        _ => u64::from_le_bytes(element.try_into().expect("a number has one, four or eight bytes")),
+    }
+}
+
+impl List {
+    #[inline]
+    pub(super) fn new(field: &'static Field, link: Link) -> Rc<Self> {
+        let items = if field.width() == 0 { Items::Values(SmallVec::new()) } else { Items::Numbers(SmallVec::new()) };
+        Rc::new(Self { field, link, items: RefCell::new(items) })
+    }
+
+    #[inline(always)]
+    pub fn handle(&self) -> &Handle {
+        &self.link.handle
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        match &*self.items.borrow() {
+            Items::Numbers(numbers) => numbers.len() >> self.field.width().trailing_zeros(),
+            Items::Values(values) => values.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Shows `read` an element as it is stored.
+    #[inline(always)]
+    pub fn read<R>(&self, index: usize, read: impl FnOnce(&Value) -> R) -> R {
+        match &*self.items.borrow() {
+            Items::Numbers(numbers) => {
+                let width = self.field.width();
+                read(&Value::Bits(load(self.field, &numbers[index * width..][..width])))
+            }
+            Items::Values(values) => read(&values[index]),
+        }
+    }
+
+    #[inline]
+    pub fn child(&self, index: usize) -> Result<Rc<Node>, TooDeep> {
+        below(self.link.depth)?;
+        match &mut *self.items.borrow_mut() {
+            Items::Values(values) => Ok(values[index].node(self.field, self.link.depth).clone()),
+            Items::Numbers(_) => unreachable!("the list holds messages"),
+        }
+    }
+
+    /// The elements as a little-endian array, if they are numbers.
+    pub fn numbers(&self) -> Option<Ref<'_, [u8]>> {
+        Ref::filter_map(self.items.borrow(), |items| match items {
+            Items::Numbers(numbers) => Some(&**numbers),
+            Items::Values(_) => None,
+        })
+        .ok()
+    }
+
+    /// An empty message that may become an element.
+    #[inline]
+    pub fn new_element(&self) -> Result<Rc<Node>, TooDeep> {
+        Node::empty(self.field, self.link.depth, None)
+    }
+
+    /// A copy of `message` that may become an element.
+    pub fn copy_element(&self, message: &Node) -> Result<Value, TooDeep> {
+        message.snapshot(below(self.link.depth)?)
+    }
+
+    /// Makes the message that holds this list present.
+    #[inline(always)]
+    pub fn touch(&self) {
+        self.link.touch();
+    }
+
+    #[inline(always)]
+    pub fn push(&self, value: Value) {
+        self.touch();
+        self.items.borrow_mut().push(self.field, value);
+    }
+
+    /// Appends strings, bytes or messages.
+    #[inline]
+    pub fn extend(&self, new: impl IntoIterator<Item = Value>) {
+        self.touch();
+        match &mut *self.items.borrow_mut() {
+            Items::Values(values) => values.extend(new),
+            Items::Numbers(_) => unreachable!("numbers are appended as an array"),
+        }
+    }
+
+    /// Appends a little-endian array of the field's own type.
+    pub fn extend_numbers(&self, array: &[u8]) {
+        self.touch();
+        match &mut *self.items.borrow_mut() {
+            Items::Numbers(numbers) => append_array(numbers, array),
+            Items::Values(_) => unreachable!("the list holds numbers"),
+        }
+    }
+
+    pub fn set(&self, index: usize, value: Value) {
+        match (&mut *self.items.borrow_mut(), value) {
+            (Items::Numbers(numbers), Value::Bits(bits)) => {
+                let width = self.field.width();
+                numbers[index * width..][..width].copy_from_slice(&bits.to_le_bytes()[..width]);
+            }
+            (Items::Values(values), value) => values[index] = value,
+            _ => unreachable!("a list of numbers is given numbers"),
+        }
+    }
+
+    /// Replaces `range` with `values`.
+    pub fn splice(&self, range: Range<usize>, values: impl IntoIterator<Item = Value>) {
+        self.touch();
+        match &mut *self.items.borrow_mut() {
+            Items::Numbers(numbers) => {
+                let width = self.field.width();
+                let mut new = Items::Numbers(SmallVec::new());
+                values.into_iter().for_each(|value| new.push(self.field, value));
+                numbers.drain(range.start * width..range.end * width);
+                if let Items::Numbers(new) = new {
+                    numbers.insert_from_slice(range.start * width, &new);
+                }
+            }
+            Items::Values(old) => {
+                old.drain(range.clone());
+                old.insert_many(range.start, values);
+            }
+        }
+    }
+
+    /// Keeps the elements at `indices`, in that order. No index may repeat.
+    pub fn rearrange(&self, indices: impl Iterator<Item = usize>) {
+        let values: Vec<Value> = indices.map(|index| self.read(index, Value::clone)).collect();
+        self.splice(0..self.len(), values);
+    }
+}

@@ -1,0 +1,173 @@
+//! The values of fields, and the sorted table of them that an open message is.
+
+use std::ptr;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::blob::{Blob, Span};
+use super::link::Link;
+use super::list::List;
+use super::map::Map;
+use super::node::Node;
+use super::schema::{Field, Shape, UNKNOWN};
+
+/// A clone shares messages and containers with the original; [`Node::snapshot`] makes a copy.
+#[derive(Clone)]
+pub enum Value {
+    Bits(u64),
+    Blob(Blob),
+    /// A message that nothing has asked for yet.
+    Unopened(Span),
+    /// All of a repeated field or a map, keys included, that nothing has asked for yet. Never irregular.
+    Run(Span),
+    Node(Rc<Node>),
+    List(Rc<List>),
+    Map(Rc<Map>),
+    /// Boxed so that this rare variant does not enlarge the others.
+    #[allow(clippy::box_collection)]
+    Unknown(Box<Vec<u8>>),
+}
+
+const _: () = assert!(size_of::<Value>() <= 24, "this is the cost of each element of an open list");
+
+impl Value {
+    /// What a field that is not repeated holds when nothing sets it.
+    pub fn default_of(field: &Field) -> Self {
+        match field.message {
+            Some(_) => Self::Unopened(Span::empty()),
+            None if field.width() == 0 => Self::Blob(Blob::copy_of(&field.default_bytes)),
+            None => Self::Bits(field.default_bits),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn link(&self) -> Option<&Link> {
+        match self {
+            Self::Node(node) => Some(&node.link),
+            Self::List(list) => Some(&list.link),
+            Self::Map(map) => Some(&map.link),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_stub(&self) -> bool {
+        self.link().is_some_and(Link::is_stub)
+    }
+
+    /// Gives a message, in `field` of a parent at `depth`, an identity.
+    #[inline(always)]
+    pub(super) fn node(&mut self, field: &Field, depth: u16) -> &Rc<Node> {
+        if let Self::Unopened(_) = self
+            && let Self::Unopened(span) = std::mem::replace(self, Self::Bits(0))
+        {
+            *self = Self::Node(Node::unopened(field.message_type(), span, depth + 1));
+        }
+        match self {
+            Self::Node(node) => node,
+            _ => unreachable!("a message field holds messages"),
+        }
+    }
+}
+
+pub(super) struct Entry {
+    pub field: &'static Field,
+    pub value: Value,
+}
+
+impl Entry {
+    /// Whether the field is set, in the sense of being serialized.
+    #[inline(always)]
+    pub fn is_present(&self) -> bool {
+        match &self.value {
+            Value::Bits(bits) => *bits != 0 || self.field.shape != Shape::Implicit,
+            Value::Blob(blob) => self.field.shape != Shape::Implicit || !blob.is_empty(),
+            Value::Node(node) => !node.link.is_stub(),
+            Value::List(list) => !list.is_empty(),
+            Value::Map(map) => !map.is_empty(),
+            Value::Unopened(_) | Value::Run(_) | Value::Unknown(_) => true,
+        }
+    }
+}
+
+/// The fields that have been parsed, written or handed out, in order of number. A message thus
+/// costs nothing for the fields that it does not use.
+#[derive(Default)]
+pub(super) struct Entries(pub SmallVec<[Entry; 2]>);
+
+impl Entries {
+    /// Where `field` is, or else where it would go.
+    #[inline(always)]
+    pub fn find(&self, field: &Field) -> Result<usize, usize> {
+        if self.0.len() > 8 {
+            return self.0.binary_search_by_key(&field.number, |entry| entry.field.number);
+        }
+        match self.0.iter().position(|entry| entry.field.number >= field.number) {
+            Some(index) if self.0[index].field.number == field.number => Ok(index),
+            Some(index) => Err(index),
+            None => Err(self.0.len()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, field: &Field) -> Option<&Entry> {
+        self.find(field).ok().map(|index| &self.0[index])
+    }
+
+    #[inline(always)]
+    pub fn slot(&mut self, field: &'static Field, make: impl FnOnce() -> Value) -> &mut Value {
+        let index = self.find(field).unwrap_or_else(|index| {
+            self.insert(index, field, make());
+            index
+        });
+        &mut self.0[index].value
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, index: usize, field: &'static Field, value: Value) {
+        if index == self.0.len() {
+            self.0.push(Entry { field, value });
+        } else {
+            self.0.insert(index, Entry { field, value });
+        }
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, field: &'static Field, value: Value) {
+        self.select(field);
+        match self.find(field) {
+            Ok(index) => self.0[index].value = value,
+            Err(index) => self.insert(index, field, value),
+        }
+    }
+
+    /// Makes `field` the case of its oneof, if it is in one.
+    #[inline(always)]
+    pub fn select(&mut self, field: &Field) {
+        if field.oneof.is_some()
+            && let Some(index) = self.case(field.oneof, field)
+        {
+            self.0.remove(index);
+        }
+    }
+
+    /// The member of a oneof that is set, other than `except`.
+    #[inline]
+    pub fn case(&self, oneof: Option<u16>, except: &Field) -> Option<usize> {
+        self.0
+            .iter()
+            .position(|entry| entry.field.oneof == oneof && !ptr::eq(entry.field, except) && entry.is_present())
+    }
+
+    pub fn present(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.0.iter().filter(|entry| entry.is_present())
+    }
+
+    pub fn unknown(&mut self) -> &mut Vec<u8> {
+        match self.slot(&UNKNOWN, || Value::Unknown(Box::default())) {
+            Value::Unknown(bytes) => bytes,
+            _ => unreachable!("nothing else is stored under UNKNOWN"),
+        }
+    }
+}

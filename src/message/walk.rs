@@ -1,0 +1,122 @@
+//! Passes over a whole tree: required fields and unknown fields.
+
+use std::fmt::Write as _;
+use std::ptr;
+
+use super::blob::{Form, Span};
+use super::list::Items;
+use super::map::Map;
+use super::node::{Node, State};
+use super::schema::{Field, MessageType, Shape, UNKNOWN};
+use super::text::write_scalar;
+use super::value::{Entries, Entry, Value};
+
+impl Node {
+    /// Shows `read` the fields. What has to be opened for that does not stay open.
+    pub(super) fn peek<R>(&self, read: impl FnOnce(&Entries) -> R) -> R {
+        match &*self.state.borrow() {
+            State::Unopened(span) => read(&Entries::of_wire(self.ty, span, 0)),
+            State::Open(entries) => read(entries),
+        }
+    }
+
+    /// The paths of the required fields that are not set.
+    #[inline]
+    pub fn missing_fields(&self) -> Vec<String> {
+        let mut missing = Vec::new();
+        if self.ty.reaches_required() {
+            self.peek(|entries| find_missing(self.ty, entries, &mut String::new(), &mut missing));
+        }
+        missing
+    }
+
+    pub fn discard_unknown(&self) {
+        if matches!(&*self.state.borrow(), State::Unopened(span) if span.form() == Form::Regular) {
+            return;
+        }
+        let mut entries = self.entries_mut();
+        entries.0.retain(|entry| !ptr::eq(entry.field, &UNKNOWN));
+        for entry in entries.0.iter_mut().filter(|entry| entry.field.message.is_some()) {
+            entry.value.discard_unknown(entry.field, self.link.depth);
+        }
+    }
+}
+
+impl Value {
+    /// [`Node::peek`] for a message in `field`.
+    pub(super) fn peek<R>(&self, field: &Field, read: impl FnOnce(&Entries) -> R) -> R {
+        match self {
+            Self::Unopened(span) => read(&Entries::of_wire(field.message_type(), span, 0)),
+            Self::Node(node) => node.peek(read),
+            _ => unreachable!("a message field holds messages"),
+        }
+    }
+
+    /// The wire data of a message or a container that has not been opened.
+    pub(super) fn wire(&self) -> Option<Span> {
+        match self {
+            Self::Unopened(span) | Self::Run(span) => Some(span.clone()),
+            Self::Node(node) => match &*node.state.borrow() {
+                State::Unopened(span) => Some(span.clone()),
+                State::Open(_) => None,
+            },
+            _ => None,
+        }
+    }
+
+    fn discard_unknown(&mut self, field: &'static Field, depth: u16) {
+        if self.wire().is_some_and(|span| span.form() == Form::Regular) {
+            return;
+        }
+        if let Self::Unopened(_) | Self::Node(_) = self {
+            self.node(field, depth).discard_unknown();
+        } else if field.shape == Shape::Map {
+            let mut pairs = self.map(field, depth).pairs.borrow_mut();
+            let value_field = field.entry_fields().1;
+            for index in (0..pairs.len()).filter(|_| value_field.message.is_some()) {
+                pairs.value_mut(index).discard_unknown(value_field, depth);
+            }
+        } else if let Items::Values(values) = &mut *self.list(field, depth).items.borrow_mut() {
+            values.iter_mut().for_each(|value| value.discard_unknown(field, depth));
+        }
+    }
+}
+
+fn find_missing(ty: &MessageType, entries: &Entries, path: &mut String, missing: &mut Vec<String>) {
+    let unset = |field: &&Field| field.required && !entries.get(field).is_some_and(Entry::is_present);
+    missing.extend(ty.fields().iter().filter(unset).map(|field| format!("{path}{}", field.name)));
+    for entry in entries.present().filter(|entry| entry.field.message.is_some_and(MessageType::reaches_required)) {
+        let len = path.len();
+        path.push_str(&entry.field.name);
+        find_missing_within(entry.field, &entry.value, path, missing);
+        path.truncate(len);
+    }
+}
+
+fn find_missing_within(field: &'static Field, value: &Value, path: &mut String, missing: &mut Vec<String>) {
+    let len = path.len();
+    match value {
+        Value::Run(run) => find_missing_within(field, &Value::of_run(field, run), path, missing),
+        Value::List(list) => {
+            for index in 0..list.len() {
+                path.truncate(len);
+                let _ = write!(path, "[{index}]");
+                list.read(index, |element| find_missing_within(field, element, path, missing));
+            }
+        }
+        Value::Map(map) => {
+            let (key_field, value_field) = field.entry_fields();
+            for (key, value) in map.pairs.borrow().iter() {
+                path.truncate(len);
+                path.push('[');
+                write_scalar(key_field, &Map::key_value(key_field, key), path);
+                path.push(']');
+                find_missing_within(value_field, value, path, missing);
+            }
+        }
+        _ => {
+            path.push('.');
+            value.peek(field, |entries| find_missing(field.message_type(), entries, path, missing));
+        }
+    }
+}
