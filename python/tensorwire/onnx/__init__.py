@@ -6,6 +6,7 @@ from .._lazy import lazy_attributes
 from .._native import Codec
 
 if TYPE_CHECKING:
+    from ._compat import from_array, to_array
     from ._weights import load_weights
 
 __all__ = [
@@ -15,7 +16,9 @@ __all__ = [
     "encode_request",
     "encode_response",
     "encode_tensor",
+    "from_array",
     "load_weights",
+    "to_array",
 ]
 
 _codec = Codec("onnx")
@@ -26,4 +29,4 @@ decode_request = _codec.decode_request
 encode_response = _codec.encode_response
 decode_response = _codec.decode_response
 
-__getattr__ = lazy_attributes(__name__, {"load_weights": "._weights"})
+__getattr__ = lazy_attributes(__name__, {"from_array": "._compat", "load_weights": "._weights", "to_array": "._compat"})

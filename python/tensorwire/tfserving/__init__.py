@@ -1,9 +1,23 @@
 """TensorFlow Serving: `tensorflow.TensorProto` and the Predict messages."""
 
+from typing import TYPE_CHECKING
+
 from .._lazy import lazy_attributes
 from .._native import Codec
 
-__all__ = ['decode_request', 'decode_response', 'decode_tensor', 'encode_request', 'encode_response', 'encode_tensor']
+if TYPE_CHECKING:
+    from ._compat import make_ndarray, make_tensor_proto
+
+__all__ = [
+    "decode_request",
+    "decode_response",
+    "decode_tensor",
+    "encode_request",
+    "encode_response",
+    "encode_tensor",
+    "make_ndarray",
+    "make_tensor_proto",
+]
 
 _codec = Codec("tfserving")
 encode_tensor = _codec.encode_tensor
@@ -13,4 +27,4 @@ decode_request = _codec.decode_request
 encode_response = _codec.encode_response
 decode_response = _codec.decode_response
 
-__getattr__ = lazy_attributes(__name__, {})
+__getattr__ = lazy_attributes(__name__, {"make_ndarray": "._compat", "make_tensor_proto": "._compat"})

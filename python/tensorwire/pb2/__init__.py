@@ -1,0 +1,10 @@
+"""Protobuf message classes on tensorwire's runtime, for any schema.
+
+The `_pb2` modules of the bundled formats are in the formats' own packages.
+"""
+
+from ._dynamic import message_class
+from ._install import install
+from ._message import Message, convert
+
+__all__ = ["Message", "convert", "install", "message_class"]

@@ -1,0 +1,46 @@
+"""Makes the classes and constants of one `.proto` file."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._native.message import File
+from ._descriptors import Describer
+from ._enums import EnumTypeWrapper
+from ._message import Message
+
+
+class Definitions(NamedTuple):
+    file: File
+    classes: dict[str, type[Message]]
+    """Every class by its full name, nested ones included."""
+    top_level: dict[str, Any]
+    """What the file's module holds."""
+
+
+def define(file: File, module: str, describer: Describer, mixins: Callable[[str], list[type]]) -> Definitions:
+    """`mixins` gives the further bases of the class with a full name."""
+    classes: dict[str, type[Message]] = {}
+    top_level: dict[str, Any] = {}
+
+    def place(scope: str, name: str, value: object) -> None:
+        if scope in classes:
+            setattr(classes[scope], name, value)
+        else:
+            top_level[name] = value
+
+    for index, (full_name, fields) in enumerate(file.messages()):
+        cls = classes[full_name] = file.new_class(index, [Message, *mixins(full_name)])
+        cls.__module__ = module
+        cls.__qualname__ = full_name.removeprefix(f"{file.package}.") if file.package else full_name
+        cls._full_name, cls._field_numbers, cls._describer = full_name, fields, describer
+        for name, number in fields:
+            setattr(cls, f"{name.upper()}_FIELD_NUMBER", number)
+        scope, _, name = full_name.rpartition(".")
+        place(scope, name, cls)
+
+    for full_name, values in file.enums():
+        scope, _, name = full_name.rpartition(".")
+        place(scope, name, EnumTypeWrapper(full_name, values, describer))
+        for label, number in values:
+            place(scope, label, number)
+    return Definitions(file, classes, top_level)

@@ -1,0 +1,57 @@
+"""`DESCRIPTOR` attributes. They are Google's own objects, so they are made only when something asks."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class lazy_class_attribute(Generic[T]):
+    """Computed once for each subclass, on first use."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, cls: type) -> T:
+        value = self._compute(cls)
+        setattr(cls, self._name, value)
+        return value
+
+
+class Named:
+    """Stands in for a descriptor where protobuf is not installed."""
+
+    def __init__(self, name: str, **facts: object) -> None:
+        vars(self).update(facts, name=name)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the {name} of a descriptor needs Google's package: pip install protobuf")
+
+
+def _named(full_name: str, **facts: object) -> Named:
+    return Named(full_name.rpartition(".")[2], full_name=full_name, **facts)
+
+
+class Describer:
+    """Finds descriptors in the pool that `pool` returns, which is None without protobuf."""
+
+    def __init__(self, pool: Callable[[], Any]) -> None:
+        self._pool = pool
+
+    def file(self, name: str, package: str) -> Any:
+        return pool.FindFileByName(name) if (pool := self._pool()) else Named(name, package=package)
+
+    def message(self, full_name: str) -> Any:
+        return pool.FindMessageTypeByName(full_name) if (pool := self._pool()) else _named(full_name)
+
+    def enum(self, full_name: str) -> Any:
+        return pool.FindEnumTypeByName(full_name) if (pool := self._pool()) else _named(full_name)
+
+    def fields(self, message: str, numbers: list[tuple[str, int]]) -> tuple[Any, ...]:
+        if self._pool():
+            by_name = self.message(message).fields_by_name
+            return tuple(by_name[name] for name, _ in numbers)
+        return tuple(_named(f"{message}.{name}", number=number) for name, number in numbers)

@@ -1,0 +1,86 @@
+"""Makes other packages' generated modules build their classes on this runtime."""
+
+import sys
+from typing import Any
+
+from ._dynamic import message_class
+
+_REFUSED = {
+    "tensorflow": "its native code needs Google's own message objects",
+    "google.protobuf": "Google's runtime needs its own classes",
+}
+
+_installed: set[str] = set()
+
+
+def install(*packages: str) -> None:
+    """Make the `_pb2` modules within `packages` use tensorwire's runtime. Call it before importing them.
+
+    Generated code of any other package keeps Google's classes.
+    """
+    for package in packages:
+        _check(package)
+    from google.protobuf import reflection
+
+    patched: Any = reflection
+    if not isinstance(patched.GeneratedProtocolMessageType, _Metaclass):
+        patched.GeneratedProtocolMessageType = _Metaclass(patched.GeneratedProtocolMessageType)
+    _installed.update(packages)
+
+
+def _within(module: str, package: str) -> bool:
+    return f"{module}.".startswith(f"{package}.")
+
+
+def _is_installed(module: str) -> bool:
+    return any(_within(module, package) for package in _installed)
+
+
+def _check(package: str) -> None:
+    from importlib.util import find_spec
+
+    if not isinstance(package, str):
+        raise TypeError(f"install takes the names of packages, as in install('onnx'), not {package!r}")
+    for refused, reason in _REFUSED.items():
+        if _within(package, refused) or _within(refused, package):
+            raise ValueError(f"{refused} cannot run on tensorwire's messages: {reason}")
+    for module in list(sys.modules):
+        if _within(module, package) and not _is_installed(module):
+            raise RuntimeError(f"{module} is already imported; call install({package!r}) before its first import")
+    # Looking for more than the first part would import the parents, and perhaps the package with them.
+    top = package.partition(".")[0]
+    if top not in sys.modules and not (top.isidentifier() and find_spec(top)):
+        raise ModuleNotFoundError(f"No module named {top!r}", name=top)
+
+
+class _Metaclass:
+    """Takes the place of Google's metaclass, and acts as it does for every package that is not installed."""
+
+    def __init__(self, original: type) -> None:
+        self._original = original
+
+    def __call__(self, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
+        module = _generated_module()
+        if not _is_installed(module):
+            return self._original(name, bases, namespace)
+        cls = message_class(namespace["DESCRIPTOR"])
+        # The real module, and not the one that protoc guessed, so that the class pickles by name.
+        cls.__module__ = module
+        return cls
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self._original)
+
+    def __subclasscheck__(self, cls: type) -> bool:
+        return issubclass(cls, self._original)
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (self._original,)
+
+
+def _generated_module() -> str:
+    """The module that asks for a class, by itself or through protobuf's builder."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") == "google.protobuf.internal.builder":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))

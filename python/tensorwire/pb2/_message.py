@@ -1,0 +1,120 @@
+"""The base of every message class. What is called often is native, and only declared here."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
+
+from ._descriptors import Describer, lazy_class_attribute
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+
+class AnyMessage(Protocol):
+    """A message of this runtime or of Google's."""
+
+    def SerializePartialToString(self) -> bytes: ...
+
+
+M = TypeVar("M", bound=AnyMessage)
+
+
+class Message:
+    """A protobuf message, with the methods of `google.protobuf.message.Message`."""
+
+    __module__ = "tensorwire.pb2"
+    __slots__ = ()
+
+    _full_name: ClassVar[str]
+    _field_numbers: ClassVar[list[tuple[str, int]]]
+    _describer: ClassVar[Describer]
+
+    @lazy_class_attribute
+    def DESCRIPTOR(cls: Any) -> Any:
+        return cls._describer.message(cls._full_name)
+
+    @lazy_class_attribute
+    def _field_descriptors(cls: Any) -> Any:
+        return cls._describer.fields(cls._full_name, cls._field_numbers)
+
+    if TYPE_CHECKING:
+
+        @classmethod
+        def FromString(cls, s: Buffer) -> Self: ...
+        def ParseFromString(self, serialized: Buffer) -> int: ...
+        def MergeFromString(self, serialized: Buffer) -> int: ...
+        def SerializeToString(self, deterministic: bool | None = None) -> bytes: ...
+        def SerializePartialToString(self, deterministic: bool | None = None) -> bytes: ...
+        def ByteSize(self) -> int: ...
+        def CopyFrom(self, other_msg: AnyMessage) -> None: ...
+        def MergeFrom(self, other_msg: AnyMessage) -> None: ...
+        def Clear(self) -> None: ...
+        def SetInParent(self) -> None: ...
+        def DiscardUnknownFields(self) -> None: ...
+        def HasField(self, field_name: str) -> bool: ...
+        def ClearField(self, field_name: str) -> None: ...
+        def WhichOneof(self, oneof_group: str) -> str | None: ...
+        def ListFields(self) -> list[tuple[Any, Any]]: ...
+        def FindInitializationErrors(self) -> list[str]: ...
+        def __contains__(self, field_name: str) -> bool: ...
+
+    def IsInitialized(self, errors: list[str] | None = None) -> bool:
+        """Return whether every required field is set. The paths of the others are added to `errors`."""
+        missing = self.FindInitializationErrors()
+        if errors is not None:
+            errors.extend(missing)
+        return not missing
+
+    def HasExtension(self, field_descriptor: object) -> bool:
+        raise NotImplementedError(NO_EXTENSIONS)
+
+    def ClearExtension(self, field_descriptor: object) -> None:
+        raise NotImplementedError(NO_EXTENSIONS)
+
+    def UnknownFields(self) -> object:
+        raise NotImplementedError("unknown fields are kept, but to list them, convert the message to Google's class")
+
+    # The state is Google's, so a pickle of an installed package's class opens on either runtime.
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"serialized": self.SerializePartialToString()}
+
+    def __setstate__(self, state: dict[str, bytes]) -> None:
+        self.ParseFromString(state["serialized"])
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...], dict[str, bytes]]:
+        cls = type(self)
+        if _is_importable(cls):
+            return cls, (), self.__getstate__()
+        from ._dynamic import empty_message, schema_of
+
+        return empty_message, (schema_of(cls.DESCRIPTOR.file), cls._full_name), self.__getstate__()
+
+
+NO_EXTENSIONS = "tensorwire keeps extensions as unknown fields; to use them, convert the message to Google's class"
+
+
+def _is_importable(cls: type) -> bool:
+    try:
+        return attrgetter(cls.__qualname__)(sys.modules[cls.__module__]) is cls
+    except (KeyError, AttributeError):
+        return False
+
+
+def full_name_of(cls: type) -> str | None:
+    """Return the protobuf name of a message class of either runtime, or None for any other class."""
+    if issubclass(cls, Message):
+        return cls._full_name
+    name: str | None = getattr(getattr(cls, "DESCRIPTOR", None), "full_name", None)
+    return name
+
+
+def convert(message: AnyMessage, cls: type[M]) -> M:
+    """Return a copy of `message` as an instance of `cls`, a class of the same full name in either runtime."""
+    name = full_name_of(type(message))
+    if name is None or not isinstance(cls, type) or name != full_name_of(cls):
+        raise TypeError(f"cannot convert {name or type(message)} to {cls}: both must be messages of one full name")
+    converted: M = cls.FromString(message.SerializePartialToString())  # type: ignore[attr-defined]
+    return converted

@@ -1,0 +1,409 @@
+//! Builds Python classes from safe Rust functions, on the C API.
+//!
+//! A field is read in a few dozen nanoseconds, and PyO3's own entry and instance layout would be a
+//! large part of that. These slots do not tell PyO3 that the thread is attached, so it would put
+//! off releasing a `Py` or a `PyErr`: functions hold `Bound` references, and either return an error
+//! or pass it to [`discard`].
+
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{self, null_mut};
+
+use pyo3::exceptions::{PyMemoryError, PySystemError, PyTypeError};
+use pyo3::ffi::{self, Py_ssize_t, PyObject};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use super::object::{ClassOf, Instance, Payload, dealloc};
+use crate::message::{Field, OutOfMemory};
+
+pub type Object<'py> = Bound<'py, PyAny>;
+pub type Reply<'py> = PyResult<Object<'py>>;
+
+/// The arguments of a method call.
+pub struct Arguments<'a, 'py> {
+    pub positional: &'a [Object<'py>],
+    names: Option<&'a Object<'py>>,
+    named: &'a [Object<'py>],
+}
+
+impl<'a, 'py> Arguments<'a, 'py> {
+    pub fn keywords(&self) -> impl Iterator<Item = (Object<'py>, &'a Object<'py>)> {
+        self.names.and_then(|names| names.cast::<PyTuple>().ok()).into_iter().flatten().zip(self.named)
+    }
+
+    /// Matches the arguments with parameters, all of them optional.
+    #[inline(always)]
+    pub fn optional<const N: usize>(&self, parameters: [&str; N]) -> PyResult<[Option<&'a Object<'py>>; N]> {
+        let mut values = std::array::from_fn(|index| self.positional.get(index));
+        if self.positional.len() > N || self.names.is_some() {
+            self.match_keywords(&parameters, &mut values)?;
+        }
+        Ok(values)
+    }
+
+    #[inline(always)]
+    pub fn required<const N: usize>(&self, parameters: [&str; N]) -> PyResult<[&'a Object<'py>; N]> {
+        let values = self.optional(parameters)?;
+        match values.iter().position(Option::is_none) {
+            Some(index) => Err(missing_argument(parameters[index])),
+            None => Ok(values.map(|value| value.expect("none is missing"))),
+        }
+    }
+
+    #[inline(never)]
+    fn match_keywords(&self, parameters: &[&str], values: &mut [Option<&'a Object<'py>>]) -> PyResult<()> {
+        if self.positional.len() > parameters.len() {
+            let (most, given) = (parameters.len(), self.positional.len());
+            return Err(PyTypeError::new_err(format!("expected at most {most} arguments, got {given}")));
+        }
+        for (name, value) in self.keywords() {
+            let name: &str = name.extract()?;
+            match parameters.iter().position(|&parameter| parameter == name) {
+                Some(index) if values[index].is_none() => values[index] = Some(value),
+                _ => return Err(PyTypeError::new_err(format!("unexpected keyword argument '{name}'"))),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+pub fn missing_argument(name: &str) -> PyErr {
+    PyTypeError::new_err(format!("missing required argument '{name}'"))
+}
+
+/// Drops an error now.
+#[cold]
+#[allow(unsafe_code)]
+pub fn discard(_py: Python<'_>, error: PyErr) {
+    // SAFETY: the token shows that this thread is attached.
+    unsafe { Python::attach_unchecked(|_| drop(error)) }
+}
+
+/// What a slot is called with. A function that captures nothing has no size, so its type is enough
+/// for a slot to call it.
+struct Call<T, F>(PhantomData<(T, F)>);
+
+#[allow(unsafe_code)]
+impl<T: Payload, F: Copy> Call<T, F> {
+    /// Runs the body of a slot, and turns an error or a panic into an exception and `failure`.
+    ///
+    /// # Safety
+    ///
+    /// The thread is attached, and a value of `F` has existed.
+    #[inline(always)]
+    unsafe fn guard<'py, R>(failure: R, body: impl FnOnce(Python<'py>, F) -> PyResult<R>) -> R {
+        const { assert!(size_of::<F>() == 0) };
+        // SAFETY: the caller's promises; a `Copy` type of no size has one value, with no bytes.
+        let (py, function) = unsafe { (Python::assume_attached(), ptr::dangling::<F>().read()) };
+        match catch_unwind(AssertUnwindSafe(|| body(py, function))) {
+            Ok(Ok(result)) => return result,
+            Ok(Err(error)) => raise(py, error),
+            Err(payload) if payload.is::<OutOfMemory>() => raise(py, PyMemoryError::new_err(())),
+            Err(_) => raise(py, PySystemError::new_err("tensorwire panicked; please report what it printed")),
+        }
+        failure
+    }
+
+    /// [`Self::guard`] for a slot of an instance.
+    ///
+    /// # Safety
+    ///
+    /// As for `guard`, and `this` is an instance that holds a `T` and outlives the call.
+    #[inline(always)]
+    unsafe fn enter<'py, R>(
+        this: *mut PyObject,
+        failure: R,
+        body: impl FnOnce(Python<'py>, &T, F) -> PyResult<R>,
+    ) -> R {
+        // SAFETY: the caller's promises.
+        unsafe { Self::guard(failure, |py, function| body(py, &(*this.cast::<Instance<T>>()).payload, function)) }
+    }
+}
+
+#[cold]
+#[allow(unsafe_code)]
+fn raise(_py: Python<'_>, error: PyErr) {
+    // SAFETY: the token shows that this thread is attached.
+    unsafe { Python::attach_unchecked(|py| error.restore(py)) }
+}
+
+/// # Safety
+///
+/// `pointer` is null, or an object that outlives the result.
+#[inline(always)]
+#[allow(unsafe_code)]
+unsafe fn borrow<'a, 'py>(py: Python<'py>, pointer: &'a *mut PyObject) -> Option<&'a Object<'py>> {
+    // SAFETY: the caller's promise.
+    (!pointer.is_null()).then(|| unsafe { Bound::ref_from_ptr(py, pointer) })
+}
+
+fn leak_text(text: &str) -> *const c_char {
+    CString::new(text.replace('\0', "")).unwrap_or_default().into_raw()
+}
+
+/// Defines the method of [`Class`] that fills one slot. The slot calls `$function`, a `$bound`.
+macro_rules! slots {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident($slot:ident, $($bound:tt)*) |$py:ident, $this:ident, $function:ident $(, $arg:ident: $type:ty)*|
+            -> $result:ty, or $failure:expr, $body:block
+    )*) => {$(
+        $(#[$doc])*
+        #[allow(unsafe_code)]
+        pub fn $name<F: Copy + for<'py> $($bound)*>(self, _: F) -> Self {
+            unsafe extern "C" fn slot<T: Payload, F: Copy + for<'py> $($bound)*>(
+                this: *mut PyObject $(, $arg: $type)*
+            ) -> $result {
+                // SAFETY: CPython calls a slot attached, with an instance of its class, and keeps
+                // the arguments alive meanwhile. The builder was given an `F`.
+                unsafe { Call::<T, F>::enter(this, $failure, |$py, $this, $function| $body) }
+            }
+            self.slot(ffi::$slot, slot::<T, F> as *mut c_void)
+        }
+    )*};
+}
+
+/// A class whose instances hold a `T`. It lives as long as the process.
+pub struct Class<T> {
+    slots: Vec<ffi::PyType_Slot>,
+    methods: Vec<(&'static str, ffi::PyMethodDef)>,
+    properties: Vec<ffi::PyGetSetDef>,
+    flags: c_uint,
+    payload: PhantomData<T>,
+}
+
+const GIVEN: &str = "CPython passes an object here";
+
+impl<T: Payload> Class<T> {
+    pub fn new() -> Self {
+        let flags = (ffi::Py_TPFLAGS_DEFAULT | ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION) as c_uint;
+        Self { slots: Vec::new(), methods: Vec::new(), properties: Vec::new(), flags, payload: PhantomData }
+            .slot(ffi::Py_tp_dealloc, dealloc::<T> as *mut c_void)
+    }
+
+    fn slot(mut self, slot: c_int, pfunc: *mut c_void) -> Self {
+        self.slots.push(ffi::PyType_Slot { slot, pfunc });
+        self
+    }
+
+    /// The root of the classes that hold a `T`. Python can neither instantiate nor alter it, which
+    /// keeps `object.__new__` from making an instance of any of them without a payload.
+    pub fn layout(py: Python<'_>) -> PyResult<ClassOf<T>> {
+        let mut class = Self::new();
+        class.flags |= (ffi::Py_TPFLAGS_BASETYPE | ffi::Py_TPFLAGS_IMMUTABLETYPE) as c_uint;
+        class.create("Native", PyTuple::new(py, [py.get_type::<PyAny>()])?)
+    }
+
+    slots! {
+        len(Py_sq_length, Fn(&T) -> usize) |_py, this, f| -> Py_ssize_t, or -1, { Ok(f(this) as Py_ssize_t) }
+        item(Py_sq_item, Fn(Python<'py>, &T, isize) -> Reply<'py>) |py, this, f, index: Py_ssize_t|
+            -> *mut PyObject, or null_mut(), { f(py, this, index).map(Bound::into_ptr) }
+        subscript(Py_mp_subscript, Fn(&T, &Object<'py>) -> Reply<'py>) |py, this, f, key: *mut PyObject|
+            -> *mut PyObject, or null_mut(), { f(this, borrow(py, &key).expect(GIVEN)).map(Bound::into_ptr) }
+        /// The value is `None` for `del`.
+        assign(Py_mp_ass_subscript, Fn(&T, &Object<'py>, Option<&Object<'py>>) -> PyResult<()>)
+            |py, this, f, key: *mut PyObject, value: *mut PyObject|
+            -> c_int, or -1, { f(this, borrow(py, &key).expect(GIVEN), borrow(py, &value)).map(|()| 0) }
+        contains(Py_sq_contains, Fn(&T, &Object<'py>) -> PyResult<bool>) |py, this, f, key: *mut PyObject|
+            -> c_int, or -1, { f(this, borrow(py, &key).expect(GIVEN)).map(c_int::from) }
+        iter(Py_tp_iter, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
+            -> *mut PyObject, or null_mut(), { f(py, this).map(Bound::into_ptr) }
+        next(Py_tp_iternext, Fn(Python<'py>, &T) -> PyResult<Option<Object<'py>>>) |py, this, f|
+            -> *mut PyObject, or null_mut(), { Ok(f(py, this)?.map_or(null_mut(), Bound::into_ptr)) }
+        repr(Py_tp_repr, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
+            -> *mut PyObject, or null_mut(), { f(py, this).map(Bound::into_ptr) }
+        str(Py_tp_str, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
+            -> *mut PyObject, or null_mut(), { f(py, this).map(Bound::into_ptr) }
+        /// Answers `==` if given true, and `!=` if given false. Instances become unhashable.
+        equality(Py_tp_richcompare, Fn(&T, &Object<'py>, bool) -> Reply<'py>)
+            |py, this, f, other: *mut PyObject, operator: c_int| -> *mut PyObject, or null_mut(), {
+            match operator {
+                ffi::Py_EQ | ffi::Py_NE => f(this, borrow(py, &other).expect(GIVEN), operator == ffi::Py_EQ),
+                _ => Ok(py.NotImplemented().into_bound(py)),
+            }
+            .map(Bound::into_ptr)
+        }
+        /// Takes keyword arguments only.
+        init(Py_tp_init, Fn(&T, &Bound<'py, PyDict>) -> PyResult<()>)
+            |py, this, f, positional: *mut PyObject, keywords: *mut PyObject| -> c_int, or -1, {
+            if ffi::PyTuple_Size(positional) != 0 {
+                return Err(PyTypeError::new_err("No positional arguments allowed"));
+            }
+            borrow(py, &keywords).map_or(Ok(()), |keywords| f(this, keywords.cast()?)).map(|()| 0)
+        }
+    }
+
+    /// Makes an instance its own iterator.
+    pub fn self_iterating(self) -> Self {
+        self.slot(ffi::Py_tp_iter, ffi::PyObject_SelfIter as *mut c_void)
+    }
+
+    #[allow(unsafe_code)]
+    pub fn constructor<F: Copy + for<'py> Fn(&Object<'py>) -> Reply<'py>>(mut self, _: F) -> Self {
+        unsafe extern "C" fn slot<T: Payload, F: Copy + for<'py> Fn(&Object<'py>) -> Reply<'py>>(
+            class: *mut PyObject,
+            _: *mut PyObject,
+            _: *mut PyObject,
+        ) -> *mut PyObject {
+            // SAFETY: CPython calls this attached, with a live class. The builder was given an `F`.
+            unsafe { Call::<T, F>::guard(null_mut(), |py, f| f(borrow(py, &class).expect(GIVEN)).map(Bound::into_ptr)) }
+        }
+        self.flags &= !(ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION as c_uint);
+        self.slot(ffi::Py_tp_new, slot::<T, F> as *mut c_void)
+    }
+
+    /// `signature` is as `inspect` shows it, such as `pop($self, index=-1)`.
+    #[allow(unsafe_code)]
+    pub fn method<F>(self, signature: &'static str, _: F) -> Self
+    where
+        F: Copy + for<'py> Fn(Python<'py>, &T, &Arguments<'_, 'py>) -> Reply<'py>,
+    {
+        unsafe extern "C" fn slot<
+            T: Payload,
+            F: Copy + for<'py> Fn(Python<'py>, &T, &Arguments<'_, 'py>) -> Reply<'py>,
+        >(
+            this: *mut PyObject,
+            values: *const *mut PyObject,
+            count: Py_ssize_t,
+            names: *mut PyObject,
+        ) -> *mut PyObject {
+            // SAFETY: as for every slot, and a method descriptor checks the class of `this`.
+            unsafe {
+                Call::<T, F>::enter(this, null_mut(), |py, this, f| {
+                    f(py, this, &arguments(py, values, count, &names)).map(Bound::into_ptr)
+                })
+            }
+        }
+        self.add_method(signature, slot::<T, F>, 0)
+    }
+
+    #[allow(unsafe_code)]
+    pub fn class_method<F>(self, signature: &'static str, _: F) -> Self
+    where
+        F: Copy + for<'py> Fn(&Object<'py>, &Arguments<'_, 'py>) -> Reply<'py>,
+    {
+        unsafe extern "C" fn slot<
+            T: Payload,
+            F: Copy + for<'py> Fn(&Object<'py>, &Arguments<'_, 'py>) -> Reply<'py>,
+        >(
+            class: *mut PyObject,
+            values: *const *mut PyObject,
+            count: Py_ssize_t,
+            names: *mut PyObject,
+        ) -> *mut PyObject {
+            // SAFETY: CPython calls this attached, with live objects. The builder was given an `F`.
+            unsafe {
+                Call::<T, F>::guard(null_mut(), |py, f| {
+                    f(borrow(py, &class).expect(GIVEN), &arguments(py, values, count, &names)).map(Bound::into_ptr)
+                })
+            }
+        }
+        self.add_method(signature, slot::<T, F>, ffi::METH_CLASS)
+    }
+
+    fn add_method(mut self, signature: &'static str, slot: ffi::PyCFunctionFastWithKeywords, flags: c_int) -> Self {
+        let name = signature.split('(').next().unwrap_or_default();
+        let definition = ffi::PyMethodDef {
+            ml_name: leak_text(name),
+            ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: slot },
+            ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS | flags,
+            ml_doc: leak_text(&format!("{signature}\n--\n\n")),
+        };
+        self.methods.push((name, definition));
+        self
+    }
+
+    /// A data descriptor, which takes the place of any method of its name. The value is `None` for `del`.
+    #[allow(unsafe_code)]
+    pub fn field<G, S>(mut self, field: &'static Field, _: G, _: S) -> Self
+    where
+        G: Copy + for<'py> Fn(Python<'py>, &T, &'static Field) -> Reply<'py>,
+        S: Copy + Fn(&T, &'static Field, Option<&Object<'_>>) -> PyResult<()>,
+    {
+        unsafe extern "C" fn get<T: Payload, G: Copy + for<'py> Fn(Python<'py>, &T, &'static Field) -> Reply<'py>>(
+            this: *mut PyObject,
+            field: *mut c_void,
+        ) -> *mut PyObject {
+            // SAFETY: as for every slot; the descriptor checks the class of `this`, and its closure is the field.
+            unsafe {
+                Call::<T, G>::enter(this, null_mut(), |py, this, f| f(py, this, &*field.cast()).map(Bound::into_ptr))
+            }
+        }
+        unsafe extern "C" fn set<T: Payload, S: Copy + Fn(&T, &'static Field, Option<&Object<'_>>) -> PyResult<()>>(
+            this: *mut PyObject,
+            value: *mut PyObject,
+            field: *mut c_void,
+        ) -> c_int {
+            // SAFETY: as in `get`.
+            unsafe {
+                Call::<T, S>::enter(this, -1, |py, this, f| f(this, &*field.cast(), borrow(py, &value)).map(|()| 0))
+            }
+        }
+        self.methods.retain(|method| method.0 != field.name);
+        self.properties.push(ffi::PyGetSetDef {
+            name: leak_text(&field.name),
+            get: Some(get::<T, G>),
+            set: Some(set::<T, S>),
+            doc: ptr::null(),
+            closure: ptr::from_ref(field).cast_mut().cast(),
+        });
+        self
+    }
+
+    /// `mixins` are Python classes with empty `__slots__`.
+    pub fn build<'py>(self, py: Python<'py>, name: &str, mixins: &[Object<'py>]) -> PyResult<ClassOf<T>> {
+        let layout = T::layout(py)?.bind(py).as_any();
+        self.create(name, PyTuple::new(py, mixins.iter().chain([layout]).collect::<Vec<_>>())?)
+    }
+
+    #[allow(unsafe_code)]
+    fn create(mut self, name: &str, bases: Bound<'_, PyTuple>) -> PyResult<ClassOf<T>> {
+        let py = bases.py();
+        let methods: Vec<_> = self.methods.drain(..).map(|method| method.1).chain([Default::default()]).collect();
+        let properties: Vec<_> = self.properties.drain(..).chain([Default::default()]).collect();
+        self = self
+            .slot(ffi::Py_tp_methods, methods.leak().as_mut_ptr().cast())
+            .slot(ffi::Py_tp_getset, properties.leak().as_mut_ptr().cast())
+            .slot(0, null_mut());
+        let mut spec = ffi::PyType_Spec {
+            name: leak_text(&format!("tensorwire.pb2.{name}")),
+            basicsize: size_of::<Instance<T>>() as c_int,
+            itemsize: 0,
+            flags: self.flags,
+            slots: self.slots.as_mut_ptr(),
+        };
+        // SAFETY: each table ends with a zeroed entry, and those that CPython keeps are leaked.
+        let class =
+            unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpecWithBases(&mut spec, bases.as_ptr())) }?;
+        // Instances are allocated without a dictionary or a header for the cycle collector.
+        let flags: c_uint = class.getattr("__flags__")?.extract()?;
+        if flags & ffi::Py_TPFLAGS_HAVE_GC as c_uint != 0 || class.getattr("__dictoffset__")?.is_truthy()? {
+            return Err(PyTypeError::new_err(format!("every base of {name} must have empty __slots__")));
+        }
+        // SAFETY: the class was just made with this size and `dealloc`, and checked for extras.
+        Ok(unsafe { ClassOf::new(class.cast_into()?) })
+    }
+}
+
+/// # Safety
+///
+/// These are the arguments of a vector call that outlasts the result.
+#[inline(always)]
+#[allow(unsafe_code)]
+unsafe fn arguments<'a, 'py>(
+    py: Python<'py>,
+    values: *const *mut PyObject,
+    count: Py_ssize_t,
+    names: &'a *mut PyObject,
+) -> Arguments<'a, 'py> {
+    // SAFETY: `values` has `count` objects and then one for each name, and a `Bound` is a bare pointer.
+    unsafe {
+        let total = count + if names.is_null() { 0 } else { ffi::PyTuple_Size(*names) };
+        let values = if total == 0 { &[] } else { std::slice::from_raw_parts(values.cast(), total as usize) };
+        let (positional, named) = values.split_at(count as usize);
+        Arguments { positional, names: borrow(py, names), named }
+    }
+}

@@ -1,0 +1,174 @@
+//! The methods that every message has.
+
+use std::rc::Rc;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyString, PyTuple};
+
+use super::class::{Arguments, Class, Object, Reply};
+use super::convert::{as_message, boolean, integer, none, parse, require_message, storage_of};
+use super::fields::{self, name_of, no_such};
+use super::hooks;
+use super::object::bytes_of;
+use super::registry::{class_of, type_of, wrap_message};
+use crate::message::{Field, Node, Order, Shape};
+use crate::wire::MAX_MESSAGE_BYTES;
+
+/// Each class gets these anew, because CPython calls a method faster on the class that defines it.
+pub fn class() -> Class<Rc<Node>> {
+    Class::<Rc<Node>>::new()
+        .constructor(|class| wrap_message(class.py(), Node::new(type_of(class)?)))
+        .init(fields::init_all)
+        .equality(equality)
+        .contains(has_field)
+        .repr(text)
+        .str(text)
+        .class_method("FromString($type, s)", |class, arguments| {
+            let [data] = arguments.required(["s"])?;
+            wrap_message(class.py(), parse(type_of(class)?, data)?)
+        })
+        .method("ParseFromString($self, serialized)", |_, node, arguments| merge_wire(node, arguments, true))
+        .method("MergeFromString($self, serialized)", |_, node, arguments| merge_wire(node, arguments, false))
+        .method("SerializeToString($self, deterministic=None)", |py, node, arguments| {
+            require_fields(py, node)?;
+            serialize(py, node, arguments)
+        })
+        .method("SerializePartialToString($self, deterministic=None)", serialize)
+        .method("ByteSize($self)", |py, node, arguments| {
+            arguments.optional([])?;
+            integer(py, node.serialize(Order::Stored).size())
+        })
+        .method("CopyFrom($self, other_msg)", |py, node, arguments| {
+            let source = source(node, arguments)?;
+            if !Rc::ptr_eq(node, &source) {
+                node.copy_from(&source)?;
+            }
+            none(py)
+        })
+        .method("MergeFrom($self, other_msg)", |py, node, arguments| {
+            node.merge_from(&*source(node, arguments)?)?;
+            none(py)
+        })
+        .method("Clear($self)", |py, node, arguments| act(py, arguments, || node.clear()))
+        .method("SetInParent($self)", |py, node, arguments| act(py, arguments, || node.touch()))
+        .method("DiscardUnknownFields($self)", |py, node, arguments| {
+            act(py, arguments, || {
+                node.touch();
+                node.discard_unknown();
+            })
+        })
+        .method("HasField($self, field_name)", |py, node, arguments| {
+            boolean(py, has_field(node, arguments.required(["field_name"])?[0])?)
+        })
+        .method("ClearField($self, field_name)", |py, node, arguments| {
+            node.touch();
+            if let Some(field) = field_or_case(node, arguments.required(["field_name"])?[0])? {
+                node.clear_field(field);
+            }
+            none(py)
+        })
+        .method("WhichOneof($self, oneof_group)", |py, node, arguments| {
+            let [name] = arguments.required(["oneof_group"])?;
+            let oneof = node.ty.oneof_named(name_of(name)?).ok_or_else(|| no_such(node.ty, "oneof", name))?;
+            node.which_oneof(oneof).map_or_else(|| none(py), |field| Ok(PyString::new(py, &field.name).into_any()))
+        })
+        .method("FindInitializationErrors($self)", |py, node, arguments| {
+            arguments.optional([])?;
+            Ok(PyList::new(py, node.missing_fields())?.into_any())
+        })
+        .method("ListFields($self)", list_fields)
+        .method("__copy__($self)", |py, node, _| copy(py, node))
+        .method("__deepcopy__($self, memo=None)", |py, node, _| copy(py, node))
+}
+
+fn text<'py>(py: Python<'py>, node: &Rc<Node>) -> Reply<'py> {
+    PyString::from_bytes(py, node.text().as_bytes()).map(Bound::into_any)
+}
+
+fn copy<'py>(py: Python<'py>, node: &Node) -> Reply<'py> {
+    let copy = Node::new(node.ty);
+    copy.merge_from(node)?;
+    wrap_message(py, copy)
+}
+
+fn list_fields<'py>(py: Python<'py>, node: &Rc<Node>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {
+    arguments.optional([])?;
+    let descriptors = class_of(node.ty)?.bind(py).getattr(intern!(py, "_field_descriptors"))?.cast_into::<PyTuple>()?;
+    let pairs = PyList::empty(py);
+    for field in node.present_fields() {
+        pairs.append((descriptors.get_borrowed_item(field.index)?, fields::get(py, node, field)?))?;
+    }
+    Ok(pairs.into_any())
+}
+
+/// A method with no arguments and no result.
+#[inline(always)]
+pub fn act<'py>(py: Python<'py>, arguments: &Arguments<'_, 'py>, action: impl FnOnce()) -> Reply<'py> {
+    arguments.optional([])?;
+    action();
+    none(py)
+}
+
+fn source(node: &Node, arguments: &Arguments<'_, '_>) -> PyResult<Rc<Node>> {
+    require_message(node.ty, arguments.required(["other_msg"])?[0])
+}
+
+fn merge_wire<'py>(node: &Node, arguments: &Arguments<'_, 'py>, clear: bool) -> Reply<'py> {
+    let [data] = arguments.required(["serialized"])?;
+    let input = storage_of(data)?;
+    if clear {
+        node.clear();
+    }
+    let len = input.bytes().len();
+    node.merge_from_wire(input).map_err(|error| hooks::decode_error(data.py(), node.ty, &error))?;
+    integer(data.py(), len)
+}
+
+#[inline(always)]
+fn require_fields(py: Python<'_>, node: &Node) -> PyResult<()> {
+    match &*node.missing_fields() {
+        [] => Ok(()),
+        missing => Err(hooks::encode_error(py, node.ty, &format!("is missing required fields: {}", missing.join(",")))),
+    }
+}
+
+fn serialize<'py>(py: Python<'py>, node: &Rc<Node>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {
+    let [deterministic] = arguments.optional(["deterministic"])?;
+    let sorted = deterministic.map_or(Ok(false), PyAnyMethods::is_truthy)?;
+    let message = node.serialize(if sorted { Order::Sorted } else { Order::Stored });
+    if message.size() > MAX_MESSAGE_BYTES {
+        let problem = format!("takes {} bytes, which is over protobuf's limit of 2 GiB", message.size());
+        return Err(hooks::encode_error(py, node.ty, &problem));
+    }
+    bytes_of(py, &message)
+}
+
+/// The field of this name, or the case of the oneof of this name.
+#[inline(always)]
+fn field_or_case(node: &Node, name: &Object<'_>) -> PyResult<Option<&'static Field>> {
+    let text = name_of(name)?;
+    match node.ty.field_named(text) {
+        Some(field) => Ok(Some(field)),
+        None => Ok(node.which_oneof(node.ty.oneof_named(text).ok_or_else(|| no_such(node.ty, "field", name))?)),
+    }
+}
+
+fn has_field(node: &Rc<Node>, name: &Object<'_>) -> PyResult<bool> {
+    match field_or_case(node, name)? {
+        None => Ok(false),
+        Some(field) if field.shape == Shape::Explicit => Ok(node.has(field)),
+        Some(field) => {
+            Err(PyValueError::new_err(format!("Field {}.{} does not have presence.", node.ty.full_name, field.name)))
+        }
+    }
+}
+
+fn equality<'py>(node: &Rc<Node>, other: &Object<'py>, wanted: bool) -> Reply<'py> {
+    let py = other.py();
+    match as_message(node.ty, other)? {
+        Some(other) => boolean(py, node.equals(&other) == wanted),
+        None => hooks::call(py, "compare_native", (wrap_message(py, node.clone())?, other, wanted)),
+    }
+}

@@ -1,0 +1,328 @@
+//! The containers of repeated fields.
+//!
+//! Converting a value may run Python code that changes the list, so an index is checked last.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use pyo3::exceptions::{PyFutureWarning, PyIndexError, PyOverflowError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pyclass::CompareOp;
+use pyo3::types::slice::PySliceIndices;
+use pyo3::types::{PyByteArray, PyList, PySlice, PyTuple};
+use smallvec::SmallVec;
+
+use super::class::{Arguments, Class, Object, Reply};
+use super::convert::{bits_of, from_python, none, require_message, to_python};
+use super::methods::act;
+use super::object::{message_of, payloads};
+use super::registry::{Classes, wrap_list, wrap_message};
+use super::{arrays, fields};
+use crate::message::{List, Value};
+
+pub struct Cursor {
+    list: Rc<List>,
+    next: Cell<usize>,
+}
+
+payloads!(Cursor);
+
+pub fn iterator_class() -> Class<Cursor> {
+    Class::<Cursor>::new().self_iterating().next(|py, Cursor { list, next }| {
+        let index = next.get();
+        if index >= list.len() {
+            next.set(usize::MAX);
+            return Ok(None);
+        }
+        next.set(index + 1);
+        element(py, list, index).map(Some)
+    })
+}
+
+fn class() -> Class<Rc<List>> {
+    Class::<Rc<List>>::new()
+        .len(|list| list.len())
+        .item(|py, list, index| element(py, list, position(list, index.try_into().ok(), index)?))
+        .subscript(subscript)
+        .assign(assign)
+        .iter(|py, list| Classes::get(py)?.list_iterator.wrap(py, Cursor { list: list.clone(), next: Cell::new(0) }))
+        .repr(|py, list| Ok(elements(py, list, 0..list.len())?.repr()?.into_any()))
+        .equality(|list, other, wanted| {
+            let operator = if wanted { CompareOp::Eq } else { CompareOp::Ne };
+            elements(other.py(), list, 0..list.len())?.rich_compare(other, operator)
+        })
+        .method("append($self, value)", |py, list, arguments| {
+            if list.field.message.is_none() {
+                list.touch();
+            }
+            list.push(new_element(list, arguments.required(["value"])?[0])?);
+            none(py)
+        })
+        .method("insert($self, index, value)", |py, list, arguments| {
+            let [index, value] = arguments.required(["index", "value"])?;
+            let index: isize = index.extract()?;
+            list.touch();
+            let value = new_element(list, value)?;
+            let index =
+                if index < 0 { list.len().saturating_add_signed(index) } else { list.len().min(index as usize) };
+            list.splice(index..index, [value]);
+            none(py)
+        })
+        .method("pop($self, index=-1)", pop)
+        .method("remove($self, value)", remove)
+        .method("clear($self)", |py, list, arguments| {
+            act(py, arguments, || {
+                if !list.is_empty() {
+                    list.splice(0..list.len(), [])
+                }
+            })
+        })
+        .method("__deepcopy__($self, memo=None)", |py, list, _| wrap_list(py, list.snapshot(0)?))
+        .method("_rearrange($self, order)", rearrange)
+}
+
+pub fn scalar_class() -> Class<Rc<List>> {
+    class()
+        .method("extend($self, values)", |py, list, arguments| {
+            extend_scalars(list, arguments.required(["values"])?[0]).and_then(|()| none(py))
+        })
+        .method("_array_parts($self)", |py, list, _| match arrays::dtype(list.field).zip(list.numbers()) {
+            Some((dtype, numbers)) => {
+                let copy = PyByteArray::new(py, &numbers);
+                drop(numbers);
+                Ok((copy, dtype).into_pyobject(py)?.into_any())
+            }
+            None => none(py),
+        })
+}
+
+pub fn message_class() -> Class<Rc<List>> {
+    class()
+        .method("extend($self, values)", |py, list, arguments| {
+            extend_messages(list, arguments.required(["values"])?[0]).and_then(|()| none(py))
+        })
+        .method("add($self, /, **fields)", |py, list, arguments| {
+            if !arguments.positional.is_empty() {
+                return Err(PyTypeError::new_err("No positional arguments allowed"));
+            }
+            list.touch();
+            let node = list.new_element()?;
+            arguments.keywords().try_for_each(|(name, value)| fields::init(&node, &name, value))?;
+            list.push(Value::Node(node.clone()));
+            wrap_message(py, node)
+        })
+}
+
+#[inline(always)]
+fn element<'py>(py: Python<'py>, list: &List, index: usize) -> Reply<'py> {
+    match list.field.message {
+        Some(_) => wrap_message(py, list.child(index)?),
+        None => list.read(index, |value| to_python(py, list.field, Some(value))),
+    }
+}
+
+fn elements<'py>(py: Python<'py>, list: &List, indices: impl Iterator<Item = usize>) -> Reply<'py> {
+    // Making the Python list may start the cycle collector, so that comes after the last index.
+    let elements = indices.map(|index| element(py, list, index)).collect::<PyResult<SmallVec<[_; 8]>>>()?;
+    Ok(PyList::new(py, elements)?.into_any())
+}
+
+#[inline(always)]
+fn new_element(list: &List, value: &Object<'_>) -> PyResult<Value> {
+    match list.field.message {
+        Some(ty) => Ok(list.copy_element(&*require_message(ty, value)?)?),
+        None => from_python(list.field, value),
+    }
+}
+
+#[inline(always)]
+fn position(list: &List, candidate: Option<usize>, given: isize) -> PyResult<usize> {
+    candidate
+        .filter(|&index| index < list.len())
+        .ok_or_else(|| PyIndexError::new_err(format!("list index ({given}) out of range")))
+}
+
+#[inline(always)]
+fn index_of(list: &List, key: &Object<'_>) -> PyResult<usize> {
+    let index: isize = key.extract().map_err(|error| bad_index(key, error))?;
+    position(list, if index < 0 { list.len().checked_add_signed(index) } else { Some(index as usize) }, index)
+}
+
+#[cold]
+fn bad_index(key: &Object<'_>, error: PyErr) -> PyErr {
+    if error.is_instance_of::<PyOverflowError>(key.py()) {
+        PyIndexError::new_err(format!("list index ({key}) out of range"))
+    } else {
+        error
+    }
+}
+
+fn bounds(list: &List, slice: &Bound<'_, PySlice>) -> PyResult<PySliceIndices> {
+    let len = list.len();
+    let bounds = slice.indices(len as isize)?;
+    if list.len() == len { Ok(bounds) } else { Err(PyIndexError::new_err("the list changed size while it was sliced")) }
+}
+
+fn selected(bounds: &PySliceIndices) -> impl Iterator<Item = usize> {
+    (0..bounds.slicelength as isize).map(|count| (bounds.start + count * bounds.step) as usize)
+}
+
+fn subscript<'py>(list: &Rc<List>, key: &Object<'py>) -> Reply<'py> {
+    match key.cast_exact::<PySlice>() {
+        Ok(slice) => elements(key.py(), list, selected(&bounds(list, slice)?)),
+        Err(_) => element(key.py(), list, index_of(list, key)?),
+    }
+}
+
+fn assign(list: &Rc<List>, key: &Object<'_>, value: Option<&Object<'_>>) -> PyResult<()> {
+    if value.is_some() && list.field.message.is_some() {
+        return Err(PyTypeError::new_err("a repeated message field does not support assignment; use CopyFrom"));
+    }
+    list.touch();
+    match (key.cast_exact::<PySlice>(), value) {
+        (Ok(slice), Some(values)) => assign_slice(list, slice, values),
+        (Ok(slice), None) => bounds(list, slice).map(|bounds| delete_slice(list, &bounds)),
+        (Err(_), Some(value)) => {
+            index_of(list, key)?;
+            let value = from_python(list.field, value)?;
+            index_of(list, key).map(|index| list.set(index, value))
+        }
+        (Err(_), None) => index_of(list, key).map(|index| list.splice(index..index + 1, [])),
+    }
+}
+
+fn assign_slice(list: &List, slice: &Bound<'_, PySlice>, source: &Object<'_>) -> PyResult<()> {
+    let whole = bounds(list, slice).map(|bounds| bounds.step == 1 && bounds.slicelength == list.len())?;
+    let old_len = list.len();
+    if whole && arrays::extend(list, source)? {
+        list.splice(0..old_len.min(list.len()), []);
+        return Ok(());
+    }
+    let values = collect(source, |value| from_python(list.field, value))?;
+    let bounds = bounds(list, slice)?;
+    if bounds.step == 1 {
+        list.splice(bounds.start as usize..bounds.start as usize + bounds.slicelength, values);
+    } else if values.len() == bounds.slicelength {
+        selected(&bounds).zip(values).for_each(|(index, value)| list.set(index, value));
+    } else {
+        let (given, slots) = (values.len(), bounds.slicelength);
+        return Err(PyValueError::new_err(format!(
+            "attempt to assign sequence of size {given} to extended slice of size {slots}"
+        )));
+    }
+    Ok(())
+}
+
+fn delete_slice(list: &List, bounds: &PySliceIndices) {
+    if bounds.step == 1 {
+        return list.splice(bounds.start as usize..bounds.start as usize + bounds.slicelength, []);
+    }
+    let mut kept = vec![true; list.len()];
+    selected(bounds).for_each(|index| kept[index] = false);
+    list.rearrange((0..kept.len()).filter(|&index| kept[index]));
+}
+
+#[inline(always)]
+fn for_each<'py>(source: &Object<'py>, mut take: impl FnMut(&Object<'py>) -> PyResult<()>) -> PyResult<()> {
+    if let Ok(list) = source.cast_exact::<PyList>() {
+        list.iter().try_for_each(|value| take(&value))
+    } else if let Ok(tuple) = source.cast_exact::<PyTuple>() {
+        tuple.iter_borrowed().try_for_each(|value| take(&value))
+    } else {
+        source.try_iter()?.try_for_each(|value| take(&value?))
+    }
+}
+
+#[inline(always)]
+fn collect(source: &Object<'_>, convert: impl Fn(&Object<'_>) -> PyResult<Value>) -> PyResult<SmallVec<[Value; 4]>> {
+    let mut values = SmallVec::new();
+    for_each(source, |value| convert(value).map(|value| values.push(value)))?;
+    Ok(values)
+}
+
+/// Appends all of the values, or on an error none.
+#[inline(always)]
+fn extend_with(list: &List, source: &Object<'_>, convert: impl Fn(&Object<'_>) -> PyResult<Value>) -> PyResult<()> {
+    list.touch();
+    list.extend(collect(source, convert)?);
+    Ok(())
+}
+
+pub fn extend_scalars(list: &List, source: &Object<'_>) -> PyResult<()> {
+    let (field, width) = (list.field, list.field.width());
+    if width == 0 {
+        return extend_with(list, source, |value| from_python(field, value));
+    }
+    list.touch();
+    if !arrays::extend(list, source)? {
+        let mut numbers = Vec::new();
+        for_each(source, |value| {
+            numbers.extend_from_slice(&bits_of(field, value)?.to_le_bytes());
+            numbers.truncate(numbers.len() - (8 - width));
+            Ok(())
+        })?;
+        list.extend_numbers(&numbers);
+    }
+    Ok(())
+}
+
+/// Like upb, keeps the messages that come before a bad one.
+fn extend_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
+    // They are appended last, because the source may be this list.
+    let mut messages = SmallVec::<[Value; 4]>::new();
+    list.touch();
+    let result = for_each(source, |value| new_element(list, value).map(|message| messages.push(message)));
+    list.extend(messages);
+    result
+}
+
+/// As `extend`, but a constructor also takes dicts.
+pub fn init_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
+    extend_with(list, source, |value| {
+        if message_of(value).is_some() {
+            return new_element(list, value);
+        }
+        let node = list.new_element()?;
+        fields::init_message(&node, value).map(|()| Value::Node(node))
+    })
+}
+
+fn pop<'py>(py: Python<'py>, list: &Rc<List>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {
+    let given = arguments.optional(["index"])?[0].map_or(Ok(-1), PyAnyMethods::extract::<isize>)?;
+    list.touch();
+    let resolve = || if given < 0 { list.len().checked_add_signed(given) } else { Some(given as usize) };
+    let index = match resolve().filter(|&index| index < list.len()) {
+        None if !list.is_empty() => {
+            let warning = c"pop index out of range; like protobuf, this takes the last element";
+            PyErr::warn(py, &py.get_type::<PyFutureWarning>(), warning, 1)?;
+            position(list, list.len().checked_sub(1), given)?
+        }
+        index => position(list, index, given)?,
+    };
+    let value = element(py, list, index)?;
+    list.splice(index..index + 1, []);
+    Ok(value)
+}
+
+fn remove<'py>(py: Python<'py>, list: &Rc<List>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {
+    let [value] = arguments.required(["value"])?;
+    list.touch();
+    for index in (0..).take_while(|&index| index < list.len()) {
+        if element(py, list, index)?.eq(value)? && index < list.len() {
+            list.splice(index..index + 1, []);
+            return none(py);
+        }
+    }
+    Err(PyValueError::new_err("remove(x): x not in container"))
+}
+
+fn rearrange<'py>(py: Python<'py>, list: &Rc<List>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {
+    let mut order = Vec::new();
+    for_each(arguments.required(["order"])?[0], |index| index.extract::<usize>().map(|index| order.push(index)))?;
+    let mut unseen = vec![true; list.len()];
+    if order.len() != unseen.len() || !order.iter().all(|&index| unseen.get_mut(index).is_some_and(std::mem::take)) {
+        return Err(PyValueError::new_err("the list changed while it was sorted"));
+    }
+    list.rearrange(order.into_iter());
+    none(py)
+}

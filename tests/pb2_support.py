@@ -1,0 +1,116 @@
+"""Schemas and helpers for the tests of the message classes."""
+
+import subprocess
+import sys
+import textwrap
+from functools import cache
+
+import tensorwire as tw
+from google.protobuf import message_factory
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+
+DEFAULTS = {
+    "double": "-inf",
+    "float": "1.5",
+    "int64": "-9000000000",
+    "uint64": "18446744073709551615",
+    "int32": "-41",
+    "fixed64": "7",
+    "fixed32": "4294967295",
+    "bool": "true",
+    "string": "héllo",
+    "bytes": r"a\000\377\n\"",
+    "uint32": "43",
+    "enum": "NEGATIVE",
+    "sfixed32": "-5",
+    "sfixed64": "-6",
+    "sint32": "-7",
+    "sint64": "-8",
+}
+KEY_KINDS = ["string", "bool", "int32", "int64", "uint32", "uint64", "sint32", "fixed64", "sfixed32"]
+
+
+def every_kind_file(syntax):
+    """A file whose message `All` has each kind of field that `syntax` allows, in each shape."""
+    file = FileDescriptorProto(name=f"every_kind_{syntax}.proto", package=syntax, syntax=syntax)
+    colors = {"ZERO": 0, "ONE": 1, "UNO": 1, "FAR": 1000, "NEGATIVE": -2}
+    values = [{"name": name, "number": number} for name, number in colors.items()]
+    file.enum_type.add(name="Color", value=values, options={"allow_alias": True})
+    every, leaf = file.message_type.add(name="All"), file.message_type.add(name="Leaf")
+    types = {"enum": "Color", "message": "All", "leaf": "Leaf", "group": "All.Group"}
+
+    def add(message, name, kind, label="optional", **more):
+        more.setdefault("type_name", f".{syntax}.{types[kind]}" if kind in types else None)
+        more.setdefault("number", len(message.field) + 1)
+        kind = "message" if kind == "leaf" else kind
+        message.field.append(Field(name=name, type=f"TYPE_{kind.upper()}", label=f"LABEL_{label.upper()}", **more))
+
+    def add_map(name, key, value):
+        entry = every.nested_type.add(name=f"{name.title().replace('_', '')}Entry", options={"map_entry": True})
+        add(entry, "key", key)
+        add(entry, "value", value)
+        add(every, name, "message", "repeated", type_name=f".{syntax}.All.{entry.name}")
+
+    add(leaf, "id", "int32", "required" if syntax == "proto2" else "optional")
+    add(leaf, "label", "string")
+    every.oneof_decl.add(name="choice")
+    for kind in [*DEFAULTS, "message", "leaf"]:
+        add(every, f"one_{kind}", kind)
+        add(every, f"many_{kind}", kind, "repeated")
+        add_map(f"to_{kind}", "string", kind)
+    for kind in KEY_KINDS:
+        add_map(f"by_{kind}", kind, "int32")
+    for kind in ("int32", "string", "enum", "message", "leaf"):
+        add(every, f"choice_{kind}", kind, oneof_index=0)
+    for kind, default in DEFAULTS.items():
+        if kind not in ("string", "bytes"):
+            add(every, f"other_packing_{kind}", kind, "repeated", options={"packed": syntax == "proto2"})
+        if syntax == "proto2":
+            add(every, f"default_{kind}", kind, default_value=default)
+        else:
+            add(every, f"optional_{kind}", kind, proto3_optional=True, oneof_index=len(every.oneof_decl))
+            every.oneof_decl.add(name=f"_optional_{kind}")
+    if syntax == "proto2":
+        add(every.nested_type.add(name="Group"), "inside", "message")
+        add(every, "group", "group")
+        add(every.nested_type.add(name="Groups"), "number", "int32")
+        add(every, "groups", "group", "repeated", type_name=".proto2.All.Groups")
+        every.extension_range.add(start=1000, end=2000)
+    add(every, "far", "int32", number=2**29 - 1)
+    return file
+
+
+@cache
+def every_kind(syntax):
+    """Our class for `All`, and upb's."""
+    descriptor = DescriptorPool().AddSerializedFile(every_kind_file(syntax).SerializeToString())
+    ours = tw.pb2.message_class(descriptor.message_types_by_name["All"])
+    return ours, googles(ours)
+
+
+def googles(cls):
+    """upb's class for one of ours."""
+    return message_factory.GetMessageClass(cls.DESCRIPTOR)
+
+
+def varint(value):
+    data = bytearray()
+    while value >= 0x80:
+        data.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*data, value])
+
+
+def delimited(number, contents):
+    return varint(number << 3 | 2) + varint(len(contents)) + contents
+
+
+def run_python(code, *arguments, without=(), cwd=None):
+    """Run `code` in a new process, where the packages in `without` cannot be imported, and return what it prints."""
+    prelude = f"import sys; sys.modules.update(dict.fromkeys({list(without)}))\n"
+    command = [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
