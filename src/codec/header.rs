@@ -65,23 +65,21 @@ impl Header {
     #[inline(always)]
     pub(super) fn stray_field(&self, carried: &[&str]) -> Option<&'static str> {
         let serving = self.serving_options();
-        let fields = [
-            ("model", !self.model.is_empty()),
-            ("version", self.version.is_some()),
-            ("label", self.label.is_some()),
-            ("signature", !self.signature.is_empty()),
-            ("outputs", !self.outputs.is_empty()),
-            ("id", !self.id.is_empty()),
-            ("parameters", !self.parameters.is_empty()),
-            ("input_parameters", !self.input_parameters.is_empty()),
-            ("output_parameters", !self.output_parameters.is_empty()),
-            ("status", self.status != 0),
-            ("info", !self.info.is_empty()),
-            ("client_id", serving.client_id.is_some()),
-            ("request_options", serving.request_options.is_some()),
-            ("predict_streamed_options", serving.predict_streamed_options.is_some()),
-        ];
-        fields.iter().find(|(name, used)| *used && !carried.contains(name)).map(|(name, _)| *name)
+        let stray = |name, is_used: bool| (is_used && !carried.contains(&name)).then_some(name);
+        stray("model", !self.model.is_empty())
+            .or(stray("version", self.version.is_some()))
+            .or(stray("label", self.label.is_some()))
+            .or(stray("signature", !self.signature.is_empty()))
+            .or(stray("outputs", !self.outputs.is_empty()))
+            .or(stray("id", !self.id.is_empty()))
+            .or(stray("parameters", !self.parameters.is_empty()))
+            .or(stray("input_parameters", !self.input_parameters.is_empty()))
+            .or(stray("output_parameters", !self.output_parameters.is_empty()))
+            .or(stray("status", self.status != 0))
+            .or(stray("info", !self.info.is_empty()))
+            .or(stray("client_id", serving.client_id.is_some()))
+            .or(stray("request_options", serving.request_options.is_some()))
+            .or(stray("predict_streamed_options", serving.predict_streamed_options.is_some()))
     }
 
     pub(super) fn push_output(&mut self, name: &str) -> Result<()> {

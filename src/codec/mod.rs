@@ -181,7 +181,7 @@ fn unknown_dtype(code: impl std::fmt::Debug) -> Error {
 }
 
 impl<'a> Decoded<'a> {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, direction: Direction, name: &'a str, stored: Result<Stored<'a>>) -> Result<()> {
         self.tensors.push((name, stored.map_err(|error| error.in_tensor(direction.role(), name))?));
         check_entries("tensors", self.tensors.len())
@@ -190,7 +190,16 @@ impl<'a> Decoded<'a> {
     /// Reads one entry of a `map<string, tensor>`.
     #[inline]
     fn push_map_entry(&mut self, format: &impl Format, direction: Direction, entry: Fields<'a>) -> Result<()> {
-        self.push(direction, entry.last_text(MAP_KEY)?, format.read_tensor(Merged::from(entry).child(MAP_VALUE)))
+        let (mut fields, mut name, mut value) = (entry, "", None);
+        while let Some(field) = fields.read()? {
+            match (field.number, value) {
+                (MAP_KEY, _) => name = field.text()?,
+                (MAP_VALUE, None) => value = Some(field.message()?.into()),
+                (MAP_VALUE, Some(_)) => value = Some(Merged::from(entry).child(MAP_VALUE)),
+                _ => {}
+            }
+        }
+        self.push(direction, name, format.read_tensor(value.unwrap_or(Fields::default().into())))
     }
 
     /// In a map, the last entry with a name replaces the earlier ones.
@@ -228,12 +237,16 @@ impl<'a> Outgoing<'_, 'a> {
         number: u32,
         write_value: impl Fn(&mut Plan<'a>, &'a Tensor) -> Result<()>,
     ) -> Result<()> {
-        let mut sorted: SmallVec<[&Named; 8]> = self.tensors.iter().collect();
-        sorted.sort_unstable_by_key(|(name, _)| *name);
-        sorted.into_iter().try_for_each(|(name, tensor)| {
+        let mut write = |(name, tensor): &'a Named| {
             plan.map_entry(number, name, |plan| write_value(plan, tensor))
                 .map_err(|error| error.in_tensor(self.direction.role(), name))
-        })
+        };
+        if let [only] = self.tensors {
+            return write(only);
+        }
+        let mut sorted: SmallVec<[&Named; 8]> = self.tensors.iter().collect();
+        sorted.sort_unstable_by_key(|(name, _)| *name);
+        sorted.into_iter().try_for_each(write)
     }
 
     /// Calls `write` for each tensor in the caller's order, and names the one that fails.

@@ -52,14 +52,14 @@ pub enum StringLayout {
 }
 
 impl<'a> Stored<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(dtype: DType, dims: Dims, field: &'static str, typed: bool, layout: Layout<'a>) -> Result<Self> {
         let shape = dims.into_shape()?;
         Ok(Self { dtype, count: element_count(dtype, &shape)?, shape, field, typed, layout })
     }
 
     /// Numbers whose bytes are those of the array.
-    #[inline]
+    #[inline(always)]
     pub fn dense(dtype: DType, dims: Dims, field: &'static str, bytes: &'a [u8]) -> Result<Self> {
         let stored = Self::new(dtype, dims, field, false, Layout::Dense(bytes))?;
         stored.expect("bytes", stored.count * dtype.size(), bytes.len())?;
@@ -67,7 +67,7 @@ impl<'a> Stored<'a> {
     }
 
     /// Like [`Self::dense`], but with sub-byte elements packed.
-    #[inline]
+    #[inline(always)]
     pub fn packed(dtype: DType, dims: Dims, field: &'static str, bytes: &'a [u8]) -> Result<Self> {
         if !dtype.is_sub_byte() {
             return Self::dense(dtype, dims, field, bytes);
@@ -126,10 +126,12 @@ impl<'a> Stored<'a> {
 
     #[inline]
     fn expect(&self, unit: &str, wanted: usize, found: usize) -> Result<()> {
-        if wanted == found {
-            return Ok(());
-        }
-        Err(invalid!("{} needs {wanted} {unit} of {}, got {found}", self.described(), self.field))
+        if wanted == found { Ok(()) } else { Err(self.miscounted(unit, wanted, found)) }
+    }
+
+    #[cold]
+    fn miscounted(&self, unit: &str, wanted: usize, found: usize) -> Error {
+        invalid!("{} needs {wanted} {unit} of {}, got {found}", self.described(), self.field)
     }
 
     pub fn described(&self) -> Described<'_> {

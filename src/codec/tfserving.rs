@@ -126,7 +126,7 @@ impl Format for TfServing {
         Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
         let (mut code, mut dims, mut content, mut tally) = (0, Dims::default(), &[][..], Tally::default());
         message.for_each(|field| -> Result<()> {
@@ -146,7 +146,7 @@ impl Format for TfServing {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_tensor<'a>(&self, plan: &mut Plan<'a>, name: &str, array: &'a Tensor, typed: bool) -> Result<()> {
         refuse_name(self, name)?;
         let entry = type_of(array.dtype)?;

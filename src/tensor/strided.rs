@@ -78,10 +78,8 @@ impl<'a> Strided<'a> {
             let mut left = row.len;
             while left > 0 {
                 let taken = left.min(slots.len() - filled);
-                for slot in &mut slots[filled..filled + taken] {
-                    slot.copy_from_slice(&memory[at..at + SIZE]);
-                    at = at.wrapping_add_signed(row.stride);
-                }
+                copy_elements(&mut slots[filled..filled + taken], memory, at, row.stride);
+                at = at.wrapping_add_signed(row.stride * taken as isize);
                 (left, filled) = (left - taken, filled + taken);
                 if filled == slots.len() {
                     filled = 0;
@@ -110,5 +108,20 @@ impl<'a> Strided<'a> {
             }
             return Ok(());
         }
+    }
+}
+
+#[inline(always)]
+fn copy_elements<const SIZE: usize>(slots: &mut [[u8; SIZE]], memory: &[u8], mut at: usize, stride: isize) {
+    if stride == SIZE as isize && slots.len() >= 8 {
+        let row = &memory[at..][..size_of_val(slots)];
+        return slots.as_flattened_mut().copy_from_slice(row);
+    }
+    // One comparison for each element, which the compiler can tell is enough.
+    let last_start = memory.len().checked_sub(SIZE).expect("the array has an element");
+    for slot in slots {
+        assert!(at <= last_start);
+        slot.copy_from_slice(&memory[at..][..SIZE]);
+        at = at.wrapping_add_signed(stride);
     }
 }

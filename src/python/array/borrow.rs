@@ -57,7 +57,8 @@ impl<'py> Borrowed<'py> {
     pub fn fill(&mut self, mapping: &Bound<'py, PyAny>, direction: Direction) -> Result<(), Failure> {
         let role = direction.role();
         if let Ok(dict) = mapping.cast_exact::<PyDict>() {
-            self.entries.extend(dict);
+            self.entries.reserve(dict.len());
+            dict.iter().for_each(|entry| self.entries.push(entry));
         } else if let Some(items) = mapping.getattr_opt(intern!(mapping.py(), "items"))? {
             let dict = PyDict::new(mapping.py());
             for item in items.call0()?.try_iter()? {
@@ -96,7 +97,7 @@ impl<'py> Borrowed<'py> {
 /// # Safety
 /// The result must not be used after `value` or `strings` is dropped.
 #[allow(unsafe_code)]
-#[inline]
+#[inline(always)]
 unsafe fn borrow<'py>(
     value: &mut Bound<'py, PyAny>,
     strings: &mut Vec<Bound<'py, PyAny>>,

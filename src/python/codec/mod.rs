@@ -217,6 +217,7 @@ impl Codec {
             .ok_or_else(|| PyValueError::new_err(format!("{} has no {}", self.0.name(), direction.name())))
     }
 
+    #[inline(always)]
     fn encode<'py>(
         &self,
         direction: Direction,
