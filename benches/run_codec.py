@@ -11,7 +11,6 @@ import upb_codec
 from harness import Table, duration, figure, race, ratio, save
 from numpy.typing import NDArray
 from tensorflow_serving.apis import predict_pb2
-
 from tensorwire import _native, coreml, kserve, mmdeploy, onnx, tfserving
 
 Arrays = dict[str, NDArray[Any]]
@@ -53,7 +52,9 @@ def tensorflow_encode(arrays: Arrays) -> bytes:
 
 
 def tensorflow_decode(data: bytes) -> Arrays:
-    return {name: tf.make_ndarray(tensor) for name, tensor in predict_pb2.PredictRequest.FromString(data).inputs.items()}
+    return {
+        name: tf.make_ndarray(tensor) for name, tensor in predict_pb2.PredictRequest.FromString(data).inputs.items()
+    }
 
 
 def tfserving_tables() -> list[Table]:
@@ -66,14 +67,15 @@ def tfserving_tables() -> list[Table]:
     encoding = Table(
         "Encoding a TensorFlow Serving request",
         "From a dict of arrays to `bytes`. upb uses `tobytes()` or `extend(a.tolist())`. TensorFlow is "
-        "`make_tensor_proto`, which writes numbers raw in every row. The last column is our time over that of `tobytes()`.",
+        "`make_tensor_proto`, which writes numbers raw in every row. The last column is our time over that of "
+        "`tobytes()`, when only those two take turns.",
         ["Request", "tensorwire", "upb", "Speed over upb", "TensorFlow", "Copies' worth"],
     )
     for label, arrays, typed in TFSERVING_CASES:
         times = compare_tfserving(arrays, typed)
         for table, verb in ((decoding, "decode"), (encoding, "encode")):
             ours, upb, theirs = (times[f"{who} {verb}"] for who in ("tensorwire", "upb", "tensorflow"))
-            copies = figure(ours / times["tobytes"]) if arrays is IMAGE or arrays is BATCH else ""
+            copies = figure(times["copies"]) if arrays is IMAGE or arrays is BATCH else ""
             extra = [copies] if table is encoding else []
             table.add(label, duration(ours), duration(upb), ratio(upb / ours), duration(theirs), *extra)
             if label in CHARTED:
@@ -96,11 +98,12 @@ def compare_tfserving(arrays: Arrays, typed: bool) -> dict[str, float]:
     }
     encoders = {
         "tensorwire encode": lambda: encode(arrays, model="m", typed=typed),
-        "tobytes": lambda: first.tobytes(),
         "upb encode": lambda: upb_codec.encode_tfserving(arrays, typed),
         "tensorflow encode": lambda: tensorflow_encode(arrays),
     }
-    return race(decoders) | race(encoders)
+    # A race of their own: whoever follows upb finds the heap trimmed, and pays for fresh pages.
+    copies = race({"ours": encoders["tensorwire encode"], "tobytes": lambda: first.tobytes()})
+    return race(decoders) | race(encoders) | {"copies": copies["ours"] / copies["tobytes"]}
 
 
 def other_formats_table() -> Table:
@@ -138,6 +141,65 @@ def compare(ours: tuple[Any, Any], theirs: tuple[Any, Any], check: Callable[[Any
     return cells
 
 
+def layouts_table() -> Table:
+    table = Table(
+        "Arrays that are not contiguous and little-endian",
+        "`encode_tensor`, beside the faster of numpy's two ways to just the elements' bytes: `tobytes()`, "
+        "and `np.ascontiguousarray` followed by it.",
+        ["Array", "tensorwire", "numpy", "Speed over numpy"],
+    )
+    image, square = IMAGE["x"], random.random((1000, 1000), np.float32)
+    for label, array in (
+        ("float32 image, channels moved last", image.transpose(0, 2, 3, 1)),
+        ("uint8 image, channels moved first", random.integers(0, 256, (224, 224, 3), np.uint8).transpose(2, 0, 1)),
+        ("float32 image, cropped", image[..., 12:-12, 12:-12]),
+        ("float32 image, big-endian", image.astype(">f4")),
+        ("float32[1000,1000], Fortran order", square.T),
+    ):
+        little = array.dtype.newbyteorder("<")
+        ways = {
+            "ours": partial(tfserving.encode_tensor, array),
+            "direct": lambda array=array, little=little: np.asarray(array, little).tobytes(),
+            "staged": lambda array=array, little=little: np.ascontiguousarray(array, little).tobytes(),
+        }
+        assert ways["ours"]().endswith(ways["direct"]())
+        ours, *others = race(ways).values()
+        table.add(label, duration(ours), duration(min(others)), ratio(min(others) / ours))
+    return table
+
+
+def growth_table() -> Table:
+    table = Table(
+        "Growth",
+        "TensorFlow Serving requests at a usual size and at ten times that. Each cell is the larger over the smaller; "
+        "memory is the peak that `tracemalloc` sees.",
+        ["Request", "Decode time", "Decode memory", "Encode time", "Encode memory"],
+    )
+    cases: dict[str, Callable[[int], Arrays]] = {
+        "the image, then ten of them": lambda n: {"x": np.tile(IMAGE["x"], (n, 1, 1, 1))},
+        "16,384 token ids, then 163,840": lambda n: {"x": np.tile(TOKENS["labels"], (n, 1))},
+        "10,000 strings, then 100,000": lambda n: {"x": np.tile(STRINGS["x"], n)},
+        "200 tensors, then 2,000": lambda n: {f"{k}_{i}": array for k, array in MANY.items() for i in range(n)},
+    }
+    for label, build in cases.items():
+        encoders = [partial(tfserving.encode_request, build(scale), typed=True) for scale in (1, 10)]
+        cells = []
+        for small, large in ([partial(tfserving.decode_request, encode()) for encode in encoders], encoders):
+            times = race({"small": small, "large": large})
+            cells += [ratio(times["large"] / times["small"]), ratio(peak_memory(large) / peak_memory(small))]
+        table.add(label, *cells)
+    return table
+
+
+def peak_memory(call: Callable[[], object]) -> int:
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def memory_table() -> Table:
     table = Table(
         "Memory",
@@ -150,12 +212,10 @@ def memory_table() -> Table:
         ("encode", lambda: tfserving.encode_request(BATCH)),
         ("encode, transposed", lambda: tfserving.encode_request(transposed)),
     ):
-        tracemalloc.start()
-        call()
-        table.add(label, f"{tracemalloc.get_traced_memory()[1]:,}")
-        tracemalloc.stop()
+        table.add(label, f"{peak_memory(call):,}")
     return table
 
 
 if __name__ == "__main__":
-    save("codec", [*tfserving_tables(), other_formats_table(), memory_table()], peers=["protobuf", "tensorflow"])
+    tables = [*tfserving_tables(), other_formats_table(), layouts_table(), memory_table(), growth_table()]
+    save("codec", tables, peers=["protobuf", "tensorflow"])

@@ -6,7 +6,6 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.internal import api_implementation
 from numpy.typing import NDArray
-
 from tensorwire import _native
 
 assert api_implementation.Type() == "upb"
@@ -99,7 +98,9 @@ def decode_onnx(data: bytes) -> Arrays:
     for name in inputs:
         tensor = inputs[name]
         raw = tensor.raw_data
-        arrays[name] = (np.frombuffer(raw, FLOAT32) if raw else np.asarray(tensor.int64_data, INT64)).reshape(tensor.dims[:])
+        arrays[name] = (np.frombuffer(raw, FLOAT32) if raw else np.asarray(tensor.int64_data, INT64)).reshape(
+            tensor.dims[:]
+        )
     return arrays
 
 
