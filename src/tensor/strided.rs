@@ -8,6 +8,8 @@ use super::{CHUNK, DType, Result};
 
 /// Contiguous rows of at least this many bytes are handed out where they lie.
 const LONG_ROW: usize = 512;
+/// The most bytes in a tile of rows. It stays in the second-level cache.
+const TILE: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug)]
 struct Axis {
@@ -51,7 +53,7 @@ impl<'a> Strided<'a> {
     pub fn for_each_chunk(&self, dtype: DType, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let row_size = self.row.len * dtype.size();
         if !self.big_endian && self.row.stride == dtype.size() as isize && row_size >= LONG_ROW {
-            return self.for_each_row(|start| visit(&self.memory[start..start + row_size]));
+            return self.for_each_start(&self.outer, |start| visit(&self.memory[start..start + row_size]));
         }
         match (dtype.size(), dtype.part_size()) {
             (1, _) => self.gather::<1, 1>(visit),
@@ -64,37 +66,86 @@ impl<'a> Strided<'a> {
     }
 
     fn gather<const SIZE: usize, const PART: usize>(&self, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let mut chunk = [0; CHUNK];
-        let (slots, _) = chunk.as_chunks_mut::<SIZE>();
         let mut flush = |slots: &mut [[u8; SIZE]]| {
             let bytes = slots.as_flattened_mut();
             if self.big_endian {
-                bytes.as_chunks_mut::<PART>().0.iter_mut().for_each(|part| part.reverse());
+                swap_bytes::<PART>(bytes);
             }
             visit(bytes)
         };
-        let (memory, row, mut filled) = (self.memory, self.row, 0);
-        self.for_each_row(|mut at| {
-            let mut left = row.len;
+        let is_transposed = |rows: &Axis| rows.stride.unsigned_abs() < self.row.stride.unsigned_abs();
+        match self.outer.split_last() {
+            Some((rows, outer)) if self.row.len < 8 || is_transposed(rows) && self.row.len <= TILE / SIZE / 4 => {
+                self.gather_tiles(outer, *rows, &mut flush)
+            }
+            _ => self.gather_rows(&mut flush),
+        }
+    }
+
+    fn gather_rows<const SIZE: usize>(&self, flush: &mut impl FnMut(&mut [[u8; SIZE]]) -> Result<()>) -> Result<()> {
+        let mut chunk = [0; CHUNK];
+        let (slots, row) = (chunk.as_chunks_mut::<SIZE>().0, self.row);
+        self.fill_slots(&self.outer, row, slots, 1, flush, |slots, at| {
+            if row.stride == SIZE as isize {
+                let size = size_of_val(slots);
+                slots.as_flattened_mut().copy_from_slice(&self.memory[at..][..size]);
+            } else {
+                copy_elements(self.memory, at, row.stride, slots, 1);
+            }
+        })
+    }
+
+    /// Takes many rows at once, column by column. For short rows that makes the inner loop long,
+    /// and in a transposed array it uses the whole of each cache line.
+    fn gather_tiles<const SIZE: usize>(
+        &self,
+        outer: &[Axis],
+        rows: Axis,
+        flush: &mut impl FnMut(&mut [[u8; SIZE]]) -> Result<()>,
+    ) -> Result<()> {
+        let (row, all_rows) = (self.row, self.outer.iter().map(|axis| axis.len).product());
+        let height = (CHUNK / SIZE / row.len).max(64).min(TILE / SIZE / row.len).min(all_rows);
+        self.fill_slots(outer, rows, &mut vec![[0; SIZE]; height * row.len], row.len, flush, |tile, at| {
+            for column in 0..row.len {
+                let at = at.wrapping_add_signed(row.stride * column as isize);
+                copy_elements(self.memory, at, rows.stride, &mut tile[column..], row.len);
+            }
+        })
+    }
+
+    /// Walks `inner` within `outer`. Each step takes `width` slots, which `copy` fills from an offset.
+    #[inline(always)]
+    fn fill_slots<T>(
+        &self,
+        outer: &[Axis],
+        inner: Axis,
+        slots: &mut [T],
+        width: usize,
+        flush: &mut impl FnMut(&mut [T]) -> Result<()>,
+        copy: impl Fn(&mut [T], usize),
+    ) -> Result<()> {
+        let (room, mut filled) = (slots.len() / width, 0);
+        self.for_each_start(outer, |mut at| {
+            let mut left = inner.len;
             while left > 0 {
-                let taken = left.min(slots.len() - filled);
-                copy_elements(&mut slots[filled..filled + taken], memory, at, row.stride);
-                at = at.wrapping_add_signed(row.stride * taken as isize);
+                let taken = left.min(room - filled);
+                copy(&mut slots[filled * width..][..taken * width], at);
+                at = at.wrapping_add_signed(inner.stride.wrapping_mul(taken as isize));
                 (left, filled) = (left - taken, filled + taken);
-                if filled == slots.len() {
+                if filled == room {
                     filled = 0;
                     flush(slots)?;
                 }
             }
             Ok(())
         })?;
-        flush(&mut slots[..filled])
+        flush(&mut slots[..filled * width])
     }
 
     #[inline(always)]
-    fn for_each_row(&self, mut visit: impl FnMut(usize) -> Result<()>) -> Result<()> {
-        let mut indices: SmallVec<[usize; 4]> = smallvec![0; self.outer.len()];
-        let (indices, axes, mut start) = (&mut indices[..], &self.outer[..], self.first);
+    fn for_each_start(&self, axes: &[Axis], mut visit: impl FnMut(usize) -> Result<()>) -> Result<()> {
+        let mut indices: SmallVec<[usize; 4]> = smallvec![0; axes.len()];
+        let (indices, mut start) = (&mut indices[..], self.first);
         'rows: loop {
             visit(start)?;
             for (index, axis) in indices.iter_mut().zip(axes).rev() {
@@ -111,17 +162,29 @@ impl<'a> Strided<'a> {
     }
 }
 
+/// Fills every `step`th of `slots`, which is not empty, with the elements from `at` on.
+#[allow(unsafe_code)]
 #[inline(always)]
-fn copy_elements<const SIZE: usize>(slots: &mut [[u8; SIZE]], memory: &[u8], mut at: usize, stride: isize) {
-    if stride == SIZE as isize && slots.len() >= 8 {
-        let row = &memory[at..][..size_of_val(slots)];
-        return slots.as_flattened_mut().copy_from_slice(row);
+fn copy_elements<const SIZE: usize>(memory: &[u8], at: usize, stride: isize, slots: &mut [[u8; SIZE]], step: usize) {
+    let last_index = (slots.len() - 1) / step;
+    let last = stride.checked_mul(last_index as isize).and_then(|reach| at.checked_add_signed(reach));
+    assert!(last.is_some_and(|last| memory.len().saturating_sub(at.max(last)) >= SIZE));
+    for index in 0..last_index + 1 {
+        // SAFETY: the first and the last element lie in `memory`, and so do those between them.
+        // `index * step` is at most the index of the last slot.
+        unsafe {
+            let element = memory.as_ptr().add(at).offset(stride * index as isize);
+            *slots.get_unchecked_mut(index * step) = element.cast::<[u8; SIZE]>().read();
+        }
     }
-    // One comparison for each element, which the compiler can tell is enough.
-    let last_start = memory.len().checked_sub(SIZE).expect("the array has an element");
-    for slot in slots {
-        assert!(at <= last_start);
-        slot.copy_from_slice(&memory[at..][..SIZE]);
-        at = at.wrapping_add_signed(stride);
+}
+
+/// Works on integers, because reversing an array of bytes is several times slower.
+fn swap_bytes<const SIZE: usize>(bytes: &mut [u8]) {
+    match SIZE {
+        2 => bytes.as_chunks_mut().0.iter_mut().for_each(|part| *part = u16::from_be_bytes(*part).to_le_bytes()),
+        4 => bytes.as_chunks_mut().0.iter_mut().for_each(|part| *part = u32::from_be_bytes(*part).to_le_bytes()),
+        8 => bytes.as_chunks_mut().0.iter_mut().for_each(|part| *part = u64::from_be_bytes(*part).to_le_bytes()),
+        _ => {}
     }
 }

@@ -56,6 +56,13 @@ def test_memory_layout_does_not_change_the_bytes(form):
         assert_same(form.decode(data), plain)
 
 
+@pytest.mark.parametrize("shape", [(3, 5000), (700, 900), (9000, 3), (40_000, 2)])
+def test_large_transposed_arrays(shape):
+    for name in ("uint8", "float32", "complex128"):
+        array = sample(name, shape).T
+        assert Form("onnx").encode(array).endswith(array.tobytes())
+
+
 @pytest.mark.parametrize("name", ["int16", "uint16", "int32", "uint32", "int64", "uint64"])
 def test_values_at_each_varint_boundary(name):
     limits = np.iinfo(name)
