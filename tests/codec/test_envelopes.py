@@ -6,6 +6,7 @@ import tensorwire as tw
 from codec.arrays import assert_same, package, sample
 from codec.wire import field, upb_class
 from tensorwire import kserve, mmdeploy, tfserving
+from tensorwire.tfserving import predict_pb2
 
 PredictRequest = upb_class("tfserving", "tensorflow.serving.PredictRequest")
 PARAMETERS = {"b": False, "i": -3, "u": 2**64 - 1, "f": 0.5, "s": "é", "n": None}
@@ -139,6 +140,16 @@ def test_split_headers_merge_as_in_upb():
     assert (request.model, request.version, request.label) == ("m", 3, None)
     options = PredictRequest.FromString(data).request_options
     assert type(options).FromString(request.request_options) == options
+
+
+def test_our_own_messages_decode_with_their_large_values():
+    large = sample("float32", (50_000,))
+    message = predict_pb2.PredictRequest(request_options={"client_id": large.tobytes(), "max_cache_length": 2})
+    message.inputs["x"].CopyFrom(tfserving.make_tensor_proto(large))
+    expected, request = message.request_options.SerializeToString(), tfserving.decode_request(message)
+    message.Clear()
+    assert request.request_options == expected
+    assert_same(request.inputs["x"], large)
 
 
 @pytest.mark.parametrize(
