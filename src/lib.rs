@@ -10,5 +10,12 @@ pub mod tensor;
 pub mod weights;
 pub mod wire;
 
+#[cfg(feature = "server")]
+pub mod client;
+#[cfg(feature = "server")]
+pub mod rpc;
+#[cfg(feature = "server")]
+pub mod server;
+
 #[cfg(feature = "python")]
 mod python;

@@ -5,6 +5,8 @@ mod codec;
 mod errors;
 mod gil;
 mod message;
+#[cfg(feature = "server")]
+mod rpc;
 mod shared;
 mod weights;
 
@@ -34,6 +36,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(descriptors, module)?)?;
     codec::register(module)?;
+    #[cfg(feature = "server")]
+    add_submodule(module, "rpc", rpc::register)?;
     add_submodule(module, "weights", weights::register)?;
     add_submodule(module, "message", message::register)
 }

@@ -1,0 +1,112 @@
+//! Owned arrays to and from numpy.
+
+use std::slice;
+
+use bytes::Bytes;
+use numpy::PyUntypedArray;
+use numpy::npyffi::{NPY_ARRAY_OWNDATA, PyArrayObject};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::codec::Direction;
+use crate::python::array::{Borrowed, Memory, new_strings, new_view};
+use crate::python::errors::Failure;
+use crate::python::gil::detach_if_large;
+use crate::rpc::{Array, Arrays, Data, SENT_IN_PLACE_FROM};
+use crate::tensor::Tensor;
+use crate::wire::MAX_MESSAGE_BYTES;
+
+/// The arrays are writable: each has its own range of memory, which Rust never reads again.
+#[allow(unsafe_code)]
+pub fn to_numpy<'py>(py: Python<'py>, arrays: Arrays, direction: Direction) -> Result<Bound<'py, PyDict>, Failure> {
+    let dict = PyDict::new(py);
+    for (name, Array { dtype, shape, data }) in arrays {
+        let array = match data {
+            Data::Strings(strings) => {
+                new_strings(py, &shape, true, |visit| strings.iter().try_for_each(|s| visit(s, 1)))
+            }
+            Data::Numbers(bytes) => {
+                assert_eq!(bytes.len(), shape.iter().product::<usize>() * dtype.size());
+                let (start, len) = (bytes.as_ptr(), bytes.len());
+                let base = Memory::holding(py, bytes)?;
+                // SAFETY: the size was just checked, and `base` keeps the bytes where they are.
+                unsafe { new_view(dtype, &shape, slice::from_raw_parts(start, len), base, true) }
+            }
+        };
+        dict.set_item(&name, array.map_err(|failure| failure.in_tensor(direction.role(), &name))?)?;
+    }
+    Ok(dict)
+}
+
+/// Takes a handler's outputs. They are copied, since the handler may reuse them, unless nothing
+/// else can reach them.
+pub fn from_outputs(outputs: &Bound<'_, PyAny>) -> Result<Arrays, Failure> {
+    let is_ours = outputs.is_exact_instance_of::<PyDict>() && references(outputs) == 1;
+    let mut borrowed = Borrowed::default();
+    borrowed.fill(outputs, Direction::Response)?;
+    let tensors = borrowed.tensors();
+    let size = tensors.iter().fold(0, |size: usize, (_, tensor)| size.saturating_add(tensor.size()));
+    if size > MAX_MESSAGE_BYTES {
+        return Err(crate::tensor::invalid!("the outputs take {size} bytes, above protobuf's limit of 2 GiB").into());
+    }
+    let mut kept = Vec::new();
+    if is_ours && size >= SENT_IN_PLACE_FROM {
+        let keep = |(array, (name, tensor)): (&Bound<PyAny>, &(&str, Tensor))| {
+            // The dict holds one reference and `borrowed` another, unless the array is a conversion.
+            let is_in_dict = outputs.get_item(name).is_ok_and(|value| value.is(array));
+            let bytes = tensor.canonical_bytes().filter(|bytes| bytes.len() >= SENT_IN_PLACE_FROM)?;
+            (is_in_dict && is_unshared(array, 2)).then(|| keep_alive(array, bytes))
+        };
+        kept = borrowed.arrays().zip(tensors).map(keep).collect();
+    }
+    let copied = size - kept.iter().flatten().map(Bytes::len).sum::<usize>();
+    let mut kept = kept.into_iter();
+    let own = |(name, tensor): &(&str, Tensor)| {
+        let array = match kept.next().flatten() {
+            Some(bytes) => Array { dtype: tensor.dtype, shape: tensor.shape.clone(), data: Data::Numbers(bytes) },
+            None => Array::copy_of(tensor).map_err(|error| error.in_tensor("output", name))?,
+        };
+        Ok(((*name).to_owned(), array))
+    };
+    Ok(detach_if_large(outputs.py(), copied, || tensors.iter().map(own).collect::<crate::tensor::Result<_>>())?)
+}
+
+#[allow(unsafe_code)]
+fn references(object: &Bound<'_, PyAny>) -> isize {
+    // SAFETY: the object is alive.
+    unsafe { ffi::Py_REFCNT(object.as_ptr()) }
+}
+
+/// Whether the `known` references to `array` are the only way to reach its memory.
+#[allow(unsafe_code)]
+fn is_unshared(array: &Bound<'_, PyAny>, known: isize) -> bool {
+    if !array.is_exact_instance_of::<PyUntypedArray>() || references(array) != known {
+        return false;
+    }
+    // SAFETY: the object is a live ndarray, which keeps its base alive.
+    let (fields, base) = unsafe {
+        let fields = &(*array.as_ptr().cast::<PyArrayObject>()).fields;
+        (fields, pyo3::Borrowed::from_ptr_or_opt(array.py(), fields.base))
+    };
+    fields.weakreflist.is_null() && base.map_or(fields.flags & NPY_ARRAY_OWNDATA != 0, |base| is_unshared(&base, 1))
+}
+
+/// `bytes` lie in `array`. The result may be dropped on any thread: PyO3 defers the release.
+pub fn keep_alive(array: &Bound<'_, PyAny>, bytes: &[u8]) -> Bytes {
+    Bytes::from_owner(Elements { _array: array.clone().unbind(), address: bytes.as_ptr() as usize, len: bytes.len() })
+}
+
+struct Elements {
+    _array: Py<PyAny>,
+    address: usize,
+    len: usize,
+}
+
+impl AsRef<[u8]> for Elements {
+    #[allow(unsafe_code)]
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the bytes lie in the array, which numpy neither frees nor resizes while we hold it.
+        unsafe { slice::from_raw_parts(self.address as *const u8, self.len) }
+    }
+}

@@ -1,0 +1,114 @@
+//! Aligned buffers. Large ones are reused, since a copy into fresh pages costs many warm ones.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+use parking_lot::Mutex;
+
+use crate::tensor::{self, Error, ErrorKind};
+use crate::wire::Output;
+
+const ALIGNMENT: usize = 64;
+/// The allocator reuses smaller buffers well enough.
+const REUSED_FROM: usize = 64 << 10;
+const MAX_SPARES: usize = 64;
+const SPARE_LIFETIME: Duration = Duration::from_secs(2);
+
+/// Oldest first. Nothing ever waits for this lock: a fork may have left it held.
+static SPARES: Mutex<Vec<(Instant, Vec<u8>)>> = Mutex::new(Vec::new());
+
+pub struct Buffer {
+    memory: Vec<u8>,
+    start: usize,
+}
+
+impl Buffer {
+    pub fn new(capacity: usize) -> tensor::Result<Self> {
+        Self::aligned_at(0, capacity)
+    }
+
+    /// A buffer whose byte at `offset` will be aligned for any dtype.
+    pub fn aligned_at(offset: usize, capacity: usize) -> tensor::Result<Self> {
+        let mut memory = take_spare(capacity + ALIGNMENT).unwrap_or_default();
+        memory
+            .try_reserve_exact(capacity + ALIGNMENT)
+            .map_err(|_| Error::new(ErrorKind::TooLarge, format_args!("there is no memory for {capacity} bytes")))?;
+        let start = (memory.as_ptr().addr() + offset).wrapping_neg() % ALIGNMENT;
+        memory.resize(start, 0);
+        Ok(Self { memory, start })
+    }
+
+    /// `len` aligned bytes, as `fill` writes them.
+    pub fn filled(len: usize, fill: impl FnOnce(&mut Output) -> tensor::Result<()>) -> tensor::Result<Bytes> {
+        let mut buffer = Self::new(len)?;
+        buffer.append(len, fill)?;
+        Ok(buffer.freeze())
+    }
+
+    pub fn append<T>(&mut self, len: usize, fill: impl FnOnce(&mut Output) -> T) -> T {
+        Output::append_to(&mut self.memory, len, fill)
+    }
+
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.memory.extend_from_slice(bytes);
+    }
+
+    pub fn freeze(mut self) -> Bytes {
+        if self.memory.capacity() >= REUSED_FROM {
+            return Bytes::from_owner(self);
+        }
+        let mut bytes = Bytes::from(mem::take(&mut self.memory));
+        bytes.advance(self.start);
+        bytes
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.memory[self.start..]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.memory.capacity() >= REUSED_FROM
+            && let Some(mut spares) = SPARES.try_lock().filter(|spares| spares.len() < MAX_SPARES)
+        {
+            self.memory.clear();
+            spares.push((Instant::now(), mem::take(&mut self.memory)));
+        }
+    }
+}
+
+fn take_spare(capacity: usize) -> Option<Vec<u8>> {
+    if capacity < REUSED_FROM {
+        return None;
+    }
+    let mut spares = SPARES.try_lock()?;
+    let fitting = capacity..capacity + capacity / 8;
+    if let Some(index) = spares.iter().rposition(|(_, spare)| fitting.contains(&spare.capacity())) {
+        return Some(spares.remove(index).1);
+    }
+    // Free as much as is about to be allocated, so that spares never raise the peak.
+    let mut freed = 0;
+    let surplus = spares.iter().take_while(|(_, spare)| {
+        freed += spare.capacity();
+        freed - spare.capacity() < capacity
+    });
+    let surplus = surplus.count();
+    let surplus: Vec<_> = spares.drain(..surplus).collect();
+    drop(spares);
+    drop(surplus);
+    None
+}
+
+pub async fn free_unused_spares() {
+    loop {
+        tokio::time::sleep(SPARE_LIFETIME).await;
+        let unused: Option<Vec<_>> = SPARES
+            .try_lock()
+            .map(|mut spares| spares.extract_if(.., |(since, _)| since.elapsed() > SPARE_LIFETIME).collect());
+        drop(unused);
+    }
+}

@@ -1,0 +1,137 @@
+//! Accepts connections, serves HTTP/1.1 or HTTP/2 on each, and ends them gracefully.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::State;
+use crate::rpc::{self, Body, FRAME_BYTES, Listener, Stream, WINDOW_BYTES};
+
+const MAX_CONNECTIONS: usize = 20_000;
+const MAX_STREAMS: u32 = 1024;
+const MAX_HEADER_BYTES: u32 = 64 << 10;
+/// Longer than proxies keep an idle connection, so that they close it first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// An idle grpcio channel never answers a goodbye, so a stopping server waits only this long for
+/// a call that is already on its way.
+const IDLE_LINGER: Duration = Duration::from_millis(100);
+/// After a reply, the peer gets this long to read it and hang up.
+const REPLY_LINGER: Duration = Duration::from_secs(1);
+
+pub async fn accept_all(listener: Listener, state: Arc<State>, mut stopping: watch::Receiver<bool>) {
+    loop {
+        let accepted = tokio::select! {
+            // Connections that wait in the backlog have been promised an answer.
+            biased;
+            accepted = listener.accept() => accepted,
+            _ = stopping.wait_for(|&stopping| stopping) => return,
+        };
+        match accepted {
+            Ok(stream) if state.stopping.receiver_count() <= MAX_CONNECTIONS => {
+                tokio::spawn(serve(stream, state.clone(), stopping.clone()));
+            }
+            Ok(_) => {}
+            Err(_) if *stopping.borrow() => return,
+            // Most likely there is no file descriptor left, until some connection closes.
+            Err(_) => sleep(ACCEPT_PAUSE).await,
+        }
+    }
+}
+
+/// Each call holds a reference until its reply has been written.
+#[derive(Default)]
+struct Activity {
+    has_been_used: AtomicBool,
+}
+
+async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Receiver<bool>) {
+    if let Some(acceptor) = &state.config.tls {
+        let handshake = timeout(state.config.stall_timeout, acceptor.accept(stream));
+        stream = tokio::select! {
+            secured = handshake => match secured {
+                Ok(Ok(secured)) => Box::new(secured),
+                _ => return,
+            },
+            () = linger_after(&mut stopping) => return,
+        };
+    }
+    let activity = Arc::new(Activity::default());
+    let service = service_fn(|request| {
+        activity.has_been_used.store(true, Relaxed);
+        answer(request, state.clone(), activity.clone())
+    });
+    let builder = builder();
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let is_unused = || !activity.has_been_used.load(Relaxed);
+    let mut never_used = pin!(sleep(IDLE_TIMEOUT));
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        _ = stopping.wait_for(|&stopping| stopping) => {}
+        () = async { (&mut never_used).await; if !is_unused() { std::future::pending().await } } => {}
+    }
+    // A client that has only just connected is about to send its request.
+    if is_unused() && timeout(IDLE_LINGER, &mut connection).await.is_ok() {
+        return;
+    }
+    connection.as_mut().graceful_shutdown();
+    let mut give_up = Instant::now() + IDLE_LINGER;
+    loop {
+        if Arc::strong_count(&activity) > 1 {
+            give_up = Instant::now() + REPLY_LINGER;
+        }
+        if Instant::now() > give_up || timeout(IDLE_LINGER / 4, &mut connection).await.is_ok() {
+            return;
+        }
+    }
+}
+
+async fn linger_after(stopping: &mut watch::Receiver<bool>) {
+    drop(stopping.wait_for(|&stopping| stopping).await);
+    sleep(IDLE_LINGER).await;
+}
+
+fn builder() -> Builder<TokioExecutor> {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(IDLE_TIMEOUT)
+        .auto_date_header(false)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        // A burst of cancellations is ordinary when many deadlines pass together.
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize);
+    builder
+}
+
+async fn answer(
+    request: http::Request<Incoming>,
+    state: Arc<State>,
+    activity: Arc<Activity>,
+) -> Result<http::Response<Body>, Infallible> {
+    let mut lease = state.budget.lease();
+    let mut response = if request.headers().get(CONTENT_TYPE).is_some_and(rpc::grpc::is_content_type) {
+        super::grpc::answer(request, state).await
+    } else {
+        Box::pin(super::http::answer(request, state)).await
+    };
+    lease.overdraw(response.body().size());
+    response.body_mut().hold((lease, activity));
+    Ok(response)
+}
