@@ -1,9 +1,45 @@
 """Tensors between numpy and the protobuf formats of model serving."""
 
-from ._errors import DecodeError, EncodeError
+from typing import TYPE_CHECKING
+
+from ._errors import DecodeError, EncodeError, RpcError, StatusCode
 from ._lazy import lazy_attributes
 from ._native import Request, Response, __version__
 
-__all__ = ["DecodeError", "EncodeError", "Request", "Response", "__version__"]
+__all__ = [
+    "AsyncClient",
+    "Call",
+    "Client",
+    "DecodeError",
+    "EncodeError",
+    "Request",
+    "Response",
+    "RpcError",
+    "Server",
+    "StatusCode",
+    "Tls",
+    "__version__",
+]
 
-__getattr__ = lazy_attributes(__name__, {})
+if TYPE_CHECKING:
+    from . import coreml as coreml
+    from . import kserve as kserve
+    from . import mmdeploy as mmdeploy
+    from . import onnx as onnx
+    from . import pb2 as pb2
+    from . import tfserving as tfserving
+    from ._rpc.call import Call
+    from ._rpc.client import AsyncClient, Client
+    from ._rpc.server import Server
+    from ._rpc.tls import Tls
+else:
+    __getattr__ = lazy_attributes(
+        __name__,
+        {
+            "AsyncClient": "._rpc.client",
+            "Call": "._rpc.call",
+            "Client": "._rpc.client",
+            "Server": "._rpc.server",
+            "Tls": "._rpc.tls",
+        },
+    )

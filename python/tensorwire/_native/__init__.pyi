@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Buffer
 
 from . import message as message
+from . import rpc as rpc
 from . import weights as weights
 
 __version__: str

@@ -1,0 +1,273 @@
+"""The embedded server."""
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from numpy.typing import NDArray
+
+from .._native import rpc
+from . import checks
+from .call import Call
+from .listener import Listener
+from .model import Declared, Handler, Model, Signature, to_specs, wants_call
+from .tls import PemParts, Tls, read_pem
+from .workers import Workers
+
+_GRACE_SECONDS = 10.0
+_EXIT_GRACE_SECONDS = 1.0
+# How soon Ctrl-C interrupts a wait in native code.
+_POLL_SECONDS = 0.1
+
+
+class _Options(NamedTuple):
+    max_request_bytes: int
+    max_decoded_bytes: int
+    max_inflight_bytes: int
+    max_queued_calls: int
+    stall_timeout: float
+    tensor_content: bool
+    tokens: list[str]
+    tls: PemParts | None
+
+
+@dataclass
+class _Running:
+    native: rpc.Server
+    listeners: list[Listener] = field(default_factory=list)
+    workers: Workers = field(default_factory=Workers)
+    stopping: threading.Lock = field(default_factory=threading.Lock)
+    stopped: threading.Event = field(default_factory=threading.Event)
+    pid: int = field(default_factory=os.getpid)
+
+    def serve(self, model: Model) -> None:
+        self.workers.serve(self.native.add_model(model), model)
+
+
+class Server:
+    """Serves Python functions over TensorFlow Serving's, ONNX Runtime Server's, mmdeploy's and KServe's protocols.
+
+    gRPC and HTTP share `port`, and `http_port` opens a second port that serves the same. Port 0
+    picks a free one, and `host="unix:PATH"` listens on a Unix socket. docs/server.md has every option.
+    """
+
+    def __init__(
+        self,
+        host: str = "127.0.0.1",
+        port: int = 8500,
+        *,
+        http_port: int | None = None,
+        tls: Tls | None = None,
+        token: str | Iterable[str] | None = None,
+        tensor_content: bool = False,
+        mmdeploy_loader: Callable[..., Handler] | None = None,
+        max_request_bytes: int = 512 << 20,
+        max_decoded_bytes: int = 1 << 30,
+        max_inflight_bytes: int = 2 << 30,
+        max_queued_calls: int = 4096,
+        stall_timeout: float = 30.0,
+    ) -> None:
+        tokens = [] if token is None else [token] if isinstance(token, str) else list(token)
+        if token is not None and not tokens:
+            raise ValueError("token lists no token; pass None to serve without one")
+        self._options = _Options(
+            checks.positive("max_request_bytes", max_request_bytes),
+            checks.positive("max_decoded_bytes", max_decoded_bytes),
+            checks.positive("max_inflight_bytes", max_inflight_bytes),
+            checks.positive("max_queued_calls", max_queued_calls),
+            checks.seconds("stall_timeout", stall_timeout),
+            bool(tensor_content),
+            [checks.token(token) for token in tokens],
+            None if tls is None else read_pem(tls),
+        )
+        self._endpoints = [(host, port)]
+        if http_port is not None and (http_port != port or not port or host.startswith("unix:")):
+            self._endpoints.append(("127.0.0.1" if host.startswith("unix:") else host, http_port))
+        if outside := [port for _, port in self._endpoints if not 0 <= port <= 65535]:
+            raise ValueError(f"a port is a number from 0 to 65535, not {outside[0]}")
+        self._loader = mmdeploy_loader and self._upload_model(mmdeploy_loader)
+        self._models: dict[tuple[str, int], Model] = {}
+        self._running: _Running | None = None
+        self._lock = threading.RLock()
+
+    def add_model(
+        self,
+        name: str,
+        handler: Handler,
+        *,
+        version: int = 1,
+        inputs: Declared | None = None,
+        outputs: Declared | None = None,
+        workers: int | None = None,
+        max_batch_size: int | None = None,
+        max_batch_delay: float = 0.0,
+        labels: Iterable[str] = (),
+        default: bool = False,
+    ) -> None:
+        """Serve `handler`, which takes a dict of arrays, and optionally a `Call`, and returns a dict of arrays.
+
+        `inputs` and `outputs` declare tensors, as in `{"x": ("float32", [None, 3])}`. `workers` is
+        how many calls run at once: one by default, or 256 for an async handler. `max_batch_size`
+        joins waiting calls into batches of at most that many rows, for which the oldest waits up to
+        `max_batch_delay` seconds. `default` picks the model for the protocols that carry no name.
+        """
+        model = Model(
+            name=name,
+            handler=handler,
+            version=version,
+            labels=[labels] if isinstance(labels, str) else list(labels),
+            role="default" if default else "named",
+            signatures=[Signature(inputs=to_specs("inputs", inputs), outputs=to_specs("outputs", outputs))],
+            workers=workers,
+            max_batch_size=max_batch_size,
+            max_batch_delay=max_batch_delay,
+        )
+        self._add(model)
+
+    def _add(self, model: Model) -> None:
+        with self._locked():
+            if (model.name, model.version) in self._models:
+                raise ValueError(f"model {model.name!r} has a version {model.version} already; remove it first")
+            if self._running:
+                self._running.serve(model)
+            self._models[model.name, model.version] = model
+
+    def remove_model(self, name: str, *, version: int | None = None) -> None:
+        """Stop serving one version, or all. Calls that are under way finish."""
+        with self._locked():
+            keys = [key for key in self._models if key[0] == name and version in (None, key[1])]
+            if not keys:
+                raise KeyError(f"the server has no model {name!r}" + ("" if version is None else f" version {version}"))
+            for key in keys:
+                del self._models[key]
+                if self._running:
+                    self._running.native.remove_model(*key)
+
+    @property
+    def address(self) -> str:
+        """`host:port` or `unix:PATH`, once the server has started."""
+        return self._listeners()[0].address
+
+    @property
+    def http_address(self) -> str:
+        """The address of `http_port`, or else `address`."""
+        return self._listeners()[-1].address
+
+    def _listeners(self) -> list[Listener]:
+        if not self._running:
+            raise RuntimeError("the server has no address, because it is not running")
+        return self._running.listeners
+
+    def start(self) -> None:
+        """Listen, and return at once. Raises OSError if a port is taken."""
+        with self._locked():
+            if self._running:
+                raise RuntimeError("the server is running already")
+            running = self._running = _Running(rpc.Server(self._options))
+            atexit.register(self._stop_at_exit)
+            try:
+                running.listeners.extend(Listener(*endpoint) for endpoint in self._endpoints)
+                for model in [*self._models.values(), *([self._loader] if self._loader else [])]:
+                    running.serve(model)
+                for listener in running.listeners:
+                    running.native.listen(listener.socket)
+            except BaseException:
+                self.stop(0)
+                raise
+
+    def stop(self, grace: float = _GRACE_SECONDS) -> None:
+        """Refuse new calls, give those under way `grace` seconds to finish, and then drop them."""
+        deadline = time.monotonic() + checks.seconds("grace", grace)
+        with self._locked():
+            running = self._running
+        if not running:
+            return
+        if not running.stopping.acquire(blocking=False):
+            running.stopped.wait(grace)
+            return
+        try:
+            while not running.native.drain(min(max(0, deadline - time.monotonic()), _POLL_SECONDS)):
+                if time.monotonic() >= deadline:
+                    break
+        finally:
+            with self._lock:
+                self._running = None
+                atexit.unregister(self._stop_at_exit)
+                running.native.close()
+                for listener in running.listeners:
+                    listener.close()
+            running.workers.join(deadline if sys.exception() is None else 0)
+            running.stopped.set()
+
+    def run(self, grace: float = _GRACE_SECONDS) -> None:
+        """Serve until SIGTERM, Ctrl-C or `stop`, and then drain. A second signal cuts the grace short."""
+        self._run(checks.seconds("grace", grace), lambda: None)
+
+    def _run(self, grace: float, on_ready: Callable[[], None]) -> None:
+        with _sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt):
+            try:
+                with self._locked():
+                    if not self._running:
+                        self.start()
+                    running = self._running
+                on_ready()
+                while running and not running.stopped.wait(_POLL_SECONDS):
+                    pass
+            finally:
+                self.stop(grace)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._is_inherited():
+            self.stop()
+
+    def _stop_at_exit(self) -> None:
+        if not self._is_inherited():
+            self.stop(_EXIT_GRACE_SECONDS)
+
+    def _is_inherited(self) -> bool:
+        running = self._running
+        return running is not None and running.pid != os.getpid()
+
+    def _locked(self) -> threading.RLock:
+        if self._is_inherited():
+            raise RuntimeError("this server was inherited through fork; make a new one")
+        return self._lock
+
+    def _upload_model(self, loader: Callable[..., Handler]) -> Model:
+        """The model behind mmdeploy's Init: it takes the weights, and serves what `loader` makes of them."""
+        loader_wants_call = wants_call(loader)
+
+        def load(inputs: dict[str, NDArray[Any]], call: Call) -> dict[str, Any]:
+            weights = inputs["weights"].tobytes()
+            handler = loader(weights, call) if loader_wants_call else loader(weights)
+            signature = Signature(outputs=to_specs("outputs", getattr(handler, "outputs", None)))
+            uploaded = Model(name="mmdeploy upload", handler=handler, role="uploaded", signatures=[signature])
+            with self._lock:
+                if self._running:
+                    self._running.serve(uploaded)
+            return {}
+
+        return Model(name="mmdeploy upload", handler=load, role="loader")
+
+
+@contextlib.contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
