@@ -1,0 +1,172 @@
+"""Mixed traffic for ten minutes, or for the seconds given, and then growth with the number of connections.
+
+Every reply is compared with what it should be. Not part of `make bench`: run `make bench BENCHES=soak`.
+"""
+
+import asyncio
+import contextlib
+import http.client
+import json
+import os
+import socket
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grpc
+import numpy as np
+import tensorwire as tw
+from harness import Table, figure, save
+from load import GRPC, Load, framed, running
+from numpy.random import Generator
+from numpy.typing import NDArray
+from servers import METHOD
+
+MODELS = ["plain", "async", "batched"]
+PROTOCOLS = ["tfserving", "onnx", "mmdeploy", "kserve"]
+
+
+def serve(port: int) -> None:
+    def double(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        if (inputs["x"] < 0).any():
+            raise tw.RpcError("OUT_OF_RANGE", "negative")
+        return {"y": inputs["x"] * 2}
+
+    async def double_async(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        await asyncio.sleep(0.001)
+        return double(inputs)
+
+    server = tw.Server(port=port, stall_timeout=5)
+    server.add_model("plain", double, workers=2, default=True)
+    server.add_model("async", double_async)
+    server.add_model("batched", double, max_batch_size=16, max_batch_delay=0.001)
+    server.run()
+
+
+class Traffic:
+    """Each method is one kind of call. It raises if the server does anything but the right thing."""
+
+    def __init__(self, port: int, random: Generator) -> None:
+        self.port, self.random, self.address = port, random, f"127.0.0.1:{port}"
+        self.clients = [
+            tw.Client(self.address, name, compression=mode) for name in PROTOCOLS for mode in (None, "gzip")
+        ]
+        self.stock = grpc.insecure_channel(self.address).unary_unary(METHOD)
+
+    def array(self, widths: tuple[int, ...] = (4, 4, 1000, 100_000)) -> NDArray[Any]:
+        return self.random.integers(0, 1000, (self.random.integers(1, 4), self.random.choice(widths))).astype(
+            np.float32
+        )
+
+    def predict(self, x: NDArray[Any], timeout: float = 60) -> NDArray[Any]:
+        client = self.clients[self.random.integers(len(self.clients))]
+        return client.predict({"x": x}, model=self.model(), typed=self.random.random() < 0.3, timeout=timeout)["y"]
+
+    def model(self) -> str:
+        return str(self.random.choice(MODELS))
+
+    def request(self, x: NDArray[Any]) -> bytes:
+        return tw.tfserving.encode_request({"x": x}, model=self.model())
+
+    def post(self, body: bytes) -> tuple[int, Any]:
+        with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
+            connection.request("POST", f"/v1/models/{self.model()}:predict", body)
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    def good_grpc(self) -> None:
+        assert np.array_equal(self.predict(x := self.array()), x * 2)
+
+    def good_json(self) -> None:
+        x = self.array((4, 1000))
+        assert self.post(json.dumps({"inputs": {"x": x.tolist()}}).encode()) == (200, {"outputs": (x * 2).tolist()})
+
+    def refused_by_handler(self) -> None:
+        try:
+            self.predict(-1 - self.array())
+        except tw.RpcError as error:
+            assert error.code == tw.StatusCode.OUT_OF_RANGE, error
+        else:
+            raise AssertionError("a bad call was answered")
+
+    def malformed(self) -> None:
+        assert self.stock.future(self.request(self.array())[:-3]).code() == grpc.StatusCode.INVALID_ARGUMENT
+        assert self.post(b'{"inputs": [[1], [2, 3]]}')[0] == 400
+
+    def short_deadline(self) -> None:
+        try:
+            assert np.array_equal(self.predict(x := self.array(), self.random.random() / 500), x * 2)
+        except tw.RpcError as error:
+            assert error.code == tw.StatusCode.DEADLINE_EXCEEDED, error
+
+    def cancelled(self) -> None:
+        call = self.stock.future(self.request(self.array()))
+        time.sleep(self.random.random() / 1000)
+        call.cancel()
+
+    def dropped_connection(self) -> None:
+        with socket.create_connection(("127.0.0.1", self.port)) as peer:
+            peer.sendall(
+                b"POST /score HTTP/1.1\r\ncontent-length: 2000000\r\n\r\n" + bytes(self.random.integers(100_000))
+            )
+        with grpc.insecure_channel(self.address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
+            call = channel.unary_unary(METHOD).future(self.request(self.array()))
+            time.sleep(self.random.random() / 300)
+        call.cancel()
+
+    def run(self, until: float) -> Counter[str]:
+        bad = [self.refused_by_handler, self.malformed, self.short_deadline, self.cancelled, self.dropped_connection]
+        kinds: list[Callable[[], None]] = [*[self.good_grpc] * 12, *[self.good_json] * 3, *bad]
+        counts: Counter[str] = Counter()
+        while time.monotonic() < until:
+            kind = kinds[self.random.integers(len(kinds))]
+            kind()
+            counts[kind.__name__.replace("_", " ")] += 1
+        return counts
+
+
+def soak(seconds: float) -> Table:
+    with running(sys.executable, __file__, "serve") as server, ThreadPoolExecutor(6) as pool:
+        until = time.monotonic() + seconds
+        runs = [pool.submit(Traffic(server.port, np.random.default_rng(seed)).run, until) for seed in range(6)]
+        memory, files = [], []
+        for _ in range(5):
+            time.sleep(seconds / 5)
+            memory.append(figure(server.megabytes("VmRSS")))
+            files.append(str(len(os.listdir(f"/proc/{server.pid}/fd"))))
+        counts = sum((run.result() for run in runs), Counter[str]())
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
+    method = f"Six threads for {seconds:.0f} s, on four protocols and JSON, with no wrong reply: {kinds}."
+    table = Table("Soak", method, ["The server after", *(f"{seconds * fifth / 5:.0f} s" for fifth in range(1, 6))])
+    table.add("Resident MiB", *memory)
+    table.add("Open files", *files)
+    return table
+
+
+def connections() -> Table:
+    table = Table(
+        "Growth with connections",
+        "A fresh server, and 50 tiny gRPC calls on each connection.",
+        ["Connections", "Calls per second", "Peak memory added, KiB per connection"],
+    )
+    body = framed(tw.tfserving.encode_request({"x": np.ones((1, 4), np.float32)}, model="plain"))
+    for count in (100, 1000):
+        with running(sys.executable, __file__, "serve") as server:
+            with grpc.insecure_channel(f"127.0.0.1:{server.port}") as channel:
+                reply = framed(channel.unary_unary(METHOD)(body[5:]))
+            before = server.megabytes("VmHWM")
+            rate = Load(
+                f"http://127.0.0.1:{server.port}{METHOD}", body, len(reply), [*GRPC, f"-c{count}"], 50 * count
+            ).rate()
+            table.add(f"{count:,}", figure(rate), figure((server.megabytes("VmHWM") - before) * 1024 / count))
+    return table
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["serve"]:
+        serve(int(sys.argv[2]))
+    else:
+        save("soak", [soak(float(sys.argv[1]) if sys.argv[1:] else 600), connections()], peers=["grpcio"])
