@@ -1,0 +1,123 @@
+"""grpcurl, nginx, Ray, and the manifests in deploy/."""
+
+import argparse
+import json
+import os
+import signal
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from server.support import SERVICES, X, double, eventually, fetch, free_port, serving, steady_load
+from tensorwire._cli import serve as serve_command
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_grpcurl_lists_and_calls(serve):
+    address = serve(double).address
+
+    def grpcurl(*arguments, data="{}"):
+        return subprocess.check_output(["grpcurl", "-plaintext", "-d", data, address, *arguments], text=True)
+
+    assert set(grpcurl("list").split()) >= set(SERVICES.values())
+    for protocol, tensor, field in [
+        ("tfserving", {"dtype": "DT_FLOAT", "floatVal": [2]}, "floatVal"),
+        ("onnx", {"dataType": 1, "floatData": [2]}, "floatData"),
+    ]:
+        request = {"inputs": {"x": tensor}} | ({"modelSpec": {"name": "m"}} if protocol == "tfserving" else {})
+        reply = json.loads(grpcurl(f"{SERVICES[protocol]}/Predict", data=json.dumps(request)))
+        assert reply["outputs"]["y"][field] == [4]
+    assert json.loads(grpcurl("mmdeploy.Inference/Echo")) == {"info": "echo"}
+    assert json.loads(grpcurl(f"{SERVICES['kserve']}/ServerLive")) == {"live": True}
+    assert json.loads(grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
+
+
+REPLICA = """
+import os, time
+def run(inputs):
+    time.sleep(0.005)
+    return {"y": inputs["x"] * 2, "pid": os.getpid()}
+"""
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_a_rolling_restart_behind_nginx_loses_no_call(tmp_path, stack, connect):
+    ports = {stated: free_port() for stated in ("8501", "8502", "9500", "9501")}
+    site = (ROOT / "deploy/nginx.conf").read_text()
+    for stated, port in ports.items():
+        site = site.replace(f":{stated} ", f":{port} ").replace(f":{stated};", f":{port};")
+    folders = "".join(f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
+    main = f"daemon off; master_process off; pid {tmp_path}/pid; events {{}}"
+    (tmp_path / "nginx.conf").write_text(f"{main} http {{ access_log off; {folders}\n{site} }}")
+    (tmp_path / "replica.py").write_text(REPLICA)
+
+    def start_replica(port):
+        return stack.enter_context(serving("replica:run", f"--port={port}", "--workers=4", cwd=tmp_path)).process
+
+    replicas = {port: start_replica(port) for port in (ports["8501"], ports["8502"])}
+    nginx = stack.enter_context(subprocess.Popen(["nginx", "-e", tmp_path / "log", "-c", tmp_path / "nginx.conf"]))
+    stack.callback(nginx.terminate)
+    eventually(lambda: is_listening(ports["9501"]))
+
+    def over_grpc(protocol, x):
+        client = connect(f"127.0.0.1:{ports['9500']}", protocol)
+
+        def call():
+            outputs = client.predict({"x": x}, model="run")
+            assert np.array_equal(outputs["y"], x * 2)
+            return int(outputs["pid"])
+
+        return call
+
+    def over_http():
+        outputs = fetch(f"127.0.0.1:{ports['9501']}", "/v1/models/run:predict", {"inputs": {"x": 4}}).json["outputs"]
+        assert outputs["y"] == 8
+        return outputs["pid"]
+
+    image = np.ones((1, 3, 224, 224), np.float32)
+    with steady_load(*(over_grpc(protocol, X) for protocol in SERVICES), over_grpc("kserve", image), over_http) as pids:
+        for port in [*replicas] * 3:
+            eventually(lambda: {replica.pid for replica in replicas.values()} <= set(pids[-100:]))
+            replicas[port].send_signal(signal.SIGTERM)
+            assert replicas[port].wait(60) == 0
+            replicas[port] = start_replica(port)
+    assert len(set(pids)) >= 7
+
+
+def test_the_ray_example(tmp_path, connect):
+    # Without this file, Ray asks the clouds' metadata addresses where it runs, even with usage statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    local = {"RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    weights = np.hstack([np.random.default_rng(index).standard_normal((64, 500), np.float32) for index in range(2)])
+    xs = np.random.default_rng(5).random((40, 2, 64), np.float32)
+    with serving(
+        0, program=[ROOT / "examples/ray_actors.py"], env=os.environ | local | {"HOME": str(tmp_path)}
+    ) as server:
+        try:
+            client = connect(server, "kserve", timeout=200)
+            with ThreadPoolExecutor(8) as pool:
+                ys = list(pool.map(lambda x: client.predict({"x": x}, model="wide")["y"], xs))
+        finally:
+            server.process.terminate()
+            assert server.process.wait(120) == 0
+    np.testing.assert_allclose(ys, xs @ weights, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["kubernetes.yaml", "kserve.yaml"])
+def test_a_manifests_flags_and_probes_exist(serve, name):
+    spec = next(yaml.safe_load_all((ROOT / "deploy" / name).read_text()))["spec"]
+    (container,) = spec.get("template", {"spec": spec})["spec"]["containers"]
+    parser = argparse.ArgumentParser()
+    serve_command.add_arguments(parser)
+    assert parser.parse_args(container["args"]).port == container["ports"][0]["containerPort"]
+    for probe in ("livenessProbe", "readinessProbe"):
+        assert fetch(serve(), container[probe]["httpGet"]["path"]).status == 200
