@@ -23,7 +23,7 @@ lint: build .venv/test.stamp .venv/lint.stamp
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --locked --all-targets --features python -- -D warnings
 	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --locked --all-targets --no-default-features --features python -- -D warnings
-	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --features server --target-dir target -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

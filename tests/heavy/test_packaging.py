@@ -8,7 +8,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+import ml_dtypes
+import numpy as np
 import pytest
+from tensorwire import coreml
 
 ROOT = Path(__file__).parents[2]
 # Builds share the checkout's compiled dependencies.
@@ -78,8 +81,8 @@ def test_the_wheel_needs_only_numpy_and_ml_dtypes_and_no_avx2(wheel, tmp_path):
 def test_the_wheel_on_numpy_1_26(wheel, tmp_path):
     python = install(tmp_path, wheel, "numpy==1.26.*")
     assert_the_demo_runs(tmp_path, python)
-    uint1 = bytes.fromhex("12040a0208251a070a053a030a0101")
-    script = f"import tensorwire as tw\ntry: tw.coreml.decode_tensor({uint1!r})\nexcept tw.DecodeError as error: print(error)"
+    uint1 = coreml.encode_tensor(np.ones(3, ml_dtypes.uint1))
+    script = f"import tensorwire as tw\ntry: tw.coreml.decode_tensor({uint1!r})\nexcept tw.DecodeError as e: print(e)"
     assert run(python, "-c", script, cwd=tmp_path).startswith("uint1 needs a newer ml_dtypes")
 
 

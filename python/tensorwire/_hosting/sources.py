@@ -19,7 +19,7 @@ _MAX_WARMUP_RECORDS = 1000
 
 
 def load_function(target: str) -> Loaded:
-    """`target` is `package.module:function` or `file.py:function`. Its `inputs` and `outputs` dicts, if any, declare it."""
+    """`target` is `package.module:function` or `file.py:function`. It may have `inputs` and `outputs` dicts."""
     module_name, _, attribute = target.rpartition(":")
     folder = os.getcwd()
     if module_name.endswith(".py"):

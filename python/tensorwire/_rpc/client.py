@@ -76,7 +76,7 @@ class _BaseClient:
             authority=host if target.startswith("unix:") else target,
             server_name=(secure and secure.server_name) or host,
             protocol=protocol,
-            tls=secure and read_pem(secure),
+            tls=read_pem(secure) if secure else None,
             gzip=compression == "gzip",
             max_response_bytes=checks.positive("max_response_bytes", max_response_bytes),
         )

@@ -18,7 +18,7 @@ class Listener:
         if host.startswith("unix:"):
             path = unix_path(host)
             _remove_if_stale(path)
-            self.socket = socket.create_server(path, family=socket.AF_UNIX, backlog=_BACKLOG)  # type: ignore[arg-type]
+            self.socket = socket.create_server(path, family=socket.AF_UNIX, backlog=_BACKLOG)
             self._file = Path(path).absolute()
             self.address = f"unix:{path}"
             return

@@ -3,7 +3,7 @@
 from .._lazy import lazy_attributes
 from .._native import Codec
 
-__all__ = ['decode_request', 'decode_response', 'encode_request', 'encode_response']
+__all__ = ["decode_request", "decode_response", "encode_request", "encode_response"]
 
 _codec = Codec("kserve")
 encode_request = _codec.encode_request

@@ -3,7 +3,7 @@
 from .._lazy import lazy_attributes
 from .._native import Codec
 
-__all__ = ['decode_request', 'decode_response', 'decode_tensor', 'encode_request', 'encode_response', 'encode_tensor']
+__all__ = ["decode_request", "decode_response", "decode_tensor", "encode_request", "encode_response", "encode_tensor"]
 
 _codec = Codec("mmdeploy")
 encode_tensor = _codec.encode_tensor
