@@ -114,3 +114,9 @@ def run_python(code, *arguments, without=(), cwd=None):
     result = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def protoc(sources, target):
+    """Generate Google's modules for every schema under `sources`."""
+    options = [f"-I{sources}", f"--python_out={target}", f"--grpc_python_out={target}"]
+    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *options, *sources.rglob("*.proto")], check=True)

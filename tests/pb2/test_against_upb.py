@@ -104,6 +104,12 @@ def outcome(action, *arguments, **keywords):
     return result, plain(result)
 
 
+def is_other_case(message, name):
+    """Clearing such a field makes upb lose the value of the oneof, if the unset child is held."""
+    field = message.DESCRIPTOR.fields_by_name.get(name)
+    return field and field.message_type and field.containing_oneof and not message.HasField(name)
+
+
 class Source(random.Random):
     def chance(self, probability):
         return self.random() < probability
@@ -258,6 +264,8 @@ def test_operations(cls):
             else:
                 step = source.map_step(field) if is_map(field) else source.list_step(field, len(theirs))
             field, action, *arguments = step
+            if action == "ClearField" and is_other_case(theirs, arguments[0]):
+                continue
             log.append(f"[{at}] {getattr(action, '__name__', action)} {str(arguments)[:300]}")
 
             def apply(this, is_ours, action=action, arguments=arguments):
