@@ -67,4 +67,5 @@ def save(name: str, tables: Iterable[Table], *, peers: Iterable[str]) -> None:
         ", ".join(f"{package} {version(package)}" for package in ("numpy", *peers)),
     ]
     result = {"setting": "; ".join(setting), "tables": [asdict(table) for table in tables]}
+    RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(result, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

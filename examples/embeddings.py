@@ -1,6 +1,6 @@
 """Serves sentence embeddings from Xenova/all-MiniLM-L6-v2, which is downloaded from Hugging Face on first use.
 
-    pip install onnxruntime huggingface_hub tokenizers
+    pip install onnxruntime huggingface_hub 'tokenizers>=1'
     python examples/embeddings.py 8500
 
 The model "minilm" takes `text`, a list of strings, and gives `embedding`, one unit vector for each.
@@ -14,23 +14,22 @@ import onnxruntime
 import tensorwire as tw
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
-tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokenizer.enable_padding()
-tokenizer.enable_truncation(256)
+tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
 session = onnxruntime.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
 
 def embed(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     try:
-        encodings = tokenizer.encode_batch([text.decode() for text in inputs["text"]])
+        texts = [text.decode() for text in inputs["text"]]
     except UnicodeDecodeError as error:
         raise tw.RpcError("INVALID_ARGUMENT", f"text must be UTF-8: {error}") from None
-    if not encodings:
+    if not texts:
         return {"embedding": np.zeros((0, 384), np.float32)}
+    encodings = tokenizer.encode_batch(texts, padding=Padding(), truncation=Truncation(256))
     ids = np.array([encoding.ids for encoding in encodings], np.int64)
     mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
     (states,) = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})

@@ -19,7 +19,7 @@ from tensorflow_serving.apis import (
     prediction_log_pb2,
     prediction_service_pb2_grpc,
 )
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = ["A tensor crosses the wire.", "Le tenseur arrive inchangé, et sans copie."]
@@ -84,9 +84,8 @@ def test_our_client_against_the_stock_servicer(connect, stack, typed):
 @pytest.fixture(scope="module")
 def minilm():
     """The model's file, some tokens, and what onnxruntime makes of them."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.enable_padding()
-    encodings, path = tokenizer.encode_batch(SENTENCES), hf_hub_download(MINILM, "onnx/model.onnx")
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    encodings, path = tokenizer.encode_batch(SENTENCES, padding=Padding()), hf_hub_download(MINILM, "onnx/model.onnx")
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     tokens = {name: np.int64([getattr(encoding, field) for encoding in encodings]) for name, field in fields.items()}
     return path, tokens, onnxruntime.InferenceSession(path).run(None, tokens)[0]

@@ -1,5 +1,6 @@
 """A TensorFlow SavedModel, with all its signatures."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -52,4 +53,4 @@ def _spec(name: str, spec: Any, optional: bool) -> Spec:
 
 def _without_traceback(message: str) -> str:
     """TensorFlow's text lists the source lines that built the graph, and ends with the cause."""
-    return message.strip().rsplit("\n\n", 1)[-1]
+    return re.split("\n\n|<stack traces unavailable>\n", message.strip())[-1]

@@ -9,6 +9,8 @@ from . import message as message
 from . import rpc as rpc
 from . import weights as weights
 
+__all__ = ["VARINT_KERNEL", "Codec", "Request", "Response", "__version__", "descriptors"]
+
 __version__: str
 VARINT_KERNEL: str
 
