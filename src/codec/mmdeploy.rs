@@ -20,6 +20,10 @@ fn check_dtype(dtype: DType) -> Result<DType> {
     }
 }
 
+fn check_dim(dim: i64) -> Result<i32> {
+    dim.try_into().map_err(|_| invalid!("dimension {dim} does not fit the int32 of mmdeploy's shape"))
+}
+
 impl Format for MmDeploy {
     fn name(&self) -> &'static str {
         "mmdeploy"
@@ -43,8 +47,9 @@ impl Format for MmDeploy {
                 tensor::SHAPE => {
                     let mut run = field.run(WireType::Varint)?;
                     while !run.is_empty() {
-                        let dim = varint::read(&mut run)?;
-                        dims.push(u32::try_from(dim).map_or(dim as i64, |dim| (dim as i32).into()))?;
+                        // A negative int32 comes in ten bytes, or from some writers in five.
+                        let dim = varint::read(&mut run)? as i64;
+                        dims.push(u32::try_from(dim).map_or_else(|_| check_dim(dim), |dim| Ok(dim as i32))?.into())?;
                     }
                 }
                 _ => {}
@@ -64,9 +69,7 @@ impl Format for MmDeploy {
         plan.nonempty(tensor::NAME, name);
         plan.text(tensor::DTYPE, check_dtype(array.dtype)?.name());
         plan.any_elements(tensor::DATA, array, Form::Dense)?;
-        if let Some(dim) = array.shape.iter().find(|&&dim| i32::try_from(dim).is_err()) {
-            return Err(invalid!("dimension {dim} does not fit the int32 of mmdeploy's shape"));
-        }
+        array.shape.iter().try_for_each(|&dim| check_dim(dim as i64).map(drop))?;
         plan.packed_dims(tensor::SHAPE, &array.shape);
         Ok(())
     }

@@ -103,7 +103,10 @@ impl Format for Onnx {
                 tensor::DATA_TYPE => code = field.varint()? as i32,
                 tensor::DIMS => dims.push_run(field.run(WireType::Varint)?)?,
                 tensor::RAW_DATA => raw = Some(field.bytes()?),
-                tensor::DATA_LOCATION => external = field.varint()? == DataLocation::External as u64,
+                tensor::DATA_LOCATION => match field.varint()? {
+                    code @ 2.. => return Err(invalid!("unknown data_location {code}")),
+                    code => external = code == DataLocation::External as u64,
+                },
                 tensor::SEGMENT => return Err(invalid!("the tensor is one segment of a larger one")),
                 _ => tally.note(LISTS, message, &field)?,
             }
