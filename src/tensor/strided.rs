@@ -73,9 +73,11 @@ impl<'a> Strided<'a> {
             }
             visit(bytes)
         };
+        // The cache lines of a shorter row are still in the cache when the next row needs them.
+        let is_long = (2048..=TILE / SIZE / 4).contains(&self.row.len);
         let is_transposed = |rows: &Axis| rows.stride.unsigned_abs() < self.row.stride.unsigned_abs();
         match self.outer.split_last() {
-            Some((rows, outer)) if self.row.len < 8 || is_transposed(rows) && self.row.len <= TILE / SIZE / 4 => {
+            Some((rows, outer)) if self.row.len < 8 || is_long && is_transposed(rows) => {
                 self.gather_tiles(outer, *rows, &mut flush)
             }
             _ => self.gather_rows(&mut flush),

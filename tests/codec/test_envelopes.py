@@ -142,6 +142,11 @@ def test_split_headers_merge_as_in_upb():
     assert type(options).FromString(request.request_options) == options
 
 
+def test_a_keyword_of_the_wrong_type_is_named():
+    with pytest.raises(TypeError, match="outputs"):
+        tfserving.encode_request({}, outputs="name")
+
+
 def test_our_own_messages_decode_with_their_large_values():
     large = sample("float32", (50_000,))
     message = predict_pb2.PredictRequest(request_options={"client_id": large.tobytes(), "max_cache_length": 2})

@@ -56,7 +56,7 @@ def test_memory_layout_does_not_change_the_bytes(form):
         assert_same(form.decode(data), plain)
 
 
-@pytest.mark.parametrize("shape", [(3, 5000), (700, 900), (9000, 3), (40_000, 2)])
+@pytest.mark.parametrize("shape", [(3, 5000), (2100, 90), (9000, 3), (40_000, 2)])
 def test_large_transposed_arrays(shape):
     for name in ("uint8", "float32", "complex128"):
         array = sample(name, shape).T

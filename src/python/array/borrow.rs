@@ -108,7 +108,7 @@ unsafe fn borrow<'py>(
     }
     let array = value.cast::<PyUntypedArray>().map_err(PyErr::from)?;
     let (dtype, big_endian) = dtypes::from_numpy(&array.dtype())?;
-    let (shape, count) = (Shape::from_slice(array.shape()), array.len());
+    let (shape, count) = (array.shape(), array.len());
     // SAFETY: `array` is a live ndarray.
     let first = unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>();
     let elements = if count == 0 {
@@ -118,17 +118,17 @@ unsafe fn borrow<'py>(
         // resize an array that has other references.
         Elements::Dense(unsafe { slice::from_raw_parts(first, count * dtype.size()) })
     } else {
-        let extent = Strided::extent(&shape, array.strides(), dtype.size());
+        let extent = Strided::extent(shape, array.strides(), dtype.size());
         // SAFETY: as above; the extent runs from the lowest element to the highest of one allocation.
         let memory = unsafe { slice::from_raw_parts(first.offset(extent.start), extent.len()) };
-        Elements::Strided(Box::new(Strided::new(memory, &shape, array.strides(), big_endian)))
+        Elements::Strided(Box::new(Strided::new(memory, shape, array.strides(), big_endian)))
     };
-    let mut tensor = Tensor { dtype, shape, elements };
-    if dtype == DType::String {
-        // SAFETY: the elements are those of an object array, and our caller keeps `strings`.
-        tensor.elements = Elements::Strings(unsafe { borrow_strings(value.py(), &tensor, strings) }?);
+    if dtype != DType::String {
+        return Ok(Tensor { dtype, shape: Shape::from_slice(shape), elements });
     }
-    Ok(tensor)
+    let pointers = Tensor { dtype, shape: Shape::from_slice(shape), elements };
+    // SAFETY: the elements are those of an object array, and our caller keeps `strings`.
+    Ok(Tensor { elements: Elements::Strings(unsafe { borrow_strings(value.py(), &pointers, strings) }?), ..pointers })
 }
 
 #[cold]

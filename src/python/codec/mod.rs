@@ -4,7 +4,6 @@ mod header;
 mod input;
 mod output;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pyo3::exceptions::PyValueError;
@@ -15,9 +14,7 @@ use super::array::{ArrayMaker, Borrowed, Ownership};
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
 use super::gil::detach_if_large;
 use super::weights::StoredTensor;
-use crate::codec::{
-    Decoded, Direction, Envelope, Format, Header, Named, Outgoing, Parameters, ServingOptions, Version, check_size,
-};
+use crate::codec::{Decoded, Direction, Envelope, Format, Header, Named, Outgoing, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, DType};
 use crate::weights::Folder;
 use crate::wire::packed::Kernel;
@@ -28,6 +25,27 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Request>()?;
     module.add_class::<Response>()?;
     module.add("VARINT_KERNEL", Kernel::best().name())
+}
+
+/// An option that is converted only if it is given. Passing a dozen converted ones by value would
+/// take a fifth of a small request's time.
+type Keyword<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
+/// Sets each field from the keyword of the same name.
+macro_rules! assign {
+    ($target:ident: $($field:ident),*) => {
+        $(if let Some(value) = $field {
+            $target.$field = convert(value, stringify!($field))?;
+        })*
+    };
+}
+
+#[inline(never)]
+fn convert<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>, keyword: &str) -> PyResult<T> {
+    value.extract::<T>().map_err(Into::into).or_else(|error: PyErr| {
+        error.add_note(value.py(), format!("while processing '{keyword}'"))?;
+        Err(error)
+    })
 }
 
 #[pyclass(frozen, module = "tensorwire._native")]
@@ -110,38 +128,26 @@ impl Codec {
     fn encode_request<'py>(
         &self,
         inputs: &Bound<'py, PyAny>,
-        model: Option<String>,
+        model: Option<&str>,
         typed: Option<bool>,
-        version: Option<Version>,
-        label: Option<String>,
-        signature: Option<String>,
-        outputs: Option<Vec<String>>,
-        id: Option<String>,
-        parameters: Option<Parameters>,
-        input_parameters: Option<BTreeMap<String, Parameters>>,
-        output_parameters: Option<BTreeMap<String, Parameters>>,
-        client_id: Option<&[u8]>,
-        request_options: Option<&[u8]>,
-        predict_streamed_options: Option<&[u8]>,
+        version: Keyword,
+        label: Keyword,
+        signature: Keyword,
+        outputs: Keyword,
+        id: Keyword,
+        parameters: Keyword,
+        input_parameters: Keyword,
+        output_parameters: Keyword,
+        client_id: Keyword,
+        request_options: Keyword,
+        predict_streamed_options: Keyword,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let serving = client_id.or(request_options).or(predict_streamed_options).map(|_| ServingOptions {
-            client_id: client_id.map(Vec::from),
-            request_options: request_options.map(Vec::from),
-            predict_streamed_options: predict_streamed_options.map(Vec::from),
-        });
-        let header = Header {
-            model: model.unwrap_or_default(),
-            version,
-            label,
-            signature: signature.unwrap_or_default(),
-            outputs: outputs.unwrap_or_default(),
-            id: id.unwrap_or_default(),
-            parameters: parameters.unwrap_or_default(),
-            input_parameters: input_parameters.unwrap_or_default(),
-            output_parameters: output_parameters.unwrap_or_default(),
-            serving: serving.map(Box::new),
-            ..Header::default()
-        };
+        let mut header = Header { model: model.unwrap_or_default().to_owned(), ..Header::default() };
+        assign!(header: version, label, signature, outputs, id, parameters, input_parameters, output_parameters);
+        if client_id.or(request_options).or(predict_streamed_options).is_some() {
+            let serving = header.serving.insert(Box::default());
+            assign!(serving: client_id, request_options, predict_streamed_options);
+        }
         self.encode(Direction::Request, inputs, &header, typed)
     }
 
@@ -155,29 +161,19 @@ impl Codec {
     fn encode_response<'py>(
         &self,
         outputs: &Bound<'py, PyAny>,
-        model: Option<String>,
+        model: Option<&str>,
         typed: Option<bool>,
-        version: Option<Version>,
-        label: Option<String>,
-        signature: Option<String>,
-        id: Option<String>,
-        parameters: Option<Parameters>,
-        output_parameters: Option<BTreeMap<String, Parameters>>,
+        version: Keyword,
+        label: Keyword,
+        signature: Keyword,
+        id: Keyword,
+        parameters: Keyword,
+        output_parameters: Keyword,
         status: i32,
-        info: Option<String>,
+        info: Keyword,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let header = Header {
-            model: model.unwrap_or_default(),
-            version,
-            label,
-            signature: signature.unwrap_or_default(),
-            id: id.unwrap_or_default(),
-            parameters: parameters.unwrap_or_default(),
-            output_parameters: output_parameters.unwrap_or_default(),
-            status,
-            info: info.unwrap_or_default(),
-            ..Header::default()
-        };
+        let mut header = Header { model: model.unwrap_or_default().to_owned(), status, ..Header::default() };
+        assign!(header: version, label, signature, id, parameters, output_parameters, info);
         self.encode(Direction::Response, outputs, &header, typed)
     }
 
