@@ -34,7 +34,11 @@ TFSERVING_CASES = [
     ("float16[64,4096] in `half_val`", HALVES, True),
     ("10,000 short strings", STRINGS, True),
 ]
-CHARTED = {"float32[1,4] raw": "tiny request", "3 x int64[32,512] token ids in `int64_val`": "token ids"}
+CHARTED = {
+    ("decode", "float32[1,3,224,224] raw"): "Decode an image request, over upb",
+    ("decode", "3 x int64[32,512] token ids in `int64_val`"): "Decode token ids, over upb",
+    ("encode", "float32[1,4] raw"): "Encode a tiny request, over upb",
+}
 
 
 def check_equal(found: Arrays, expected: Arrays) -> None:
@@ -78,8 +82,8 @@ def tfserving_tables() -> list[Table]:
             copies = figure(times["copies"]) if arrays is IMAGE or arrays is BATCH else ""
             extra = [copies] if table is encoding else []
             table.add(label, duration(ours), duration(upb), ratio(upb / ours), duration(theirs), *extra)
-            if label in CHARTED:
-                table.chart[f"{verb.capitalize()} {CHARTED[label]}, over upb"] = upb / ours
+            if (verb, label) in CHARTED:
+                table.chart[CHARTED[verb, label]] = upb / ours
     return [decoding, encoding]
 
 
