@@ -266,7 +266,8 @@ impl<'a> Contents<'a> {
             if let Some(&(number, list)) = VARIANTS.iter().find(|(number, _)| *number == field.number) {
                 self.select(Place::Variant(number));
                 let values = value.child(value::IMMEDIATE_VALUE).child(immediate_value::TENSOR).child(number);
-                Merged::from(field.message()?).for_each(|field| self.tally.note(&[list], values, &field))?;
+                Merged::from(field.message()?)
+                    .for_each_with_rest(|field, rest| self.tally.note(&[list], values, &field, rest))?;
             }
         }
         Ok(())

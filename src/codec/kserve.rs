@@ -180,7 +180,8 @@ fn read_entry<'a>(entry: Fields<'a>, raw: Option<&'a [u8]>, raw_name: &'static s
         match field.number {
             tensor::DATATYPE => code = field.text()?,
             tensor::SHAPE => dims.push_run(field.run(WireType::Varint)?)?,
-            tensor::CONTENTS => Merged::from(field.message()?).for_each(|field| tally.note(LISTS, contents, &field))?,
+            tensor::CONTENTS => Merged::from(field.message()?)
+                .for_each_with_rest(|field, rest| tally.note(LISTS, contents, &field, rest))?,
             _ => {}
         }
     }

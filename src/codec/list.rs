@@ -1,14 +1,23 @@
 //! The typed fields, such as `float_val`, in which formats list elements.
 
+use std::iter;
+
 use crate::tensor::{Class, DType, Result, invalid};
 use crate::wire::packed::{self, Narrowing, Source, Widening};
-use crate::wire::{Field, Merged, WireType};
+use crate::wire::{Field, Fields, Merged, WireType};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct List {
     pub number: u32,
     pub name: &'static str,
     pub item: Item,
+}
+
+impl List {
+    #[inline(always)]
+    fn read_short_string<'a>(&self, fields: &mut Fields<'a>) -> Option<&'a [u8]> {
+        if self.item == Item::String { fields.read_short_bytes(self.number) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,9 +120,12 @@ impl<'a> Runs<'a> {
             })?;
             skip = total.saturating_sub(self.count);
         }
-        self.message.for_each(|field| match (counts(&field), skip) {
+        self.message.for_each_with_rest(|field, rest| match (counts(&field), skip) {
             (false, _) => Ok(()),
-            (true, 0) => visit(field.raw),
+            (true, 0) => {
+                visit(field.raw)?;
+                iter::from_fn(|| self.list.read_short_string(rest)).try_for_each(&mut visit)
+            }
             (true, _) => {
                 skip -= 1;
                 Ok(())
@@ -131,9 +143,15 @@ pub struct Tally<'a> {
 }
 
 impl<'a> Tally<'a> {
-    /// Notes `field` of `message` if it is one of `lists`.
+    /// Notes `field` of `message` if it is one of `lists`, with the strings that follow it in `rest`.
     #[inline]
-    pub fn note(&mut self, lists: &[&'static List], message: Merged<'a>, field: &Field<'a>) -> Result<()> {
+    pub fn note(
+        &mut self,
+        lists: &[&'static List],
+        message: Merged<'a>,
+        field: &Field<'a>,
+        rest: &mut Fields<'a>,
+    ) -> Result<()> {
         let list = match &mut self.runs {
             Some(runs) if runs.list.number == field.number => runs.list,
             _ => match lists.iter().find(|list| list.number == field.number) {
@@ -158,14 +176,19 @@ impl<'a> Tally<'a> {
         if run.is_empty() && list.item != Item::String {
             return Ok(());
         }
+        let (mut count, mut bytes, mut last, mut after) = (1, run.len(), run, *rest);
+        while let Some(string) = list.read_short_string(&mut after) {
+            (count, bytes, last) = (count + 1, bytes + string.len(), string);
+        }
+        *rest = after;
         match &mut self.runs {
             Some(runs) if runs.list.number == list.number => {
-                (runs.count, runs.bytes, runs.last) = (runs.count + 1, runs.bytes + run.len(), run);
+                (runs.count, runs.bytes, runs.last) = (runs.count + count, runs.bytes + bytes, last);
             }
             Some(_) => self.second_list = Some(list),
             None => {
                 let follows_replaced = self.replaced;
-                self.runs = Some(Runs { list, count: 1, bytes: run.len(), last: run, message, follows_replaced });
+                self.runs = Some(Runs { list, count, bytes, last, message, follows_replaced });
             }
         }
         Ok(())

@@ -98,7 +98,7 @@ impl Format for Onnx {
     fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
         let (mut code, mut dims, mut raw, mut tally) = (0, Dims::default(), None, Tally::default());
         let mut external = false;
-        message.for_each(|field| -> Result<()> {
+        message.for_each_with_rest(|field, rest| -> Result<()> {
             match field.number {
                 tensor::DATA_TYPE => code = field.varint()? as i32,
                 tensor::DIMS => dims.push_run(field.run(WireType::Varint)?)?,
@@ -108,7 +108,7 @@ impl Format for Onnx {
                     code => external = code == DataLocation::External as u64,
                 },
                 tensor::SEGMENT => return Err(invalid!("the tensor is one segment of a larger one")),
-                _ => tally.note(LISTS, message, &field)?,
+                _ => tally.note(LISTS, message, &field, rest)?,
             }
             Ok(())
         })?;

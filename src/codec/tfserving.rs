@@ -129,12 +129,12 @@ impl Format for TfServing {
     #[inline(always)]
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
         let (mut code, mut dims, mut content, mut tally) = (0, Dims::default(), &[][..], Tally::default());
-        message.for_each(|field| -> Result<()> {
+        message.for_each_with_rest(|field, rest| -> Result<()> {
             match field.number {
                 tensor::DTYPE => code = field.varint()? as i32,
                 tensor::TENSOR_SHAPE => read_shape(field.message()?, &mut dims)?,
                 tensor::TENSOR_CONTENT => content = field.bytes()?,
-                _ => tally.note(LISTS, message, &field)?,
+                _ => tally.note(LISTS, message, &field, rest)?,
             }
             Ok(())
         })?;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::{CHUNK, DType, Result};
+use crate::wire::packed::Kernel;
 
 /// Contiguous rows of at least this many bytes are handed out where they lie.
 const LONG_ROW: usize = 512;
@@ -69,7 +70,10 @@ impl<'a> Strided<'a> {
         let mut flush = |slots: &mut [[u8; SIZE]]| {
             let bytes = slots.as_flattened_mut();
             if self.big_endian {
-                swap_bytes::<PART>(bytes);
+                Kernel::best().vectorize(
+                    #[inline(always)]
+                    || swap_bytes::<PART>(bytes),
+                );
             }
             visit(bytes)
         };
@@ -164,11 +168,11 @@ impl<'a> Strided<'a> {
     }
 }
 
-/// Fills every `step`th of `slots`, which is not empty, with the elements from `at` on.
+/// Fills every `step`th of `slots` with the elements from `at` on.
 #[allow(unsafe_code)]
 #[inline(always)]
 fn copy_elements<const SIZE: usize>(memory: &[u8], at: usize, stride: isize, slots: &mut [[u8; SIZE]], step: usize) {
-    let last_index = (slots.len() - 1) / step;
+    let Some(last_index) = slots.len().checked_sub(1).map(|last| last / step) else { return };
     let last = stride.checked_mul(last_index as isize).and_then(|reach| at.checked_add_signed(reach));
     assert!(last.is_some_and(|last| memory.len().saturating_sub(at.max(last)) >= SIZE));
     for index in 0..last_index + 1 {
@@ -182,6 +186,7 @@ fn copy_elements<const SIZE: usize>(memory: &[u8], at: usize, stride: isize, slo
 }
 
 /// Works on integers, because reversing an array of bytes is several times slower.
+#[inline(always)]
 fn swap_bytes<const SIZE: usize>(bytes: &mut [u8]) {
     match SIZE {
         2 => bytes.as_chunks_mut().0.iter_mut().for_each(|part| *part = u16::from_be_bytes(*part).to_le_bytes()),

@@ -97,7 +97,7 @@ fn read_constant<'a>(value: Fields<'a>, scope: Scope<'a>, name: &str, listing: &
 
 fn read_plain<'a>(value: Merged<'a>, list: &'static List, dtype: DType, rank: usize) -> Result<Located<'a>> {
     let (mut tally, mut dims) = (Tally::default(), Dims::default());
-    value.for_each(|field| tally.note(&[list], value, &field))?;
+    value.for_each_with_rest(|field, rest| tally.note(&[list], value, &field, rest))?;
     let runs = tally.into_runs(dtype, list)?;
     if rank == 1 {
         dims.push(runs.map_or(Ok(0), |runs| runs.count_values())? as i64)?;

@@ -26,6 +26,15 @@ impl<'a> Merged<'a> {
 
     #[inline(always)]
     pub fn for_each<E: From<WireError>>(self, mut visit: impl FnMut(Field<'a>) -> Result<(), E>) -> Result<(), E> {
+        self.for_each_with_rest(|field, _| visit(field))
+    }
+
+    /// Like [`Self::for_each`], but `visit` may read on in the fields that follow.
+    #[inline(always)]
+    pub fn for_each_with_rest<E: From<WireError>>(
+        self,
+        mut visit: impl FnMut(Field<'a>, &mut Fields<'a>) -> Result<(), E>,
+    ) -> Result<(), E> {
         walk(self.root, self.path, &mut visit)
     }
 
@@ -40,11 +49,11 @@ impl<'a> Merged<'a> {
 fn walk<'a, E: From<WireError>>(
     mut fields: Fields<'a>,
     path: u64,
-    visit: &mut impl FnMut(Field<'a>) -> Result<(), E>,
+    visit: &mut impl FnMut(Field<'a>, &mut Fields<'a>) -> Result<(), E>,
 ) -> Result<(), E> {
     while let Some(field) = fields.read()? {
         if path == 0 {
-            visit(field)?;
+            visit(field, &mut fields)?;
         } else if u64::from(field.number) == path & 0xff {
             walk(field.message()?, path >> 8, visit)?;
         }

@@ -23,10 +23,10 @@ impl<'a> Output<'a> {
     pub fn append_to<T>(vec: &mut Vec<u8>, len: usize, fill: impl FnOnce(&mut Output) -> T) -> T {
         vec.reserve(len);
         let spare = &mut vec.spare_capacity_mut()[..len];
-        let start = spare.as_ptr();
+        let range = spare.as_ptr_range();
         let mut output = Output::new(spare);
         let result = fill(&mut output);
-        assert_eq!(output.memory.as_ptr(), start);
+        assert_eq!(output.memory.as_ptr_range(), range);
         let filled = output.filled;
         // SAFETY: `output` still covers the spare capacity, and has initialized `filled` bytes of it.
         unsafe { vec.set_len(vec.len() + filled) };

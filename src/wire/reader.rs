@@ -72,13 +72,30 @@ impl<'a> Fields<'a> {
         if self.rest.is_empty() {
             return Ok(None);
         }
-        let field = self.read_token()?;
-        match field.wire_type {
-            WireType::StartGroup => *self = self.after_group(field.number, 1)?,
-            WireType::EndGroup => return Err(WireError::UnmatchedGroup),
-            _ => {}
+        // Two branches for the usual wire types cost less than a jump table for all of them.
+        let key = self.read_key()?;
+        if key & 7 == WireType::Len as u32 {
+            return self.read_len(key).map(Some);
         }
+        if key & 7 == WireType::Varint as u32 {
+            return self.read_varint(key).map(Some);
+        }
+        let (field, rest) = self.read_other(key)?;
+        self.rest = rest;
         Ok(Some(field))
+    }
+
+    /// The next value if it is in field `number`, and its key and length take a byte each.
+    /// This is several times faster than [`Self::read`] on a list of short strings.
+    #[inline(always)]
+    pub fn read_short_bytes(&mut self, number: u32) -> Option<&'a [u8]> {
+        let [key @ ..0x80, len @ ..0x80, ref rest @ ..] = *self.rest else { return None };
+        if u32::from(key) != number << 3 | WireType::Len as u32 {
+            return None;
+        }
+        let (value, rest) = rest.split_at_checked(len.into())?;
+        self.rest = rest;
+        Some(value)
     }
 
     /// Calls `visit` with each occurrence of field `number`.
@@ -141,33 +158,56 @@ impl<'a> Fields<'a> {
     }
 
     #[inline(always)]
-    fn read_token(&mut self) -> Result<Field<'a>, WireError> {
-        let key = varint::read(&mut self.rest)?;
-        if key < 8 || key > u32::MAX.into() {
-            return Err(WireError::BadFieldNumber);
+    fn read_key(&mut self) -> Result<u32, WireError> {
+        u32::try_from(varint::read(&mut self.rest)?).ok().filter(|&key| key >= 8).ok_or(WireError::BadFieldNumber)
+    }
+
+    #[inline(always)]
+    fn field(&self, key: u32, wire_type: WireType, raw: &'a [u8]) -> Field<'a> {
+        Field { number: key >> 3, wire_type, raw, varint: 0, references: self.references }
+    }
+
+    #[inline(always)]
+    fn read_len(&mut self, key: u32) -> Result<Field<'a>, WireError> {
+        let len = varint::read(&mut self.rest)?;
+        self.take(len as usize).map(|raw| self.field(key, WireType::Len, raw))
+    }
+
+    #[inline(always)]
+    fn read_varint(&mut self, key: u32) -> Result<Field<'a>, WireError> {
+        let start = self.rest;
+        let varint = varint::read(&mut self.rest)?;
+        Ok(Field { varint, ..self.field(key, WireType::Varint, &start[..start.len() - self.rest.len()]) })
+    }
+
+    /// Takes and returns its position by value, so that the caller's stays in registers.
+    #[inline(never)]
+    fn read_other(mut self, key: u32) -> Result<(Field<'a>, &'a [u8]), WireError> {
+        let field = self.read_token(key)?;
+        match field.wire_type {
+            WireType::StartGroup => self = self.after_group(field.number, 1)?,
+            WireType::EndGroup => return Err(WireError::UnmatchedGroup),
+            _ => {}
         }
-        let mut value = 0;
+        Ok((field, self.rest))
+    }
+
+    #[inline(always)]
+    fn read_token(&mut self, key: u32) -> Result<Field<'a>, WireError> {
         let (wire_type, raw) = match key as u8 & 7 {
-            2 => {
-                let len = varint::read(&mut self.rest)?;
-                (WireType::Len, self.take(usize::try_from(len).unwrap_or(usize::MAX))?)
-            }
-            0 => {
-                let start = self.rest;
-                value = varint::read(&mut self.rest)?;
-                (WireType::Varint, &start[..start.len() - self.rest.len()])
-            }
+            0 => return self.read_varint(key),
             1 => (WireType::Fixed64, self.take(8)?),
-            5 => (WireType::Fixed32, self.take(4)?),
+            2 => return self.read_len(key),
             3 => (WireType::StartGroup, &[][..]),
             4 => (WireType::EndGroup, &[][..]),
+            5 => (WireType::Fixed32, self.take(4)?),
             REFERENCE if !self.references.is_empty() => {
                 let index = varint::read(&mut self.rest)? as usize;
                 (WireType::Len, &**self.references.get(index).ok_or(WireError::BadWireType(REFERENCE))?)
             }
             bits => return Err(WireError::BadWireType(bits)),
         };
-        Ok(Field { number: key as u32 >> 3, wire_type, raw, varint: value, references: self.references })
+        Ok(self.field(key, wire_type, raw))
     }
 
     #[inline(always)]
@@ -181,7 +221,7 @@ impl<'a> Fields<'a> {
             return Err(WireError::TooDeep);
         }
         loop {
-            let field = self.read_token()?;
+            let field = self.read_key().and_then(|key| self.read_token(key))?;
             match field.wire_type {
                 WireType::StartGroup => self = self.after_group(field.number, depth + 1)?,
                 WireType::EndGroup if field.number == number => return Ok(self),

@@ -121,6 +121,17 @@ def test_strings_need_not_be_text(format):
     assert decode(format, "object", [2], string=[b"\xfe\0", b""]).tolist() == [b"\xfe\0", b""]
 
 
+@pytest.mark.parametrize("format", LISTS)
+def test_short_and_long_strings_alternate(format):
+    strings = [b"s" * length for length in (0, 1, 127, 128, 2, 0, 20_000, 127, 3)]
+    assert decode(format, "object", [len(strings)], string=strings).tolist() == strings
+
+
+def test_other_fields_may_lie_between_strings():
+    data = field(6, "a") + field(6, "b") + field(8, "name") + field(6, "c") + field(22, "unknown") + field(6, "d")
+    assert onnx.decode_tensor(data + tensor("onnx", "object", [4])).tolist() == [b"a", b"b", b"c", b"d"]
+
+
 def test_tensorflow_strings_may_be_raw():
     assert decode("tfserving", "object", [3], varints(2, 0, 200) + b"hi" + bytes(200)).tolist() == [
         b"hi",

@@ -137,6 +137,16 @@ impl Kernel {
         }
     }
 
+    /// Runs `work`, which is compiled for this kernel's CPU if it is inlined.
+    #[inline(always)]
+    pub fn vectorize(self, work: impl FnOnce()) {
+        #[inline(always)]
+        fn run(_: impl Batches, work: impl FnOnce()) {
+            work();
+        }
+        dispatch!(self, run(work))
+    }
+
     /// Appends every value of `run` to `out` as a little-endian element.
     #[inline]
     pub fn decode(self, mut run: &[u8], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
