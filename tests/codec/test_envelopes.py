@@ -142,6 +142,13 @@ def test_split_headers_merge_as_in_upb():
     assert type(options).FromString(request.request_options) == options
 
 
+def test_names_survive_being_reused_and_replaced():
+    names = ["", "é" * 32, "n" * 65, *map(str, range(10_000))]
+    data = tfserving.encode_request({name: index for index, name in enumerate(names)})
+    for _ in range(2):
+        assert tfserving.decode_request(data).inputs == {name: index for index, name in enumerate(names)}
+
+
 def test_a_keyword_of_the_wrong_type_is_named():
     with pytest.raises(TypeError, match="outputs"):
         tfserving.encode_request({}, outputs="name")

@@ -12,6 +12,7 @@ use pyo3::types::PyDict;
 use smallvec::SmallVec;
 
 use super::dtypes;
+use super::names::Names;
 use crate::codec::Stored;
 use crate::python::errors::Failure;
 use crate::python::gil::detach_if_large;
@@ -107,10 +108,13 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
         tensors: &'a [(&'a str, Stored<'a>)],
         role: &str,
     ) -> Result<Bound<'py, PyDict>, Failure> {
-        let arrays = PyDict::new(self.base.py());
+        let py = self.base.py();
+        let (arrays, mut names) = (PyDict::new(py), Names::open());
         for (name, stored) in tensors {
-            arrays.set_item(name, self.make(name, stored).map_err(|failure| failure.in_tensor(role, name))?)?;
+            let array = self.make(name, stored).map_err(|failure| failure.in_tensor(role, name))?;
+            arrays.set_item(names.get(py, name)?, array)?;
         }
+        drop(names);
         self.finish().map_err(|(name, error)| error.in_tensor(role, name))?;
         Ok(arrays)
     }

@@ -3,6 +3,7 @@
 mod borrow;
 mod create;
 pub mod dtypes;
+mod names;
 
 pub use borrow::Borrowed;
 pub use create::{ArrayMaker, Memory, Ownership, new_bytes};
