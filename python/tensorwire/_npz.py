@@ -33,6 +33,8 @@ def write_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> list[str]:
                 with archive.open(entry, "w", force_zip64=True) as file:
                     np.lib.format.write_array(file, plain, allow_pickle=False)
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
     return list(notes)

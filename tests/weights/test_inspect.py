@@ -112,6 +112,10 @@ def test_export_refuses_what_it_would_change(arrays, cause, inspect, request_fil
     assert [path.name for path in tmp_path.iterdir()] == ["request"]
 
 
+def test_a_failed_export_names_the_file_that_was_asked_for(inspect, request_file, tmp_path):
+    assert inspect(*request_file({}), "--npz", tmp_path / "absent/out.npz", status=1).endswith("out.npz'\n")
+
+
 def test_faults_are_one_line_that_names_the_file(inspect, request_file, tmp_path):
     (tmp_path / "pointer").write_bytes(LFS_POINTER)
     (tmp_path / "fill").write_bytes(tensor("tfserving", "float32", [2**40]))
