@@ -176,7 +176,7 @@ def growth_table() -> Table:
     table = Table(
         "Growth",
         "TensorFlow Serving requests at a usual size and at ten times that. Each cell is the larger over the smaller; "
-        "memory is the peak that `tracemalloc` sees.",
+        "memory is the peak that `tracemalloc` sees. One image is copied within the CPU's cache, and ten are not.",
         ["Request", "Decode time", "Decode memory", "Encode time", "Encode memory"],
     )
     cases: dict[str, Callable[[int], Arrays]] = {
