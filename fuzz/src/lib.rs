@@ -29,6 +29,10 @@ impl Array {
             };
             stored.for_each_string(visit).ok()?;
             assert_eq!(strings.len(), stored.count);
+            // Strings that fill a shape take more room once each is written out, and must fit then too.
+            if strings.iter().map(|string| 64 + string.len()).sum::<usize>() > MAX_BYTES {
+                return None;
+            }
         } else {
             let mut stored_numbers = Vec::new();
             Output::append_to(&mut stored_numbers, size, |out| stored.write(out)).ok()?;
