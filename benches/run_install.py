@@ -24,7 +24,6 @@ def onnx_jobs(path: str) -> Jobs:
     yield "import", lambda: __import__("onnx")
     import onnx
     from onnx import compose, shape_inference, version_converter
-    from onnx.backend.test.case import node
 
     yield LOAD_AND_SAVE, lambda: onnx.save(onnx.load(path), "copy.onnx")
     yield "load and check it", lambda: onnx.checker.check_model(onnx.load(path))
@@ -43,7 +42,6 @@ def onnx_jobs(path: str) -> Jobs:
     for kind, suffix in (("text", "textproto"), ("JSON", "json")):
         name = f"chain.{suffix}"
         yield f"save and load one as {kind}", lambda name=name: (onnx.save(chain, name), onnx.load(name))
-    yield "generate the node test cases", lambda: node.collect_testcases(None)
 
 
 def coremltools_jobs(_: str) -> Jobs:

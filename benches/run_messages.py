@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from operator import methodcaller
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -23,6 +24,7 @@ OURS = SimpleNamespace(
 )
 UPB = SimpleNamespace(**{name: GetMessageClass(cls.DESCRIPTOR) for name, cls in vars(OURS).items()})
 COLUMNS = ["Job", "upb", "tensorwire", "Speed-up"]
+ONE = slice(700, 701)
 
 Job = Callable[[Any], Callable[[], object]]
 """Given one runtime's classes, returns the call to time."""
@@ -45,8 +47,9 @@ def read_program(program: Any) -> int:
     return total
 
 
-def edit_program(program: Any) -> bytes:
-    operations(program)[700].outputs[0].name = "renamed"
+def edit_program(program: Any, which: slice = ONE) -> bytes:
+    for operation in operations(program)[which]:
+        operation.outputs[0].name = "renamed"
     return program.SerializeToString()
 
 
@@ -59,8 +62,9 @@ def read_graph(model: Any) -> int:
     return total
 
 
-def edit_graph(model: Any) -> bytes:
-    model.graph.node[700].name = "renamed"
+def edit_graph(model: Any, which: slice = ONE) -> bytes:
+    for node in model.graph.node[which]:
+        node.name = "renamed"
     return model.SerializeToString()
 
 
@@ -90,9 +94,11 @@ def model_jobs(label: str, name: str, data: bytes, read: Any, edit: Any) -> dict
     def parsed(pb: Any) -> Any:
         return getattr(pb, name).FromString(data)
 
-    def again(action: Any) -> Job:
+    def again(action: Any, edited: bool = False) -> Job:
         def prepare(pb: Any) -> Callable[[], object]:
             read(message := parsed(pb))
+            if edited:
+                edit(message, slice(None))
             return lambda: action(message)
 
         return prepare
@@ -102,7 +108,8 @@ def model_jobs(label: str, name: str, data: bytes, read: Any, edit: Any) -> dict
         f"{label}: parse, edit one field, serialize": lambda pb: lambda: edit(parsed(pb)),
         f"{label}: parse and read every operation": lambda pb: lambda: read(parsed(pb)),
         f"{label}: read every operation again": again(read),
-        f"{label}: serialize after reading": again(lambda message: message.SerializeToString()),
+        f"{label}: serialize after reading": again(methodcaller("SerializeToString")),
+        f"{label}: serialize after reading and editing every operation": again(methodcaller("SerializeToString"), True),
     }
 
 

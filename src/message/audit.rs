@@ -1,9 +1,11 @@
 //! Holds the validator against the opener. The opener trusts the validator, and the writer trusts
 //! its verdict on what may be copied, so this is the function to fuzz.
 
+use std::rc::Rc;
+
 use super::blob::{Form, Storage};
 use super::node::Node;
-use super::schema::{Field, MessageType, wire_type};
+use super::schema::{Field, MessageType, Shape, wire_type};
 use super::tokens::Tokens;
 use super::validate::{Check, validate};
 use super::write::Order;
@@ -30,10 +32,36 @@ pub fn audit(ty: &'static MessageType, data: &[u8]) -> bool {
     assert_eq!(message.text(), again.text());
     assert_eq!(message.serialize(Order::Sorted).to_vec(), again.serialize(Order::Sorted).to_vec());
 
+    let read = parse(data);
+    open_all(&read);
+    assert_eq!(read.serialize(Order::Stored).to_vec(), rewritten, "reading changes the message");
+    read.merge_from_wire(Storage::copy_of(data)).expect("the data is valid");
+
     let twice = parse(data);
     twice.merge_from_wire(Storage::copy_of(data)).expect("the data is valid");
     assert!(twice.equals(&parse(&data.repeat(2))), "merging differs from concatenating");
+    for merged in [&twice, &read] {
+        assert_eq!(merged.serialize(Order::Stored).to_vec(), twice.rewrite(), "a change was not written");
+    }
     true
+}
+
+fn open_all(node: &Rc<Node>) {
+    let open = |child: Result<Rc<Node>, _>| open_all(&child.expect("parsed data is not too deep"));
+    for field in node.present_fields() {
+        match field.shape {
+            Shape::Map => {
+                let (map, holds_messages) = (node.map(field), field.entry_fields().1.message.is_some());
+                (0..map.len()).filter(|_| holds_messages).for_each(|index| open(map.child(index)));
+            }
+            Shape::Repeated => {
+                let list = node.list(field);
+                (0..list.len()).filter(|_| field.message.is_some()).for_each(|index| open(list.child(index)));
+            }
+            _ if field.message.is_some() => open(node.child(field)),
+            _ => {}
+        }
+    }
 }
 
 /// Validation done the plain way, with the opener's own tokens.

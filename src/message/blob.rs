@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::memory::out_of_memory;
+use super::memory::{out_of_memory, with_capacity};
 
 /// Immutable bytes that belong to a binding, such as a Python `bytes` object.
 pub trait Foreign: Any {
@@ -26,7 +26,9 @@ pub enum Storage {
 
 impl Storage {
     pub fn copy_of(bytes: &[u8]) -> Self {
-        Self::Owned(Bytes::copy_from_slice(bytes))
+        let mut copy = with_capacity(bytes.len());
+        copy.extend_from_slice(bytes);
+        Self::Owned(copy.into())
     }
 
     #[inline(always)]

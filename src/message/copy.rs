@@ -19,17 +19,18 @@ const SMALL: usize = 1024;
 impl Node {
     /// A copy of this message, for a place at `depth`.
     pub(super) fn snapshot(&self, depth: u16) -> Result<Value, TooDeep> {
-        match &*self.state.borrow() {
-            State::Unopened(span) => Ok(Value::Unopened(span.snapshot(self.ty))),
-            State::Open(entries) if entries.weigh(SMALL).is_some() => Ok(Value::Unopened(freeze(entries))),
-            State::Open(entries) => {
-                let mut copy = Entries::default();
-                for &Entry { field, ref value } in entries.present() {
-                    copy.0.push(Entry { field, value: value.snapshot(field, depth)? });
-                }
-                Ok(Value::Node(Self::with(self.ty, Link::new(depth, None), State::Open(copy))))
-            }
+        if let Some(span) = self.wire() {
+            return Ok(Value::Unopened(span.snapshot(self.ty)));
         }
+        let entries = self.entries();
+        if entries.weigh(SMALL).is_some() {
+            return Ok(Value::Unopened(freeze(&entries)));
+        }
+        let mut copy = Entries::default();
+        for &Entry { field, ref value } in entries.present() {
+            copy.0.push(Entry { field, value: value.snapshot(field, depth)? });
+        }
+        Ok(Value::Node(Self::with(self.ty, Link::new(depth), State::Open(copy))))
     }
 
     /// `source` must be of this message's type.
@@ -85,7 +86,7 @@ impl Span {
 impl List {
     /// A copy for a message at `depth`.
     pub fn snapshot(&self, depth: u16) -> Result<Rc<Self>, TooDeep> {
-        let copy = Self::new(self.field, Link::new(depth, None));
+        let copy = Self::new(self.field, Link::new(depth));
         copy.items.replace(match &*self.items.borrow() {
             Items::Numbers(numbers) => Items::Numbers(numbers.as_slice().into()),
             Items::Values(values) => {
@@ -107,7 +108,7 @@ impl Value {
             Self::Node(node) => node.snapshot(below(depth)?)?,
             Self::List(list) => Self::List(list.snapshot(depth)?),
             Self::Map(map) => {
-                let copy = Map::new(map.field, Link::new(depth, None));
+                let copy = Map::new(map.field, Link::new(depth));
                 for (key, value) in map.pairs.borrow().iter() {
                     copy.pairs.borrow_mut().push(key.retained(), value.snapshot(field.entry_fields().1, depth)?);
                 }
@@ -124,9 +125,9 @@ impl Value {
             Self::Blob(blob) => budget.checked_sub(blob.len()),
             Self::Unopened(span) | Self::Run(span) => budget.checked_sub(span.len()),
             Self::Unknown(bytes) => budget.checked_sub(bytes.len()),
-            Self::Node(node) => match &*node.state.borrow() {
-                State::Unopened(span) => budget.checked_sub(span.len()),
-                State::Open(entries) => entries.weigh(budget),
+            Self::Node(node) => match node.wire() {
+                Some(span) => budget.checked_sub(span.len()),
+                None => node.entries().weigh(budget),
             },
             Self::List(list) => match &*list.items.borrow() {
                 Items::Numbers(numbers) => budget.checked_sub(numbers.len()),
@@ -162,18 +163,19 @@ impl Entries {
         match (field.shape, &mut value) {
             (_, Value::Unknown(bytes)) => self.unknown().append(bytes),
             (Shape::Repeated, _) => {
-                let source = value.list(field, depth);
+                let source = value.list(field, || Link::new(depth));
                 self.merged_list(field, depth).items.borrow_mut().append(&mut source.items.borrow_mut());
             }
             (Shape::Map, _) => {
                 let target = self.merged_map(field, depth);
-                for (key, value) in value.map(field, depth).pairs.borrow().iter() {
+                for (key, value) in value.map(field, || Link::new(depth)).pairs.borrow().iter() {
                     target.insert(key.clone(), value.clone());
                 }
             }
             _ if field.message.is_some() => {
-                let target = self.0[index].value.node(field, depth);
+                let target = self.0[index].value.node(field, || Link::new(depth + 1));
                 target.link.release();
+                target.origin.set(None);
                 target.merge(value);
             }
             _ => self.0[index].value = value,
@@ -182,13 +184,14 @@ impl Entries {
 
     /// The list that a merge adds to. The message is already present, so a stub need not tell it.
     pub(super) fn merged_list(&mut self, field: &'static Field, depth: u16) -> &Rc<List> {
-        let list = self.slot(field, || Value::List(List::new(field, Link::new(depth, None)))).list(field, depth);
+        let list =
+            self.slot(field, || Value::List(List::new(field, Link::new(depth)))).list(field, || Link::new(depth));
         list.link.release();
         list
     }
 
     pub(super) fn merged_map(&mut self, field: &'static Field, depth: u16) -> &Rc<Map> {
-        let map = self.slot(field, || Value::Map(Map::new(field, Link::new(depth, None)))).map(field, depth);
+        let map = self.slot(field, || Value::Map(Map::new(field, Link::new(depth)))).map(field, || Link::new(depth));
         map.link.release();
         map
     }

@@ -30,45 +30,86 @@ pub(super) fn below(depth: u16) -> Result<u16, TooDeep> {
 /// Where a binding notes its own object for a message or a container, while that object lives.
 pub type Handle = Cell<Option<NonNull<()>>>;
 
-/// Reading an unset field gives a *stub*: the parent holds it, but it is absent until written to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    /// What reading an unset field gives: the parent holds it, but it is absent until written to.
+    Stub,
+    /// Unchanged since it was parsed, so it and those above it may still be written by copy.
+    Parsed,
+    /// No message above needs to hear of a write.
+    Written,
+}
+
 pub(super) struct Link {
     pub handle: Handle,
-    /// Set in a stub alone.
+    /// The message to tell of the first write.
     parent: Cell<Option<Weak<Node>>>,
-    is_stub: Cell<bool>,
+    standing: Cell<Standing>,
     /// A container is as deep as its message. Nothing moves between trees, so this never changes.
     pub depth: u16,
 }
 
 impl Link {
     #[inline(always)]
-    pub fn new(depth: u16, stub_of: Option<&Rc<Node>>) -> Self {
-        let parent = stub_of.map(Rc::downgrade);
-        Self { handle: Cell::new(None), is_stub: parent.is_some().into(), parent: parent.into(), depth }
+    pub fn new(depth: u16) -> Self {
+        Self { handle: Cell::new(None), parent: Cell::new(None), standing: Standing::Written.into(), depth }
+    }
+
+    #[inline(always)]
+    pub fn stub(depth: u16, parent: &Rc<Node>) -> Self {
+        Self { parent: Some(Rc::downgrade(parent)).into(), standing: Standing::Stub.into(), ..Self::new(depth) }
+    }
+
+    /// For what is opened out of a message. `parent` is that message, if it is unchanged.
+    #[inline(always)]
+    pub fn parsed(depth: u16, parent: Option<Weak<Node>>) -> Self {
+        let standing = if parent.is_some() { Standing::Parsed } else { Standing::Written };
+        Self { handle: Cell::new(None), parent: parent.into(), standing: standing.into(), depth }
+    }
+
+    /// For an element of this container, which reports its first write to the same message.
+    #[inline(always)]
+    pub fn of_element(&self) -> Self {
+        let parent = self.parent.take();
+        self.parent.set(parent.clone());
+        Self::parsed(self.depth + 1, parent)
     }
 
     #[inline(always)]
     pub fn is_stub(&self) -> bool {
-        self.is_stub.get()
+        self.standing.get() == Standing::Stub
     }
 
-    /// Comes before every write: makes a stub present, and with it each stub above.
+    #[inline(always)]
+    pub fn is_written(&self) -> bool {
+        self.standing.get() == Standing::Written
+    }
+
+    #[inline(always)]
+    pub fn mark_parsed(&self) {
+        self.standing.set(Standing::Parsed);
+    }
+
+    /// Comes before every write. Each stub above becomes present, and each message above changed.
     #[inline(always)]
     pub fn touch(&self) {
-        if self.is_stub() {
-            self.attach();
+        if !self.is_written() {
+            self.tell_parent();
         }
     }
 
-    fn attach(&self) {
-        if let Some(parent) = self.release().and_then(|parent| parent.upgrade()) {
-            parent.adopt(self);
+    fn tell_parent(&self) {
+        let was_stub = self.is_stub();
+        match self.release().and_then(|parent| parent.upgrade()) {
+            Some(parent) if was_stub => parent.adopt(self),
+            Some(parent) => parent.touch(),
+            None => {}
         }
     }
 
-    /// Stops being a stub, without telling the parent.
+    /// Counts as written from now on, without telling the parent.
     pub fn release(&self) -> Option<Weak<Node>> {
-        self.is_stub.set(false);
+        self.standing.set(Standing::Written);
         self.parent.take()
     }
 }

@@ -115,7 +115,7 @@ impl List {
     pub fn child(&self, index: usize) -> Result<Rc<Node>, TooDeep> {
         below(self.link.depth)?;
         match &mut *self.items.borrow_mut() {
-            Items::Values(values) => Ok(values[index].node(self.field, self.link.depth).clone()),
+            Items::Values(values) => Ok(values[index].node(self.field, || self.link.of_element()).clone()),
             Items::Numbers(_) => unreachable!("the list holds messages"),
         }
     }
@@ -132,7 +132,7 @@ impl List {
     /// An empty message that may become an element.
     #[inline]
     pub fn new_element(&self) -> Result<Rc<Node>, TooDeep> {
-        Node::empty(self.field, self.link.depth, None)
+        Ok(Node::empty(self.field, Link::new(below(self.link.depth)?)))
     }
 
     /// A copy of `message` that may become an element.
@@ -157,7 +157,11 @@ impl List {
     pub fn extend(&self, new: impl IntoIterator<Item = Value>) {
         self.touch();
         match &mut *self.items.borrow_mut() {
-            Items::Values(values) => values.extend(new),
+            Items::Values(values) => {
+                let new = new.into_iter();
+                reserve(values, new.size_hint().0);
+                values.extend(new);
+            }
             Items::Numbers(_) => unreachable!("numbers are appended as an array"),
         }
     }
@@ -172,6 +176,7 @@ impl List {
     }
 
     pub fn set(&self, index: usize, value: Value) {
+        self.touch();
         match (&mut *self.items.borrow_mut(), value) {
             (Items::Numbers(numbers), Value::Bits(bits)) => {
                 let width = self.field.width();

@@ -169,7 +169,12 @@ impl Map {
     #[inline]
     pub fn child(&self, index: usize) -> Result<Rc<Node>, TooDeep> {
         below(self.link.depth)?;
-        Ok(self.pairs.borrow_mut().value_mut(index).node(self.field.entry_fields().1, self.link.depth).clone())
+        Ok(self
+            .pairs
+            .borrow_mut()
+            .value_mut(index)
+            .node(self.field.entry_fields().1, || self.link.of_element())
+            .clone())
     }
 
     /// The index of `key`, which gets the default value if it is new.
@@ -180,7 +185,7 @@ impl Map {
         }
         let field = self.field.entry_fields().1;
         let value = match field.message {
-            Some(_) => Value::Node(Node::empty(field, self.link.depth, None)?),
+            Some(_) => Value::Node(Node::empty(field, Link::new(below(self.link.depth)?))),
             None => Value::default_of(field),
         };
         self.insert(Blob::copy_of(key), value);
@@ -200,6 +205,7 @@ impl Map {
     }
 
     pub fn remove(&self, index: usize) {
+        self.touch();
         self.changed();
         match &mut *self.pairs.borrow_mut() {
             Pairs::Few(pairs) => drop(pairs.remove(index)),

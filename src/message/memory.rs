@@ -12,8 +12,15 @@ pub(super) fn out_of_memory() -> ! {
     std::panic::resume_unwind(Box::new(OutOfMemory))
 }
 
+pub(super) fn with_capacity(len: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len).unwrap_or_else(|_| out_of_memory());
+    bytes
+}
+
+/// Makes room for `more` items, or unwinds with [`OutOfMemory`].
 #[inline(always)]
-pub(super) fn reserve<A: Array>(items: &mut SmallVec<A>, more: usize) {
+pub fn reserve<A: Array>(items: &mut SmallVec<A>, more: usize) {
     if items.capacity() - items.len() < more {
         grow(items, more);
     }

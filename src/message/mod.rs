@@ -1,7 +1,7 @@
 //! Protobuf's object model, driven by descriptors: the engine of the drop-in message classes.
 //!
 //! Parsing is one pass of [`validate`], which allocates nothing. A [`Node`] then stays a span of
-//! the input until something looks inside it, and opens one level at a time. What was never opened
+//! the input until something looks inside it, and opens one level at a time. What was never changed
 //! is written back by copy, provided that it is in the form the writer would have given it, so
 //! reading a message never changes the bytes that it serializes to.
 //!
@@ -31,7 +31,7 @@ pub use blob::{Blob, Foreign, Storage};
 pub use link::{Handle, MAX_TREE_DEPTH, TooDeep};
 pub use list::List;
 pub use map::Map;
-pub use memory::OutOfMemory;
+pub use memory::{OutOfMemory, reserve};
 pub use node::Node;
 pub use schema::{EnumType, Field, File, Kind, MessageType, Shape};
 pub use tables::SchemaError;

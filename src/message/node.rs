@@ -1,12 +1,12 @@
 //! One message.
 
-use std::cell::{Ref, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::ptr;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::blob::{Span, Storage};
+use super::blob::{Form, Span, Storage};
 use super::link::{Handle, Link, TooDeep, below};
 use super::list::List;
 use super::map::Map;
@@ -18,6 +18,8 @@ pub struct Node {
     pub ty: &'static MessageType,
     pub(super) link: Link,
     pub(super) state: RefCell<State>,
+    /// The regular data that an open message came from, until the first write at or below it.
+    pub(super) origin: Cell<Option<Span>>,
 }
 
 pub(super) enum State {
@@ -29,28 +31,40 @@ impl Node {
     /// An empty message with no parent.
     #[inline]
     pub fn new(ty: &'static MessageType) -> Rc<Self> {
-        Self::with(ty, Link::new(0, None), State::Open(Entries::default()))
+        Self::with(ty, Link::new(0), State::Open(Entries::default()))
     }
 
     pub fn parse(ty: &'static MessageType, input: Storage) -> Result<Rc<Self>, ParseError> {
         let form = validate(ty, input.bytes())?;
-        Ok(Self::unopened(ty, Span::new(input, form), 0))
-    }
-
-    #[inline(always)]
-    pub(super) fn unopened(ty: &'static MessageType, span: Span, depth: u16) -> Rc<Self> {
-        Self::with(ty, Link::new(depth, None), State::Unopened(span))
+        Ok(Self::with(ty, Link::new(0), State::Unopened(Span::new(input, form))))
     }
 
     #[inline(always)]
     pub(super) fn with(ty: &'static MessageType, link: Link, state: State) -> Rc<Self> {
-        Rc::new(Self { ty, link, state: RefCell::new(state) })
+        Rc::new(Self { ty, link, state: RefCell::new(state), origin: Cell::new(None) })
     }
 
-    /// An empty message for `field` of a parent at `depth`.
+    /// An empty message for `field`.
     #[inline]
-    pub(super) fn empty(field: &Field, depth: u16, stub_of: Option<&Rc<Self>>) -> Result<Rc<Self>, TooDeep> {
-        Ok(Self::with(field.message_type(), Link::new(below(depth)?, stub_of), State::Open(Entries::default())))
+    pub(super) fn empty(field: &Field, link: Link) -> Rc<Self> {
+        Self::with(field.message_type(), link, State::Open(Entries::default()))
+    }
+
+    /// Wire data that is all of this message, if there is any.
+    #[inline(always)]
+    pub(super) fn wire(&self) -> Option<Span> {
+        let origin = self.origin.take();
+        self.origin.set(origin.clone());
+        origin.or_else(|| match &*self.state.borrow() {
+            State::Unopened(span) => Some(span.clone()),
+            State::Open(_) => None,
+        })
+    }
+
+    /// The link of a message or a container, at `depth`, that is opened out of this message.
+    #[inline(always)]
+    fn link_part(self: &Rc<Self>, depth: u16) -> Link {
+        Link::parsed(depth, (!self.link.is_written()).then(|| Rc::downgrade(self)))
     }
 
     #[inline(always)]
@@ -61,7 +75,7 @@ impl Node {
     #[inline(always)]
     pub(super) fn entries(&self) -> Ref<'_, Entries> {
         if matches!(*self.state.borrow(), State::Unopened(_)) {
-            self.entries_mut();
+            self.opened();
         }
         Ref::map(self.state.borrow(), |state| match state {
             State::Open(entries) => entries,
@@ -69,8 +83,18 @@ impl Node {
         })
     }
 
+    /// The fields, for a write.
     #[inline(always)]
     pub(super) fn entries_mut(&self) -> RefMut<'_, Entries> {
+        // Opening marks the message as unchanged, so it comes first.
+        drop(self.opened());
+        self.touch();
+        self.opened()
+    }
+
+    /// The fields, for what leaves the message's value as it is: opening a part, or adding a stub.
+    #[inline(always)]
+    fn opened(&self) -> RefMut<'_, Entries> {
         RefMut::map(self.state.borrow_mut(), |state| {
             if let State::Unopened(_) = state {
                 self.open(state);
@@ -88,6 +112,10 @@ impl Node {
             && let State::Open(entries) = state
         {
             entries.merge_wire(self.ty, &span, self.link.depth);
+            if span.form() != Form::Irregular {
+                self.origin.set(Some(span));
+                self.link.mark_parsed();
+            }
         }
     }
 
@@ -99,20 +127,18 @@ impl Node {
 
     #[inline(always)]
     pub fn set_scalar(&self, field: &'static Field, value: Value) {
-        self.touch();
         self.entries_mut().set(field, value);
     }
 
     /// The message in a singular field, or a stub.
     #[inline]
     pub fn child(self: &Rc<Self>, field: &'static Field) -> Result<Rc<Self>, TooDeep> {
-        let depth = self.link.depth;
-        below(depth)?;
-        let mut entries = self.entries_mut();
+        let depth = below(self.link.depth)?;
+        let mut entries = self.opened();
         match entries.find(field) {
-            Ok(index) => Ok(entries.0[index].value.node(field, depth).clone()),
+            Ok(index) => Ok(entries.0[index].value.node(field, || self.link_part(depth)).clone()),
             Err(index) => {
-                let stub = Self::empty(field, depth, Some(self))?;
+                let stub = Self::empty(field, Link::stub(depth, self));
                 entries.insert(index, field, Value::Node(stub.clone()));
                 Ok(stub)
             }
@@ -122,15 +148,15 @@ impl Node {
     #[inline]
     pub fn list(self: &Rc<Self>, field: &'static Field) -> Rc<List> {
         let depth = self.link.depth;
-        let stub = || Value::List(List::new(field, Link::new(depth, Some(self))));
-        self.entries_mut().slot(field, stub).list(field, depth).clone()
+        let stub = || Value::List(List::new(field, Link::stub(depth, self)));
+        self.opened().slot(field, stub).list(field, || self.link_part(depth)).clone()
     }
 
     #[inline]
     pub fn map(self: &Rc<Self>, field: &'static Field) -> Rc<Map> {
         let depth = self.link.depth;
-        let stub = || Value::Map(Map::new(field, Link::new(depth, Some(self))));
-        self.entries_mut().slot(field, stub).map(field, depth).clone()
+        let stub = || Value::Map(Map::new(field, Link::stub(depth, self)));
+        self.opened().slot(field, stub).map(field, || self.link_part(depth)).clone()
     }
 
     #[inline]
@@ -149,10 +175,13 @@ impl Node {
         self.entries().present().map(|entry| entry.field).filter(|&field| !ptr::eq(field, &UNKNOWN)).collect()
     }
 
-    /// Makes this message present in its parent.
+    /// Comes before every write, and makes this message present in its parent.
     #[inline(always)]
     pub fn touch(&self) {
-        self.link.touch();
+        if !self.link.is_written() {
+            self.origin.set(None);
+            self.link.touch();
+        }
     }
 
     /// Takes note that the stub with this link has been written to.
@@ -170,11 +199,10 @@ impl Node {
 
     /// Whoever still holds the old value keeps it, as a message or container of its own.
     pub fn clear_field(&self, field: &Field) {
-        self.touch();
         let mut entries = self.entries_mut();
         if let Ok(index) = entries.find(field) {
             let old = entries.0.remove(index).value;
-            old.link().map(Link::release);
+            old.detach();
             if let Value::Map(map) = old {
                 map.changed();
             }
@@ -184,9 +212,7 @@ impl Node {
     pub fn clear(&self) {
         self.touch();
         if let State::Open(entries) = self.state.replace(State::Open(Entries::default())) {
-            for link in entries.0.iter().filter_map(|entry| entry.value.link()) {
-                link.release();
-            }
+            entries.0.iter().for_each(|entry| entry.value.detach());
         }
     }
 

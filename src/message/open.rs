@@ -139,8 +139,8 @@ impl Items {
 }
 
 impl List {
-    pub(super) fn of_run(field: &'static Field, run: &Span, depth: u16) -> Rc<Self> {
-        let list = Self::new(field, Link::new(depth, None));
+    pub(super) fn of_run(field: &'static Field, run: &Span, link: Link) -> Rc<Self> {
+        let list = Self::new(field, link);
         {
             let mut items = list.items.borrow_mut();
             for token in Tokens::new(run.bytes()) {
@@ -152,8 +152,8 @@ impl List {
 }
 
 impl Map {
-    pub(super) fn of_run(field: &'static Field, run: &Span, depth: u16) -> Rc<Self> {
-        let map = Self::new(field, Link::new(depth, None));
+    pub(super) fn of_run(field: &'static Field, run: &Span, link: Link) -> Rc<Self> {
+        let map = Self::new(field, link);
         let (key_field, value_field) = field.entry_fields();
         let data = run.bytes();
         {
@@ -172,9 +172,9 @@ impl Map {
 impl Value {
     /// Opens a repeated field in place.
     #[inline(always)]
-    pub(super) fn list(&mut self, field: &'static Field, depth: u16) -> &Rc<List> {
+    pub(super) fn list(&mut self, field: &'static Field, link: impl FnOnce() -> Link) -> &Rc<List> {
         if let Self::Run(run) = self {
-            *self = Self::List(List::of_run(field, run, depth));
+            *self = Self::List(List::of_run(field, run, link()));
         }
         match self {
             Self::List(list) => list,
@@ -184,9 +184,9 @@ impl Value {
 
     /// Opens a map in place.
     #[inline(always)]
-    pub(super) fn map(&mut self, field: &'static Field, depth: u16) -> &Rc<Map> {
+    pub(super) fn map(&mut self, field: &'static Field, link: impl FnOnce() -> Link) -> &Rc<Map> {
         if let Self::Run(run) = self {
-            *self = Self::Map(Map::of_run(field, run, depth));
+            *self = Self::Map(Map::of_run(field, run, link()));
         }
         match self {
             Self::Map(map) => map,
@@ -197,8 +197,8 @@ impl Value {
     /// A run opened for the time being, for whoever must look inside but keeps nothing.
     pub(super) fn of_run(field: &'static Field, run: &Span) -> Self {
         match field.shape {
-            Shape::Map => Self::Map(Map::of_run(field, run, 0)),
-            _ => Self::List(List::of_run(field, run, 0)),
+            Shape::Map => Self::Map(Map::of_run(field, run, Link::new(0))),
+            _ => Self::List(List::of_run(field, run, Link::new(0))),
         }
     }
 }

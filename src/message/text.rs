@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 
 use super::map::Map;
+use super::memory::out_of_memory;
 use super::node::Node;
 use super::schema::{Field, Kind};
 use super::value::{Entries, Value};
@@ -65,6 +66,9 @@ impl Printer {
     }
 
     fn line(&mut self, parts: &[&str]) {
+        // Room for the number that may follow, too.
+        let len = 2 * self.level + parts.iter().map(|part| part.len()).sum::<usize>() + 64;
+        self.out.try_reserve(len).unwrap_or_else(|_| out_of_memory());
         self.out.extend(std::iter::repeat_n("  ", self.level).chain(parts.iter().copied()));
     }
 }
@@ -116,6 +120,7 @@ fn write_quoted(bytes: &[u8], is_text: bool, out: &mut String) {
         out.push('\\');
         out.extend([byte >> 6, byte >> 3 & 7, byte & 7].map(|digit| char::from(b'0' + digit)));
     }
+    out.try_reserve(4 * bytes.len() + 3).unwrap_or_else(|_| out_of_memory());
     out.push('"');
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {

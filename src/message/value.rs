@@ -9,7 +9,7 @@ use super::blob::{Blob, Span};
 use super::link::Link;
 use super::list::List;
 use super::map::Map;
-use super::node::Node;
+use super::node::{Node, State};
 use super::schema::{Field, Shape, UNKNOWN};
 
 /// A clone shares messages and containers with the original; [`Node::snapshot`] makes a copy.
@@ -56,13 +56,18 @@ impl Value {
         self.link().is_some_and(Link::is_stub)
     }
 
-    /// Gives a message, in `field` of a parent at `depth`, an identity.
+    /// A stub that has left its message must not make that message present.
+    pub(super) fn detach(&self) {
+        self.link().filter(|link| link.is_stub()).map(Link::release);
+    }
+
+    /// Gives a message in `field` an identity.
     #[inline(always)]
-    pub(super) fn node(&mut self, field: &Field, depth: u16) -> &Rc<Node> {
+    pub(super) fn node(&mut self, field: &Field, link: impl FnOnce() -> Link) -> &Rc<Node> {
         if let Self::Unopened(_) = self
             && let Self::Unopened(span) = std::mem::replace(self, Self::Bits(0))
         {
-            *self = Self::Node(Node::unopened(field.message_type(), span, depth + 1));
+            *self = Self::Node(Node::with(field.message_type(), link(), State::Unopened(span)));
         }
         match self {
             Self::Node(node) => node,

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 use std::ptr;
 
 use super::blob::{Form, Span};
+use super::link::Link;
 use super::list::Items;
 use super::map::Map;
 use super::node::{Node, State};
@@ -31,7 +32,7 @@ impl Node {
     }
 
     pub fn discard_unknown(&self) {
-        if matches!(&*self.state.borrow(), State::Unopened(span) if span.form() == Form::Regular) {
+        if self.link.is_stub() || self.wire().is_some_and(|span| span.form() == Form::Regular) {
             return;
         }
         let mut entries = self.entries_mut();
@@ -52,14 +53,11 @@ impl Value {
         }
     }
 
-    /// The wire data of a message or a container that has not been opened.
+    /// The wire data of a message or a container that has not changed since it was parsed.
     pub(super) fn wire(&self) -> Option<Span> {
         match self {
             Self::Unopened(span) | Self::Run(span) => Some(span.clone()),
-            Self::Node(node) => match &*node.state.borrow() {
-                State::Unopened(span) => Some(span.clone()),
-                State::Open(_) => None,
-            },
+            Self::Node(node) => node.wire(),
             _ => None,
         }
     }
@@ -69,14 +67,14 @@ impl Value {
             return;
         }
         if let Self::Unopened(_) | Self::Node(_) = self {
-            self.node(field, depth).discard_unknown();
+            self.node(field, || Link::new(depth + 1)).discard_unknown();
         } else if field.shape == Shape::Map {
-            let mut pairs = self.map(field, depth).pairs.borrow_mut();
+            let mut pairs = self.map(field, || Link::new(depth)).pairs.borrow_mut();
             let value_field = field.entry_fields().1;
             for index in (0..pairs.len()).filter(|_| value_field.message.is_some()) {
                 pairs.value_mut(index).discard_unknown(value_field, depth);
             }
-        } else if let Items::Values(values) = &mut *self.list(field, depth).items.borrow_mut() {
+        } else if let Items::Values(values) = &mut *self.list(field, || Link::new(depth)).items.borrow_mut() {
             values.iter_mut().for_each(|value| value.discard_unknown(field, depth));
         }
     }

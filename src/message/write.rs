@@ -9,9 +9,10 @@ use bytes::Bytes;
 use super::blob::{Blob, Form, Span, Storage};
 use super::list::{Items, List, load};
 use super::map::Map;
+use super::memory::with_capacity;
 use super::node::{Node, State};
 use super::schema::{Field, Kind, MessageType, wire_type};
-use super::value::{Entries, Entry, Value};
+use super::value::{Entries, Value};
 use crate::wire::{Outline, REFERENCE, WireType, varint};
 
 /// The largest scratch buffer that a thread keeps for its next message.
@@ -134,7 +135,7 @@ impl Serialized {
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.size());
+        let mut bytes = with_capacity(self.size());
         self.for_each_chunk(|chunk| bytes.extend_from_slice(chunk));
         bytes
     }
@@ -151,9 +152,11 @@ impl Serialized {
     #[cold]
     fn grow(&mut self, by: usize) {
         let written = &self.scratch[self.start..];
-        let mut larger = vec![0; (written.len() + by).max(2 * self.scratch.len()).max(1024)];
-        self.start = larger.len() - written.len();
-        larger[self.start..].copy_from_slice(written);
+        let len = (written.len() + by).max(2 * self.scratch.len()).max(1024);
+        let mut larger = with_capacity(len);
+        self.start = len - written.len();
+        larger.resize(self.start, 0);
+        larger.extend_from_slice(written);
         self.scratch = larger;
     }
 
@@ -225,8 +228,11 @@ impl Serialized {
     }
 
     fn node(&mut self, node: &Node) {
+        if let Some(span) = node.wire().filter(|span| self.may_copy(span, || node.ty.reaches_map())) {
+            return self.span(&span);
+        }
         match &*node.state.borrow() {
-            State::Unopened(span) => self.unopened(node.ty, span),
+            State::Unopened(span) => self.reopened(node.ty, span),
             State::Open(entries) => self.entries(entries),
         }
     }
@@ -246,8 +252,10 @@ impl Serialized {
     }
 
     fn entries(&mut self, entries: &Entries) {
-        for &Entry { field, ref value } in entries.present().rev() {
-            self.value(field, value);
+        for entry in entries.0.iter().rev() {
+            if entry.is_present() {
+                self.value(entry.field, &entry.value);
+            }
         }
     }
 

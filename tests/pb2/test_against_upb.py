@@ -85,6 +85,10 @@ def serialized(value):
         return b""
 
 
+def through_stored_order(ours):
+    return serialized(googles(type(ours)).FromString(ours.SerializePartialToString()))
+
+
 def plain(value):
     """What a value means, in a form that does not depend on its runtime."""
     if is_message(value):
@@ -254,6 +258,9 @@ def test_operations(cls):
         source = Source(seed)
         source.focus = seed
         start = source.message(cls.DESCRIPTOR) if seed % 2 else Make(cls.DESCRIPTOR, b"")
+        if seed % 4 == 1:
+            # As a writer makes it, which lets unchanged parts be written back by copy.
+            start.data = realize(start, False).SerializePartialToString()
         held = [(None, realize(start, True), realize(start, False))]
         log = [f"seed {seed}: {start}"]
         for _ in range(40):
@@ -296,6 +303,7 @@ def test_operations(cls):
             for at, (_, ours, theirs) in enumerate(held):
                 if is_message(theirs):
                     assert serialized(ours) == serialized(theirs), "\n".join([*log, f"[{at}] differs"])
+                    assert through_stored_order(ours) == serialized(theirs), "\n".join([*log, f"[{at}] is stale"])
         assert [plain(ours) for _, ours, _ in held] == [plain(theirs) for _, _, theirs in held], "\n".join(log)
 
 

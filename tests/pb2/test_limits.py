@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorwire as tw
@@ -65,6 +66,44 @@ def test_two_gibibytes_is_refused_before_it_is_written():
         tensor.SerializeToString()
     with pytest.raises(tw.DecodeError, match="limit"):
         TensorProto.FromString(bytes(2**31))
+
+
+def test_a_value_of_four_gibibytes_is_refused():
+    with pytest.raises(ValueError, match=r"4 GiB.*tensor_content"):
+        TensorProto(tensor_content=bytes(2**32))
+
+
+def test_threads_share_a_message():
+    shared = Proto2.FromString(nested(3))
+
+    def append(name):
+        for number in range(500):
+            shared.one_message.to_message[name].many_int32.append(number)
+            assert Proto2.FromString(shared.SerializeToString()).one_message.to_message[name].many_int32[-1] == number
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(append, "abcd"))
+    assert [each.many_int32 for each in shared.one_message.to_message.values()] == [list(range(500))] * 4
+
+
+@linux_only
+@pytest.mark.parametrize("action", ["str(tensor)", "tensor.SerializeToString()", "tensor.string_val.extend(endless)"])
+def test_running_out_of_memory_is_an_exception(action):
+    printed = run_python(
+        MEMORY
+        + """
+        from itertools import repeat
+        from tensorwire.tfserving.tensor_pb2 import TensorProto
+        tensor, endless = TensorProto(int64_val=memoryview(b"\\x80" * (64 << 20)).cast("q")), repeat(b"")
+        resource.setrlimit(resource.RLIMIT_AS, (pages(0) + 40_000_000, resource.RLIM_INFINITY))
+        try:
+            eval(sys.argv[1])
+        except MemoryError:
+            print(len(tensor.int64_val), len(tensor.string_val))
+        """,
+        action,
+    )
+    assert printed == f"{1 << 23} 0\n"
 
 
 @linux_only

@@ -23,7 +23,7 @@ from tensorwire.tfserving.tensor_pb2 import TensorProto
 from tensorwire.tfserving.tensor_shape_pb2 import TensorShapeProto
 
 Proto2, UpbProto2 = every_kind("proto2")
-Proto3, _ = every_kind("proto3")
+Proto3, UpbProto3 = every_kind("proto3")
 
 
 def test_defaults_are_upbs():
@@ -249,6 +249,35 @@ def test_pickles_of_the_first_release_open():
     schema = b'\n\x07a.proto"\x0e\n\x01A\x12\t\n\x01x\x18\x01 \x01(\x05'
     dynamic = b"ctensorwire.pb2._dynamic\nempty_message\n(C\x19" + schema + b"\x85VA\ntR}Vserialized\nC\x02\x08\x07sb."
     assert pickle.loads(dynamic).x == 7
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        *("m.far = 2", "m.one_leaf.id = 1", "m.many_int32[0] = 2", "m.many_int32.pop()", "m.many_string.reverse()"),
+        *("m.many_leaf[0].Clear()", "del m.many_leaf[0]", "del m.to_int32['a']", "m.to_int32['b']"),
+        *("m.to_leaf['a'].ParseFromString(b'')", "m.DiscardUnknownFields()", "root.DiscardUnknownFields()"),
+        *("m.MergeFrom(m.one_message)", "m.one_message.CopyFrom(m.one_message.one_message)"),
+    ],
+)
+def test_a_write_deep_in_a_message_that_was_all_read_reaches_the_wire(write):
+    def read_all(value):
+        for field, child in value.ListFields():
+            if field.message_type and field.name != "to_int32":
+                children = child.values() if isinstance(child, abc.Mapping) else child if field.is_repeated else [child]
+                list(map(read_all, children))
+
+    fields = {"many_int32": [1], "many_string": ["a", "b"], "many_leaf": [{"id": 1}], "to_int32": {"a": 1}}
+    inner = UpbProto3(**fields, to_leaf={"a": {"id": 1}}, one_message={"one_message": {"far": 3}})
+    inner.MergeFromString(b"\xc0\x3e\x05")
+    data = UpbProto3(one_message={"many_message": [{"to_message": {"k": inner}}]}).SerializeToString()
+    written = []
+    for root in (Proto3.FromString(data), UpbProto3.FromString(data)):
+        read_all(root)
+        assert root.SerializeToString() == data
+        exec(write, {"root": root, "m": root.one_message.many_message[0].to_message["k"]})
+        written.append(UpbProto3.FromString(root.SerializeToString()))
+    assert written[0] == written[1] != UpbProto3.FromString(data)
 
 
 def test_values_that_change_the_message_while_they_are_converted():

@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
-use super::class::Object;
-use super::object::with_vector;
+use super::buffers::with_vector;
+use super::call::Object;
 use crate::message::{Field, Kind, List};
 
 /// numpy's code for the elements of a list, or `None` for strings and bytes.

@@ -1,144 +1,21 @@
 //! Builds Python classes from safe Rust functions, on the C API.
 //!
 //! A field is read in a few dozen nanoseconds, and PyO3's own entry and instance layout would be a
-//! large part of that. These slots do not tell PyO3 that the thread is attached, so it would put
-//! off releasing a `Py` or a `PyErr`: functions hold `Bound` references, and either return an error
-//! or pass it to [`discard`].
+//! large part of that.
 
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, null_mut};
 
-use pyo3::exceptions::{PyMemoryError, PySystemError, PyTypeError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, Py_ssize_t, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
+use super::arguments::{Arguments, arguments};
+use super::call::{Call, Object, Reply, borrow};
 use super::object::{ClassOf, Instance, Payload, dealloc};
-use crate::message::{Field, OutOfMemory};
-
-pub type Object<'py> = Bound<'py, PyAny>;
-pub type Reply<'py> = PyResult<Object<'py>>;
-
-/// The arguments of a method call.
-pub struct Arguments<'a, 'py> {
-    pub positional: &'a [Object<'py>],
-    names: Option<&'a Object<'py>>,
-    named: &'a [Object<'py>],
-}
-
-impl<'a, 'py> Arguments<'a, 'py> {
-    pub fn keywords(&self) -> impl Iterator<Item = (Object<'py>, &'a Object<'py>)> {
-        self.names.and_then(|names| names.cast::<PyTuple>().ok()).into_iter().flatten().zip(self.named)
-    }
-
-    /// Matches the arguments with parameters, all of them optional.
-    #[inline(always)]
-    pub fn optional<const N: usize>(&self, parameters: [&str; N]) -> PyResult<[Option<&'a Object<'py>>; N]> {
-        let mut values = std::array::from_fn(|index| self.positional.get(index));
-        if self.positional.len() > N || self.names.is_some() {
-            self.match_keywords(&parameters, &mut values)?;
-        }
-        Ok(values)
-    }
-
-    #[inline(always)]
-    pub fn required<const N: usize>(&self, parameters: [&str; N]) -> PyResult<[&'a Object<'py>; N]> {
-        let values = self.optional(parameters)?;
-        match values.iter().position(Option::is_none) {
-            Some(index) => Err(missing_argument(parameters[index])),
-            None => Ok(values.map(|value| value.expect("none is missing"))),
-        }
-    }
-
-    #[inline(never)]
-    fn match_keywords(&self, parameters: &[&str], values: &mut [Option<&'a Object<'py>>]) -> PyResult<()> {
-        if self.positional.len() > parameters.len() {
-            let (most, given) = (parameters.len(), self.positional.len());
-            return Err(PyTypeError::new_err(format!("expected at most {most} arguments, got {given}")));
-        }
-        for (name, value) in self.keywords() {
-            let name: &str = name.extract()?;
-            match parameters.iter().position(|&parameter| parameter == name) {
-                Some(index) if values[index].is_none() => values[index] = Some(value),
-                _ => return Err(PyTypeError::new_err(format!("unexpected keyword argument '{name}'"))),
-            }
-        }
-        Ok(())
-    }
-}
-
-#[cold]
-pub fn missing_argument(name: &str) -> PyErr {
-    PyTypeError::new_err(format!("missing required argument '{name}'"))
-}
-
-/// Drops an error now.
-#[cold]
-#[allow(unsafe_code)]
-pub fn discard(_py: Python<'_>, error: PyErr) {
-    // SAFETY: the token shows that this thread is attached.
-    unsafe { Python::attach_unchecked(|_| drop(error)) }
-}
-
-/// What a slot is called with. A function that captures nothing has no size, so its type is enough
-/// for a slot to call it.
-struct Call<T, F>(PhantomData<(T, F)>);
-
-#[allow(unsafe_code)]
-impl<T: Payload, F: Copy> Call<T, F> {
-    /// Runs the body of a slot, and turns an error or a panic into an exception and `failure`.
-    ///
-    /// # Safety
-    ///
-    /// The thread is attached, and a value of `F` has existed.
-    #[inline(always)]
-    unsafe fn guard<'py, R>(failure: R, body: impl FnOnce(Python<'py>, F) -> PyResult<R>) -> R {
-        const { assert!(size_of::<F>() == 0) };
-        // SAFETY: the caller's promises; a `Copy` type of no size has one value, with no bytes.
-        let (py, function) = unsafe { (Python::assume_attached(), ptr::dangling::<F>().read()) };
-        match catch_unwind(AssertUnwindSafe(|| body(py, function))) {
-            Ok(Ok(result)) => return result,
-            Ok(Err(error)) => raise(py, error),
-            Err(payload) if payload.is::<OutOfMemory>() => raise(py, PyMemoryError::new_err(())),
-            Err(_) => raise(py, PySystemError::new_err("tensorwire panicked; please report what it printed")),
-        }
-        failure
-    }
-
-    /// [`Self::guard`] for a slot of an instance.
-    ///
-    /// # Safety
-    ///
-    /// As for `guard`, and `this` is an instance that holds a `T` and outlives the call.
-    #[inline(always)]
-    unsafe fn enter<'py, R>(
-        this: *mut PyObject,
-        failure: R,
-        body: impl FnOnce(Python<'py>, &T, F) -> PyResult<R>,
-    ) -> R {
-        // SAFETY: the caller's promises.
-        unsafe { Self::guard(failure, |py, function| body(py, &(*this.cast::<Instance<T>>()).payload, function)) }
-    }
-}
-
-#[cold]
-#[allow(unsafe_code)]
-fn raise(_py: Python<'_>, error: PyErr) {
-    // SAFETY: the token shows that this thread is attached.
-    unsafe { Python::attach_unchecked(|py| error.restore(py)) }
-}
-
-/// # Safety
-///
-/// `pointer` is null, or an object that outlives the result.
-#[inline(always)]
-#[allow(unsafe_code)]
-unsafe fn borrow<'a, 'py>(py: Python<'py>, pointer: &'a *mut PyObject) -> Option<&'a Object<'py>> {
-    // SAFETY: the caller's promise.
-    (!pointer.is_null()).then(|| unsafe { Bound::ref_from_ptr(py, pointer) })
-}
+use crate::message::Field;
 
 fn leak_text(text: &str) -> *const c_char {
     CString::new(text.replace('\0', "")).unwrap_or_default().into_raw()
@@ -385,25 +262,5 @@ impl<T: Payload> Class<T> {
         }
         // SAFETY: the class was just made with this size and `dealloc`, and checked for extras.
         Ok(unsafe { ClassOf::new(class.cast_into()?) })
-    }
-}
-
-/// # Safety
-///
-/// These are the arguments of a vector call that outlasts the result.
-#[inline(always)]
-#[allow(unsafe_code)]
-unsafe fn arguments<'a, 'py>(
-    py: Python<'py>,
-    values: *const *mut PyObject,
-    count: Py_ssize_t,
-    names: &'a *mut PyObject,
-) -> Arguments<'a, 'py> {
-    // SAFETY: `values` has `count` objects and then one for each name, and a `Bound` is a bare pointer.
-    unsafe {
-        let total = count + if names.is_null() { 0 } else { ffi::PyTuple_Size(*names) };
-        let values = if total == 0 { &[] } else { std::slice::from_raw_parts(values.cast(), total as usize) };
-        let (positional, named) = values.split_at(count as usize);
-        Arguments { positional, names: borrow(py, names), named }
     }
 }

@@ -6,9 +6,10 @@ use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyByteArray, PyBytes, PyFloat, PyInt, PyString};
 
-use super::class::{Object, Reply, discard};
+use super::buffers::HeldBytes;
+use super::call::{Object, Reply, discard};
 use super::hooks;
-use super::object::{HeldBytes, message_of};
+use super::object::message_of;
 use crate::message::{Blob, Field, Kind, MessageType, Node, Storage, Value};
 use crate::python::array::new_bytes;
 
@@ -54,14 +55,19 @@ fn number(py: Python<'_>, kind: Kind, bits: u64) -> Object<'_> {
     }
 }
 
-/// proto2 does not check its strings, and upb gives one that is not UTF-8 as `bytes`.
-#[inline]
+#[inline(always)]
 fn text<'py>(py: Python<'py>, bytes: &[u8]) -> Reply<'py> {
-    if bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok() {
-        PyString::from_bytes(py, bytes).map(Bound::into_any)
-    } else {
-        new_bytes(py, bytes)
+    PyString::from_bytes(py, bytes).map(Bound::into_any).or_else(|error| undecodable(py, bytes, error))
+}
+
+/// proto2 does not check its strings, and upb gives one that is not UTF-8 as `bytes`.
+#[cold]
+fn undecodable<'py>(py: Python<'py>, bytes: &[u8], error: PyErr) -> Reply<'py> {
+    if !error.is_instance_of::<PyValueError>(py) {
+        return Err(error);
     }
+    discard(py, error);
+    new_bytes(py, bytes)
 }
 
 /// This may run Python code, so no message may be borrowed.

@@ -6,10 +6,11 @@ use pyo3::exceptions::{PyAttributeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
-use super::class::{Class, Object, Reply};
+use super::call::{Object, Reply};
+use super::class::Class;
 use super::convert::{as_message, from_python, to_python, wrong_message};
 use super::registry::{wrap_list, wrap_map, wrap_message};
-use super::{hooks, map, repeated};
+use super::{extend, hooks, map};
 use crate::message::{Field, MessageType, Node, Shape};
 
 /// Gives `class` a descriptor for `field`, with the code for just that kind of field.
@@ -103,8 +104,8 @@ pub fn init(node: &Rc<Node>, name: &Object<'_>, value: &Object<'_>) -> PyResult<
     match field.shape {
         _ if value.is_none() => Ok(()),
         Shape::Map => map::init(&node.map(field), value),
-        Shape::Repeated if field.message.is_some() => repeated::init_messages(&node.list(field), value),
-        Shape::Repeated => repeated::extend_scalars(&node.list(field), value),
+        Shape::Repeated if field.message.is_some() => extend::init_messages(&node.list(field), value),
+        Shape::Repeated => extend::extend_scalars(&node.list(field), value),
         _ if field.message.is_some() => init_message(&node.child(field)?, value),
         _ => set_scalar(node, field, Some(value)),
     }

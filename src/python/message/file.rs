@@ -6,7 +6,7 @@ use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use super::class::Object;
+use super::call::Object;
 use super::{fields, methods, registry};
 use crate::message::{File, SchemaError};
 

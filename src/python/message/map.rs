@@ -7,7 +7,9 @@ use pyo3::exceptions::{PyKeyError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::class::{Arguments, Class, Object, Reply, missing_argument};
+use super::arguments::{Arguments, missing_argument};
+use super::call::{Object, Reply};
+use super::class::Class;
 use super::convert::{bits_of, from_python, none, text_of, to_python};
 use super::fields::init_message;
 use super::methods::act;

@@ -7,11 +7,13 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
-use super::class::{Arguments, Class, Object, Reply};
+use super::arguments::Arguments;
+use super::buffers::bytes_of;
+use super::call::{Object, Reply};
+use super::class::Class;
 use super::convert::{as_message, boolean, integer, none, parse, require_message, storage_of};
 use super::fields::{self, name_of, no_such};
 use super::hooks;
-use super::object::bytes_of;
 use super::registry::{class_of, type_of, wrap_message};
 use crate::message::{Field, Node, Order, Shape};
 use crate::wire::MAX_MESSAGE_BYTES;

@@ -3,9 +3,13 @@
 //! An object is a short-lived handle on a message or a container. What is rarely called is written
 //! in Python, as base classes in `tensorwire.pb2`.
 
+mod arguments;
 mod arrays;
+mod buffers;
+mod call;
 mod class;
 mod convert;
+mod extend;
 mod fields;
 mod file;
 mod hooks;
@@ -14,6 +18,7 @@ mod methods;
 mod object;
 mod registry;
 mod repeated;
+mod slices;
 
 use pyo3::prelude::*;
 

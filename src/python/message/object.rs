@@ -1,4 +1,4 @@
-//! The instances of our classes, and the few other things that need the C API.
+//! The instances of our classes.
 //!
 //! Payloads count references without atomics. That is sound because the module asks for the GIL,
 //! and a payload is only reached through an object, by a thread that is attached.
@@ -7,15 +7,13 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyType};
+use pyo3::types::PyType;
 
-use super::class::{Object, Reply};
-use crate::message::{Foreign, Handle, Node, Serialized};
-use crate::python::shared::share;
+use super::call::{Object, Reply};
+use crate::message::{Handle, Node};
 
 pub trait Payload: Sized + 'static {
     /// The one base of all the classes that hold this type.
@@ -123,75 +121,4 @@ pub unsafe extern "C" fn dealloc<T: Payload>(object: *mut PyObject) {
 #[inline]
 pub fn message_of<'a>(object: &'a Object<'_>) -> Option<&'a Rc<Node>> {
     Rc::<Node>::layout(object.py()).ok()?.payload(object)
-}
-
-/// An exact `bytes` object that a message refers to. Releasing it runs no Python code.
-pub struct HeldBytes {
-    object: Bound<'static, PyBytes>,
-    contents: NonNull<[u8]>,
-}
-
-#[allow(unsafe_code)]
-impl HeldBytes {
-    pub fn new(bytes: Bound<'_, PyBytes>) -> Self {
-        let contents = NonNull::from(bytes.as_bytes());
-        // SAFETY: this goes into a payload, which only an attached thread uses or drops.
-        Self { object: bytes.unbind().into_bound(unsafe { Python::assume_attached() }), contents }
-    }
-
-    pub fn object<'py>(&self, py: Python<'py>) -> Object<'py> {
-        self.object.as_unbound().bind(py).clone().into_any()
-    }
-}
-
-#[allow(unsafe_code)]
-impl Foreign for HeldBytes {
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: the object is held, and the contents of `bytes` neither move nor change.
-        unsafe { self.contents.as_ref() }
-    }
-
-    fn share(&self) -> Bytes {
-        share(&self.object)
-    }
-}
-
-/// Copies a message into `bytes` that are not zeroed first.
-#[allow(unsafe_code)]
-pub fn bytes_of<'py>(py: Python<'py>, message: &Serialized) -> Reply<'py> {
-    let mut room = message.size();
-    // SAFETY: a null source asks for uninitialized contents. Each chunk is checked to fit in them,
-    // and the object is returned only when they are full.
-    unsafe {
-        let bytes = Bound::from_owned_ptr_or_err(py, ffi::PyBytes_FromStringAndSize(std::ptr::null(), room as isize))?;
-        let mut next = ffi::PyBytes_AsString(bytes.as_ptr()).cast::<u8>();
-        message.for_each_chunk(|chunk| {
-            room = room.checked_sub(chunk.len()).expect("the chunks add up to the size");
-            next.copy_from_nonoverlapping(chunk.as_ptr(), chunk.len());
-            next = next.add(chunk.len());
-        });
-        assert_eq!(room, 0, "the chunks add up to the size");
-        Ok(bytes)
-    }
-}
-
-/// Shows `read` the `struct` format, the item size and the contents of a contiguous vector.
-/// Returns `None` for any other object. `read` must not run Python code.
-#[allow(unsafe_code)]
-pub fn with_vector<R>(object: &Object<'_>, read: impl FnOnce(&[u8], usize, &[u8]) -> Option<R>) -> Option<R> {
-    let mut view = ffi::Py_buffer::new();
-    // SAFETY: a view that was filled is valid until its one release, and with these flags it has a
-    // format, and `len` contiguous bytes.
-    unsafe {
-        if ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, ffi::PyBUF_C_CONTIGUOUS | ffi::PyBUF_FORMAT) != 0 {
-            ffi::PyErr_Clear();
-            return None;
-        }
-        let result = (view.ndim == 1 && view.len > 0 && !view.format.is_null()).then(|| {
-            let contents = std::slice::from_raw_parts(view.buf.cast(), view.len as usize);
-            read(std::ffi::CStr::from_ptr(view.format).to_bytes(), view.itemsize as usize, contents)
-        });
-        ffi::PyBuffer_Release(&mut view);
-        result.flatten()
-    }
 }

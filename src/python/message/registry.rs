@@ -8,7 +8,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use super::class::{Class, Object, Reply};
+use super::call::{Object, Reply};
+use super::class::Class;
 use super::object::{ClassOf, payloads};
 use super::{map, repeated};
 use crate::message::{Handle, List, Map, MessageType, Node};

@@ -8,15 +8,18 @@ use std::rc::Rc;
 use pyo3::exceptions::{PyFutureWarning, PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
-use pyo3::types::slice::PySliceIndices;
-use pyo3::types::{PyByteArray, PyList, PySlice, PyTuple};
+use pyo3::types::{PyByteArray, PyList, PySlice};
 use smallvec::SmallVec;
 
-use super::class::{Arguments, Class, Object, Reply};
-use super::convert::{bits_of, from_python, none, require_message, to_python};
+use super::arguments::Arguments;
+use super::call::{Object, Reply};
+use super::class::Class;
+use super::convert::{from_python, none, to_python};
+use super::extend::{extend_messages, extend_scalars, for_each, new_element};
 use super::methods::act;
-use super::object::{message_of, payloads};
+use super::object::payloads;
 use super::registry::{Classes, wrap_list, wrap_message};
+use super::slices::{assign_slice, bounds, delete_slice, selected};
 use super::{arrays, fields};
 use crate::message::{List, Value};
 
@@ -128,14 +131,6 @@ fn elements<'py>(py: Python<'py>, list: &List, indices: impl Iterator<Item = usi
 }
 
 #[inline(always)]
-fn new_element(list: &List, value: &Object<'_>) -> PyResult<Value> {
-    match list.field.message {
-        Some(ty) => Ok(list.copy_element(&*require_message(ty, value)?)?),
-        None => from_python(list.field, value),
-    }
-}
-
-#[inline(always)]
 fn position(list: &List, candidate: Option<usize>, given: isize) -> PyResult<usize> {
     candidate
         .filter(|&index| index < list.len())
@@ -155,16 +150,6 @@ fn bad_index(key: &Object<'_>, error: PyErr) -> PyErr {
     } else {
         error
     }
-}
-
-fn bounds(list: &List, slice: &Bound<'_, PySlice>) -> PyResult<PySliceIndices> {
-    let len = list.len();
-    let bounds = slice.indices(len as isize)?;
-    if list.len() == len { Ok(bounds) } else { Err(PyIndexError::new_err("the list changed size while it was sliced")) }
-}
-
-fn selected(bounds: &PySliceIndices) -> impl Iterator<Item = usize> {
-    (0..bounds.slicelength as isize).map(|count| (bounds.start + count * bounds.step) as usize)
 }
 
 fn subscript<'py>(list: &Rc<List>, key: &Object<'py>) -> Reply<'py> {
@@ -189,102 +174,6 @@ fn assign(list: &Rc<List>, key: &Object<'_>, value: Option<&Object<'_>>) -> PyRe
         }
         (Err(_), None) => index_of(list, key).map(|index| list.splice(index..index + 1, [])),
     }
-}
-
-fn assign_slice(list: &List, slice: &Bound<'_, PySlice>, source: &Object<'_>) -> PyResult<()> {
-    let whole = bounds(list, slice).map(|bounds| bounds.step == 1 && bounds.slicelength == list.len())?;
-    let old_len = list.len();
-    if whole && arrays::extend(list, source)? {
-        list.splice(0..old_len.min(list.len()), []);
-        return Ok(());
-    }
-    let values = collect(source, |value| from_python(list.field, value))?;
-    let bounds = bounds(list, slice)?;
-    if bounds.step == 1 {
-        list.splice(bounds.start as usize..bounds.start as usize + bounds.slicelength, values);
-    } else if values.len() == bounds.slicelength {
-        selected(&bounds).zip(values).for_each(|(index, value)| list.set(index, value));
-    } else {
-        let (given, slots) = (values.len(), bounds.slicelength);
-        return Err(PyValueError::new_err(format!(
-            "attempt to assign sequence of size {given} to extended slice of size {slots}"
-        )));
-    }
-    Ok(())
-}
-
-fn delete_slice(list: &List, bounds: &PySliceIndices) {
-    if bounds.step == 1 {
-        return list.splice(bounds.start as usize..bounds.start as usize + bounds.slicelength, []);
-    }
-    let mut kept = vec![true; list.len()];
-    selected(bounds).for_each(|index| kept[index] = false);
-    list.rearrange((0..kept.len()).filter(|&index| kept[index]));
-}
-
-#[inline(always)]
-fn for_each<'py>(source: &Object<'py>, mut take: impl FnMut(&Object<'py>) -> PyResult<()>) -> PyResult<()> {
-    if let Ok(list) = source.cast_exact::<PyList>() {
-        list.iter().try_for_each(|value| take(&value))
-    } else if let Ok(tuple) = source.cast_exact::<PyTuple>() {
-        tuple.iter_borrowed().try_for_each(|value| take(&value))
-    } else {
-        source.try_iter()?.try_for_each(|value| take(&value?))
-    }
-}
-
-#[inline(always)]
-fn collect(source: &Object<'_>, convert: impl Fn(&Object<'_>) -> PyResult<Value>) -> PyResult<SmallVec<[Value; 4]>> {
-    let mut values = SmallVec::new();
-    for_each(source, |value| convert(value).map(|value| values.push(value)))?;
-    Ok(values)
-}
-
-/// Appends all of the values, or on an error none.
-#[inline(always)]
-fn extend_with(list: &List, source: &Object<'_>, convert: impl Fn(&Object<'_>) -> PyResult<Value>) -> PyResult<()> {
-    list.touch();
-    list.extend(collect(source, convert)?);
-    Ok(())
-}
-
-pub fn extend_scalars(list: &List, source: &Object<'_>) -> PyResult<()> {
-    let (field, width) = (list.field, list.field.width());
-    if width == 0 {
-        return extend_with(list, source, |value| from_python(field, value));
-    }
-    list.touch();
-    if !arrays::extend(list, source)? {
-        let mut numbers = Vec::new();
-        for_each(source, |value| {
-            numbers.extend_from_slice(&bits_of(field, value)?.to_le_bytes());
-            numbers.truncate(numbers.len() - (8 - width));
-            Ok(())
-        })?;
-        list.extend_numbers(&numbers);
-    }
-    Ok(())
-}
-
-/// Like upb, keeps the messages that come before a bad one.
-fn extend_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
-    // They are appended last, because the source may be this list.
-    let mut messages = SmallVec::<[Value; 4]>::new();
-    list.touch();
-    let result = for_each(source, |value| new_element(list, value).map(|message| messages.push(message)));
-    list.extend(messages);
-    result
-}
-
-/// As `extend`, but a constructor also takes dicts.
-pub fn init_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
-    extend_with(list, source, |value| {
-        if message_of(value).is_some() {
-            return new_element(list, value);
-        }
-        let node = list.new_element()?;
-        fields::init_message(&node, value).map(|()| Value::Node(node))
-    })
 }
 
 fn pop<'py>(py: Python<'py>, list: &Rc<List>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {

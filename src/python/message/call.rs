@@ -1,0 +1,85 @@
+//! The way in from a C slot to a safe Rust function.
+//!
+//! These slots do not tell PyO3 that the thread is attached, so it would put off releasing a `Py`
+//! or a `PyErr`: functions hold `Bound` references, and either return an error or pass it to
+//! [`discard`].
+
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use pyo3::exceptions::{PyMemoryError, PySystemError};
+use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
+
+use super::object::{Instance, Payload};
+use crate::message::OutOfMemory;
+
+pub type Object<'py> = Bound<'py, PyAny>;
+pub type Reply<'py> = PyResult<Object<'py>>;
+
+/// Drops an error now.
+#[cold]
+#[allow(unsafe_code)]
+pub fn discard(_py: Python<'_>, error: PyErr) {
+    // SAFETY: the token shows that this thread is attached.
+    unsafe { Python::attach_unchecked(|_| drop(error)) }
+}
+
+/// What a slot is called with. A function that captures nothing has no size, so its type is enough
+/// for a slot to call it.
+pub struct Call<T, F>(PhantomData<(T, F)>);
+
+#[allow(unsafe_code)]
+impl<T: Payload, F: Copy> Call<T, F> {
+    /// Runs the body of a slot, and turns an error or a panic into an exception and `failure`.
+    ///
+    /// # Safety
+    ///
+    /// The thread is attached, and a value of `F` has existed.
+    #[inline(always)]
+    pub unsafe fn guard<'py, R>(failure: R, body: impl FnOnce(Python<'py>, F) -> PyResult<R>) -> R {
+        const { assert!(size_of::<F>() == 0) };
+        // SAFETY: the caller's promises; a `Copy` type of no size has one value, with no bytes.
+        let (py, function) = unsafe { (Python::assume_attached(), ptr::dangling::<F>().read()) };
+        match catch_unwind(AssertUnwindSafe(|| body(py, function))) {
+            Ok(Ok(result)) => return result,
+            Ok(Err(error)) => raise(py, error),
+            Err(payload) if payload.is::<OutOfMemory>() => raise(py, PyMemoryError::new_err(())),
+            Err(_) => raise(py, PySystemError::new_err("tensorwire panicked; please report what it printed")),
+        }
+        failure
+    }
+
+    /// [`Self::guard`] for a slot of an instance.
+    ///
+    /// # Safety
+    ///
+    /// As for `guard`, and `this` is an instance that holds a `T` and outlives the call.
+    #[inline(always)]
+    pub unsafe fn enter<'py, R>(
+        this: *mut PyObject,
+        failure: R,
+        body: impl FnOnce(Python<'py>, &T, F) -> PyResult<R>,
+    ) -> R {
+        // SAFETY: the caller's promises.
+        unsafe { Self::guard(failure, |py, function| body(py, &(*this.cast::<Instance<T>>()).payload, function)) }
+    }
+}
+
+#[cold]
+#[allow(unsafe_code)]
+fn raise(_py: Python<'_>, error: PyErr) {
+    // SAFETY: the token shows that this thread is attached.
+    unsafe { Python::attach_unchecked(|py| error.restore(py)) }
+}
+
+/// # Safety
+///
+/// `pointer` is null, or an object that outlives the result.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub unsafe fn borrow<'a, 'py>(py: Python<'py>, pointer: &'a *mut PyObject) -> Option<&'a Object<'py>> {
+    // SAFETY: the caller's promise.
+    (!pointer.is_null()).then(|| unsafe { Bound::ref_from_ptr(py, pointer) })
+}

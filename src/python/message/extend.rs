@@ -1,0 +1,94 @@
+//! Adding the values of an iterable to a repeated field.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
+use smallvec::SmallVec;
+
+use super::call::Object;
+use super::convert::{bits_of, from_python, require_message};
+use super::object::message_of;
+use super::{arrays, fields};
+use crate::message::{List, Value, reserve};
+
+#[inline(always)]
+pub fn new_element(list: &List, value: &Object<'_>) -> PyResult<Value> {
+    match list.field.message {
+        Some(ty) => Ok(list.copy_element(&*require_message(ty, value)?)?),
+        None => from_python(list.field, value),
+    }
+}
+
+#[inline(always)]
+pub fn for_each<'py>(source: &Object<'py>, mut take: impl FnMut(&Object<'py>) -> PyResult<()>) -> PyResult<()> {
+    if let Ok(list) = source.cast_exact::<PyList>() {
+        list.iter().try_for_each(|value| take(&value))
+    } else if let Ok(tuple) = source.cast_exact::<PyTuple>() {
+        tuple.iter_borrowed().try_for_each(|value| take(&value))
+    } else {
+        source.try_iter()?.try_for_each(|value| take(&value?))
+    }
+}
+
+#[inline(always)]
+pub fn collect(
+    source: &Object<'_>,
+    convert: impl Fn(&Object<'_>) -> PyResult<Value>,
+) -> PyResult<SmallVec<[Value; 4]>> {
+    let mut values = SmallVec::new();
+    for_each(source, |value| convert(value).map(|value| push(&mut values, value)))?;
+    Ok(values)
+}
+
+#[inline(always)]
+fn push(values: &mut SmallVec<[Value; 4]>, value: Value) {
+    reserve(values, 1);
+    values.push(value);
+}
+
+/// Appends all of the values, or on an error none.
+#[inline(always)]
+fn extend_with(list: &List, source: &Object<'_>, convert: impl Fn(&Object<'_>) -> PyResult<Value>) -> PyResult<()> {
+    list.touch();
+    list.extend(collect(source, convert)?);
+    Ok(())
+}
+
+pub fn extend_scalars(list: &List, source: &Object<'_>) -> PyResult<()> {
+    let (field, width) = (list.field, list.field.width());
+    if width == 0 {
+        return extend_with(list, source, |value| from_python(field, value));
+    }
+    list.touch();
+    if !arrays::extend(list, source)? {
+        let mut numbers = SmallVec::<[u8; 64]>::new();
+        for_each(source, |value| {
+            reserve(&mut numbers, 8);
+            numbers.extend_from_slice(&bits_of(field, value)?.to_le_bytes());
+            numbers.truncate(numbers.len() - (8 - width));
+            Ok(())
+        })?;
+        list.extend_numbers(&numbers);
+    }
+    Ok(())
+}
+
+/// Like upb, keeps the messages that come before a bad one.
+pub fn extend_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
+    // They are appended last, because the source may be this list.
+    let mut messages = SmallVec::<[Value; 4]>::new();
+    list.touch();
+    let result = for_each(source, |value| new_element(list, value).map(|message| push(&mut messages, message)));
+    list.extend(messages);
+    result
+}
+
+/// As `extend`, but a constructor also takes dicts.
+pub fn init_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
+    extend_with(list, source, |value| {
+        if message_of(value).is_some() {
+            return new_element(list, value);
+        }
+        let node = list.new_element()?;
+        fields::init_message(&node, value).map(|()| Value::Node(node))
+    })
+}
