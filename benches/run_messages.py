@@ -169,11 +169,12 @@ MEASURE_MEMORY = """
 import sys, run_messages as bench
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * 4096
-runtime, name, read, path = sys.argv[1:]
+runtime, name, read, passes, path = sys.argv[1:]
 cls, before, kept = getattr(getattr(bench, runtime), name), resident(), []
 for _ in range(20):
     kept.append(cls.FromString(open(path, "rb").read()))
-    read and getattr(bench, read)(kept[-1])
+    for _ in range(int(passes)):
+        getattr(bench, read)(kept[-1])
 print((resident() - before) / len(kept))
 """
 
@@ -189,8 +190,9 @@ def memory_table(models: list[tuple[str, str, bytes, Any, Any]]) -> Table:
     for label, name, data, read, _ in models:
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "model")).write_bytes(data)
-            for state, reader in (("parsed", ""), ("every operation read", read.__name__)):
-                sizes = [len(data), *(python(MEASURE_MEMORY, side, name, reader, path) for side in ("UPB", "OURS"))]
+            for passes, state in enumerate(["parsed", "every operation read", "every operation read twice"]):
+                arguments = name, read.__name__, passes, path
+                sizes = [len(data), *(python(MEASURE_MEMORY, side, *arguments) for side in ("UPB", "OURS"))]
                 table.add(f"{label}, {state}", *(f"{figure(size / 1e6)} MB" for size in sizes))
     return table
 

@@ -24,7 +24,7 @@ fn field(number: i32, kind: Kind, label: Label, type_name: &str) -> FieldDescrip
 }
 
 /// A recursive message with each kind of field in each shape. No bundled schema has groups, or maps of closed enums.
-fn every_kind(syntax: &str) -> &'static MessageType {
+fn every_kind(syntax: &str) -> &'static File {
     let (mut fields, mut messages) = (Vec::new(), Vec::new());
     for kind in (1..=18).filter_map(|kind| Kind::try_from(kind).ok()) {
         let (number, entry) = (kind as i32, format!("{kind:?}Entry"));
@@ -60,23 +60,20 @@ fn every_kind(syntax: &str) -> &'static MessageType {
         enum_type: vec![sparse],
         ..Default::default()
     };
-    File::build(&file, Vec::new()).unwrap().messages[0]
+    File::build(&file, Vec::new()).unwrap()
 }
 
-fn bundled(format: &str, name: &str) -> &'static MessageType {
-    let files = File::build_set(tensorwire::schema::descriptors(format).unwrap()).unwrap();
-    files.iter().flat_map(|(file, _)| &file.messages).find(|ty| ty.name() == name).unwrap()
-}
+/// A schema is never freed, so this keeps all of each in the leak checker's sight.
+static FILES: LazyLock<Vec<&File>> = LazyLock::new(|| {
+    let bundled = ["coreml", "kserve", "onnx", "tfserving"]
+        .into_iter()
+        .flat_map(|format| File::build_set(tensorwire::schema::descriptors(format).unwrap()).unwrap());
+    [every_kind("proto2"), every_kind("proto3")].into_iter().chain(bundled.map(|(file, _)| file)).collect()
+});
 
-static TYPES: LazyLock<[&MessageType; 6]> = LazyLock::new(|| {
-    [
-        every_kind("proto2"),
-        every_kind("proto3"),
-        bundled("coreml", "Operation"),
-        bundled("kserve", "ModelInferRequest"),
-        bundled("onnx", "GraphProto"),
-        bundled("tfserving", "PredictRequest"),
-    ]
+static TYPES: LazyLock<Vec<&MessageType>> = LazyLock::new(|| {
+    let names = ["All", "Operation", "ModelInferRequest", "GraphProto", "PredictionLog"];
+    FILES.iter().flat_map(|file| &file.messages).copied().filter(|ty| names.contains(&ty.name())).collect()
 });
 
 fuzz_target!(|input: &[u8]| {

@@ -56,7 +56,12 @@ fn open_all(node: &Rc<Node>) {
             }
             Shape::Repeated => {
                 let list = node.list(field);
-                (0..list.len()).filter(|_| field.message.is_some()).for_each(|index| open(list.child(index)));
+                for index in (0..list.len()).filter(|_| field.message.is_some()) {
+                    open(list.child(index));
+                    if index % 2 == 1 {
+                        list.close(index);
+                    }
+                }
             }
             _ if field.message.is_some() => open(node.child(field)),
             _ => {}

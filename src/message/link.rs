@@ -45,6 +45,8 @@ pub(super) struct Link {
     /// The message to tell of the first write.
     parent: Cell<Option<Weak<Node>>>,
     standing: Cell<Standing>,
+    /// Set in a list by the first pass over it.
+    pub has_been_walked: Cell<bool>,
     /// A container is as deep as its message. Nothing moves between trees, so this never changes.
     pub depth: u16,
 }
@@ -52,7 +54,7 @@ pub(super) struct Link {
 impl Link {
     #[inline(always)]
     pub fn new(depth: u16) -> Self {
-        Self { handle: Cell::new(None), parent: Cell::new(None), standing: Standing::Written.into(), depth }
+        Self::parsed(depth, None)
     }
 
     #[inline(always)]
@@ -64,7 +66,13 @@ impl Link {
     #[inline(always)]
     pub fn parsed(depth: u16, parent: Option<Weak<Node>>) -> Self {
         let standing = if parent.is_some() { Standing::Parsed } else { Standing::Written };
-        Self { handle: Cell::new(None), parent: parent.into(), standing: standing.into(), depth }
+        Self {
+            handle: Cell::new(None),
+            parent: parent.into(),
+            standing: standing.into(),
+            has_been_walked: false.into(),
+            depth,
+        }
     }
 
     /// For an element of this container, which reports its first write to the same message.

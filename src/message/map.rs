@@ -140,6 +140,11 @@ impl Map {
         self.link.touch();
     }
 
+    /// Whether the map is an unset field that has never been written to.
+    pub fn is_stub(&self) -> bool {
+        self.link.is_stub()
+    }
+
     pub(super) fn changed(&self) {
         self.version.set(self.version.get().wrapping_add(1));
     }

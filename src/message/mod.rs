@@ -9,6 +9,7 @@
 
 mod audit;
 mod blob;
+mod close;
 mod compare;
 mod copy;
 mod link;

@@ -62,6 +62,10 @@ impl Entries {
                 }
                 Value::Run(span.slice(token.start..next.as_ref().map_or(data.len(), |next| next.start)))
             };
+            if self.0.len() == self.0.inline_size() {
+                // Straight to a size that few messages outgrow.
+                self.0.grow(table.all.len().min(6));
+            }
             self.0.push(Entry { field, value });
         }
     }

@@ -121,7 +121,9 @@ class Source(random.Random):
     def value(self, field, depth=2):
         """Mostly one that the field takes."""
         if self.chance(0.08):
-            return self.choice(ODD + NUMPY_SCALARS)
+            odd = self.choice(ODD + NUMPY_SCALARS)
+            # upb crashes on a lone surrogate as the name of an enum value.
+            return None if field.enum_type and odd == "\ud800" else odd
         if field.message_type:
             return self.message(field.message_type) if self.chance(0.7) else self.keywords(field.message_type, depth)
         if field.enum_type and self.chance(0.8):
@@ -264,6 +266,10 @@ def test_operations(cls):
         held = [(None, realize(start, True), realize(start, False))]
         log = [f"seed {seed}: {start}"]
         for _ in range(40):
+            if len(held) > 2 and source.chance(0.15):
+                # A part must stay live after the message above it is let go.
+                log.append(f"del [{(at := source.randrange(1, len(held)))}]")
+                del held[at]
             at = source.choice([len(held) - 1, source.randrange(len(held))])
             field, ours, theirs = held[at]
             if is_message(theirs):
@@ -273,6 +279,8 @@ def test_operations(cls):
             field, action, *arguments = step
             if action == "ClearField" and is_other_case(theirs, arguments[0]):
                 continue
+            if action is operator.contains and isinstance(theirs, Mapping) and not theirs:
+                continue  # Releases of upb differ on whether an unset map checks the key.
             log.append(f"[{at}] {getattr(action, '__name__', action)} {str(arguments)[:300]}")
 
             def apply(this, is_ours, action=action, arguments=arguments):

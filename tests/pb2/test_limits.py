@@ -128,6 +128,18 @@ def test_memory_is_flat_when_a_message_is_reused():
 
 
 @linux_only
+def test_one_pass_over_a_graph_keeps_little_of_it_open():
+    code = """
+        from tensorwire.onnx.onnx_ml_pb2 import GraphProto
+        node = {"input": ["a", "b"], "attribute": [{"name": "pads", "ints": [1] * 4}] * 5}
+        graph, start = GraphProto.FromString(GraphProto(node=[node]).SerializeToString() * 50_000), resident()
+        assert sum(sum(each.ints) for node in graph.node for each in node.attribute) == 20 * 50_000
+        print((resident() - start) // 50_000)
+    """
+    assert int(run_python(MEMORY + code)) < 100
+
+
+@linux_only
 @pytest.mark.parametrize("field", ["string_val", "int64_val", "variant_val"])
 def test_many_tiny_fields_cost_nothing_to_parse_and_fail_cleanly_to_open(field):
     run_python(

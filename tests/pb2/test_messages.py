@@ -130,6 +130,7 @@ def test_containers_are_collections():
     assert pairs.keys() - {"a"} == {"b"} and pairs.keys() == {"a", "b"} and 2 in pairs.values()
     assert ("a", 1) in pairs.items() and ("z", 0) not in pairs.items() and len(pairs) == 2
     assert pairs.GetEntryClass() is Proto3.ToInt32Entry
+    assert None not in every.to_leaf
     for change in (lambda: pairs["c"], lambda: every.ClearField("to_int32")):
         keys = iter(pairs)
         change()
@@ -278,6 +279,29 @@ def test_a_write_deep_in_a_message_that_was_all_read_reaches_the_wire(write):
         exec(write, {"root": root, "m": root.one_message.many_message[0].to_message["k"]})
         written.append(UpbProto3.FromString(root.SerializeToString()))
     assert written[0] == written[1] != UpbProto3.FromString(data)
+
+
+@pytest.mark.parametrize(
+    ("part", "write"),
+    [
+        ("", ".far = 1"),
+        (".many_int32", ".append(2)"),
+        (".to_int32", "['a'] = 1"),
+        (".one_leaf", ".id = 3"),
+        (".many_leaf[0]", ".id = 3"),
+        (".to_message['k'].many_string", ".append('s')"),
+    ],
+)
+def test_parts_that_are_kept_during_a_pass_stay_live(part, write):
+    element = {"many_int32": [1], "many_leaf": [{}], "to_message": {"k": {}}}
+    data = UpbProto3(many_message=[element] * 12).SerializeToString()
+    ours, theirs = Proto3.FromString(data), UpbProto3.FromString(data)
+    for root in (ours, theirs):
+        parts = [eval(f"each{part}", {"each": each}) for each in root.many_message]
+        assert parts[1] is eval(f"each{part}", {"each": root.many_message[1]})
+        for each in parts[::2]:
+            exec(f"part{write}", {"part": each})
+    assert ours.SerializeToString() == theirs.SerializeToString() != data
 
 
 def test_values_that_change_the_message_while_they_are_converted():

@@ -41,7 +41,8 @@ payloads!(View, Cursor);
 pub fn class() -> Class<Rc<Map>> {
     Class::<Rc<Map>>::new()
         .len(|map| map.len())
-        .contains(|map, key| with_key(map, key, |key| map.find(key).is_some()))
+        // Like upb, an unset map does not look at the key.
+        .contains(|map, key| Ok(!map.is_stub() && with_key(map, key, |key| map.find(key).is_some())?))
         .subscript(|map, key| value(key.py(), map, find_or_add(map, key)?))
         .assign(assign)
         .iter(|py, map| iterate(py, &View { map: map.clone(), part: Part::Keys }))

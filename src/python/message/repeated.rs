@@ -23,21 +23,28 @@ use super::slices::{assign_slice, bounds, delete_slice, selected};
 use super::{arrays, fields};
 use crate::message::{List, Value};
 
+/// How far behind a pass closes elements. Loop variables still refer to parts of the last few.
+const LAG: usize = 4;
+
 pub struct Cursor {
     list: Rc<List>,
+    closes: bool,
     next: Cell<usize>,
 }
 
 payloads!(Cursor);
 
 pub fn iterator_class() -> Class<Cursor> {
-    Class::<Cursor>::new().self_iterating().next(|py, Cursor { list, next }| {
+    Class::<Cursor>::new().self_iterating().next(|py, Cursor { list, closes, next }| {
         let index = next.get();
         if index >= list.len() {
             next.set(usize::MAX);
             return Ok(None);
         }
         next.set(index + 1);
+        if *closes && index >= LAG {
+            list.close(index - LAG);
+        }
         element(py, list, index).map(Some)
     })
 }
@@ -48,7 +55,11 @@ fn class() -> Class<Rc<List>> {
         .item(|py, list, index| element(py, list, position(list, index.try_into().ok(), index)?))
         .subscript(subscript)
         .assign(assign)
-        .iter(|py, list| Classes::get(py)?.list_iterator.wrap(py, Cursor { list: list.clone(), next: Cell::new(0) }))
+        .iter(|py, list| {
+            Classes::get(py)?
+                .list_iterator
+                .wrap(py, Cursor { list: list.clone(), closes: list.begin_pass(), next: Cell::new(0) })
+        })
         .repr(|py, list| Ok(elements(py, list, 0..list.len())?.repr()?.into_any()))
         .equality(|list, other, wanted| {
             let operator = if wanted { CompareOp::Eq } else { CompareOp::Ne };
