@@ -39,9 +39,10 @@ def onnx_jobs(path: str) -> Jobs:
     chain = onnx_model(5000)
     ends = [(chain.graph.output[0].name, chain.graph.input[0].name)]
     yield "compose two such graphs", lambda: compose.merge_models(chain, chain, ends, prefix2="second")
+    short = onnx_model(1000)
     for kind, suffix in (("text", "textproto"), ("JSON", "json")):
         name = f"chain.{suffix}"
-        yield f"save and load one as {kind}", lambda name=name: (onnx.save(chain, name), onnx.load(name))
+        yield f"save and load 1,000 nodes as {kind}", lambda name=name: (onnx.save(short, name), onnx.load(name))
 
 
 def coremltools_jobs(_: str) -> Jobs:
