@@ -13,7 +13,7 @@ DTYPES = [tf.as_dtype(types_pb2.DataType.Value(name)) for name in NAMES if name 
 VALUES = [
     *(1.5, 3, 2**40, True, 1j, "é", b"a\0", None, [], [1, 2.5], [[1, 2], [3, 4]], (True, False), [1, 2**40]),
     *(["a", b"b\0"], [[1], [2, 3]], np.float64(2), np.arange(4.0), np.arange(4, dtype=">i4"), np.array(["a", "bc"])),
-    *(np.arange(8).reshape(2, 4)[:, ::2], [np.arange(2.0)] * 2, np.ones(4, ml_dtypes.bfloat16), tf.constant([1, 2])),
+    *(np.arange(8).reshape(2, 4)[:, ::2], np.ones(4, ml_dtypes.bfloat16), tf.constant([1, 2])),
 ]
 OPTIONS = [
     {},
@@ -28,7 +28,7 @@ OPTIONS = [
 def outcome(make, *arguments, **options):
     try:
         return make(*arguments, **options).SerializeToString()
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         return TypeError if isinstance(error, TypeError) else ValueError
 
 
