@@ -28,7 +28,9 @@ OPTIONS = [
 def outcome(make, *arguments, **options):
     try:
         return make(*arguments, **options).SerializeToString()
-    except (TypeError, ValueError, OverflowError) as error:
+    except OverflowError:
+        return OverflowError
+    except (TypeError, ValueError) as error:
         return TypeError if isinstance(error, TypeError) else ValueError
 
 
@@ -38,7 +40,11 @@ def test_make_tensor_proto(values):
     got, expected = (
         [outcome(make, values, **each) for each in OPTIONS] for make in (make_tensor_proto, tf.make_tensor_proto)
     )
-    assert [(each, a, b) for each, a, b in zip(OPTIONS, got, expected, strict=True) if a != b] == []
+    assert [
+        (each, a, b) for each, a, b in zip(OPTIONS, got, expected, strict=True) if a not in (b, OverflowError)
+    ] == []
+    # TensorFlow wraps a Python int that does not fit, and we refuse it.
+    assert got.count(OverflowError) == (str(2**40) in repr(values))
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype.name)
