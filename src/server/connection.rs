@@ -1,9 +1,11 @@
 //! Accepts connections, serves HTTP/1.1 or HTTP/2 on each, and ends them gracefully.
 
 use std::convert::Infallible;
-use std::pin::pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
@@ -69,7 +71,8 @@ async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Recei
     let activity = Arc::new(Activity::default());
     let service = service_fn(|request| {
         activity.has_been_used.store(true, Relaxed);
-        answer(request, state.clone(), activity.clone())
+        // Boxed, or hyper and tokio would copy the whole future several times.
+        Box::pin(answer(request, state.clone(), activity.clone()))
     });
     let builder = builder();
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
@@ -77,7 +80,7 @@ async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Recei
     let mut never_used = pin!(sleep(IDLE_TIMEOUT));
     tokio::select! {
         biased;
-        _ = &mut connection => return,
+        _ = after_others(connection.as_mut()) => return,
         _ = stopping.wait_for(|&stopping| stopping) => {}
         () = async { (&mut never_used).await; if !is_unused() { std::future::pending().await } } => {}
     }
@@ -95,6 +98,20 @@ async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Recei
             return;
         }
     }
+}
+
+/// Lets the other tasks that are ready run before each poll. tokio would otherwise run a connection
+/// as soon as one call wakes it, and every reply would cost a system call of its own.
+fn after_others<T>(mut connection: Pin<&mut (dyn Future<Output = T> + Send)>) -> impl Future<Output = T> {
+    let mut has_waited = false;
+    poll_fn(move |context| {
+        has_waited = !has_waited;
+        if has_waited {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        connection.as_mut().poll(context)
+    })
 }
 
 async fn linger_after(stopping: &mut watch::Receiver<bool>) {
