@@ -7,6 +7,7 @@ use tensorwire::rpc::{Array, Data, Lease, Limit, Protocol, decode_arrays};
 use tensorwire::server::Signature;
 use tensorwire::server::http::{V1Fields, kserve, onnx, tfserving};
 use tensorwire::server::json::{Allowance, Column, ElementWriter, StringForm, Value};
+use tensorwire::tensor::DType;
 
 const LIMIT: Limit = Limit { bytes: 1 << 20, option: "the fuzzer's limit" };
 
@@ -14,6 +15,9 @@ fuzz_target!(|body: &[u8]| {
     if serde_json::from_slice::<serde_json::Value>(body).is_ok() {
         let verdict = Value::document(body).and_then(Value::check);
         assert!(verdict.as_ref().err().is_none_or(|error| error.to_string().contains("deeper")), "{verdict:?}");
+    }
+    if let Ok(text) = str::from_utf8(body) {
+        check_float32(text);
     }
     let (lease, mut arrays) = (&mut Lease::default(), Vec::new());
     if let Ok(fields) = V1Fields::read(body) {
@@ -29,6 +33,16 @@ fuzz_target!(|body: &[u8]| {
     arrays.extend(request.into_iter().flat_map(|(_, inputs)| inputs));
     arrays.iter().for_each(|(_, array)| check(array));
 });
+
+/// Room after the number lets the reader take its shortcut.
+fn check_float32(number: &str) {
+    let Some(expected) = number.parse().ok().filter(|number: &f32| number.is_finite()) else { return };
+    let (text, mut column, lease) =
+        (format!("[{number}{:40}]", ""), Column::new(DType::Float32), &mut Lease::default());
+    let shape = column.push("x", Value::document(text.as_bytes()).unwrap(), &mut Allowance::new(LIMIT, lease));
+    let array = column.into_array(shape.unwrap()).unwrap();
+    assert!(matches!(array.data, Data::Numbers(bytes) if bytes == expected.to_le_bytes()[..]));
+}
 
 /// The elements fit the shape, and survive being written and read again.
 fn check(array: &Array) {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use half::{bf16, f16};
 
 use super::cursor::Cursor;
+use super::decimal::plain_float32;
 use super::{Allowance, Value};
 use crate::rpc::{self, Array, Buffer, Data, Strings};
 use crate::tensor::{DType, Error, ErrorKind, MAX_RANK, Result, Shape, invalid};
@@ -57,17 +58,21 @@ impl Column {
         let (dtype, quoted) = (self.dtype, self.is_protobuf);
         macro_rules! numbers {
             ($read:expr) => {
-                read_nested(cursor, |cursor| {
-                    let in_quotes = quoted && cursor.eat(b'"');
-                    let (number, len) = $read(&*cursor).ok_or_else(|| misfit(cursor, dtype))?;
-                    cursor.at += len;
-                    self.numbers.extend_from_slice(&number.to_le_bytes());
-                    if in_quotes && !cursor.eat(b'"') { Err(cursor.expected("'\"'")) } else { Ok(()) }
-                })
+                read_nested(
+                    cursor,
+                    #[inline(always)]
+                    |cursor| {
+                        let in_quotes = quoted && cursor.eat(b'"');
+                        let (number, len) = $read(&*cursor).ok_or_else(|| misfit(cursor, dtype))?;
+                        cursor.at += len;
+                        self.numbers.extend_from_slice(&number.to_le_bytes());
+                        if in_quotes && !cursor.eat(b'"') { Err(cursor.expected("'\"'")) } else { Ok(()) }
+                    },
+                )
             };
         }
         match dtype {
-            DType::Float32 => numbers!(|cursor| float(cursor, |number: f32| number, f32::is_infinite)),
+            DType::Float32 => numbers!(float32),
             DType::Float64 => numbers!(|cursor| float(cursor, |number: f64| number, f64::is_infinite)),
             DType::Float16 => numbers!(|cursor| float(cursor, f16::from_f64, f16::is_infinite)),
             DType::BFloat16 => numbers!(|cursor| float(cursor, bf16::from_f64, bf16::is_infinite)),
@@ -145,6 +150,11 @@ fn float<Parsed: fast_float2::FastFloat, Narrowed: Copy>(
 }
 
 #[inline(always)]
+fn float32(cursor: &Cursor) -> Option<(f32, usize)> {
+    plain_float32(cursor.rest()).or_else(|| float(cursor, |number: f32| number, f32::is_infinite))
+}
+
+#[inline(always)]
 fn integer<T: TryFrom<i128>>(cursor: &Cursor) -> Option<(T, usize)> {
     let word = cursor.word();
     let digits = word.strip_prefix(b"-").unwrap_or(word);
@@ -189,7 +199,15 @@ fn read_list(
     while has_next {
         cursor.peek();
         if inner.is_empty() { element(cursor) } else { read_list(cursor, inner, element) }?;
-        (len, has_next) = (len + 1, cursor.has_next(b']')?);
+        has_next = match cursor.rest() {
+            // What Python's `json` writes between items.
+            [b',', b' ', ..] => {
+                cursor.at += 2;
+                true
+            }
+            _ => cursor.has_next(b']')?,
+        };
+        len += 1;
     }
     match *dim.get_or_insert(len) {
         wanted if wanted == len => Ok(()),

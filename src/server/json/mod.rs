@@ -6,6 +6,7 @@
 mod allowance;
 mod column;
 mod cursor;
+mod decimal;
 mod value;
 mod write;
 
