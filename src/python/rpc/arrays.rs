@@ -14,7 +14,7 @@ use crate::python::array::{Borrowed, Memory, new_strings, new_view};
 use crate::python::errors::Failure;
 use crate::python::gil::detach_if_large;
 use crate::rpc::{Array, Arrays, Data, SENT_IN_PLACE_FROM};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// The arrays are writable: each has its own range of memory, which Rust never reads again.
@@ -27,10 +27,10 @@ pub fn to_numpy<'py>(py: Python<'py>, arrays: Arrays, direction: Direction) -> R
                 new_strings(py, &shape, true, |visit| strings.iter().try_for_each(|s| visit(s, 1)))
             }
             Data::Numbers(bytes) => {
-                assert_eq!(bytes.len(), shape.iter().product::<usize>() * dtype.size());
+                assert!(dtype != DType::String && bytes.len() == shape.iter().product::<usize>() * dtype.size());
                 let (start, len) = (bytes.as_ptr(), bytes.len());
                 let base = Memory::holding(py, bytes)?;
-                // SAFETY: the size was just checked, and `base` keeps the bytes where they are.
+                // SAFETY: the dtype and the size were just checked, and `base` keeps the bytes where they are.
                 unsafe { new_view(dtype, &shape, slice::from_raw_parts(start, len), base, true) }
             }
         };
@@ -41,6 +41,7 @@ pub fn to_numpy<'py>(py: Python<'py>, arrays: Arrays, direction: Direction) -> R
 
 /// Takes a handler's outputs. They are copied, since the handler may reuse them, unless nothing
 /// else can reach them.
+#[allow(unsafe_code)]
 pub fn from_outputs(outputs: &Bound<'_, PyAny>) -> Result<Arrays, Failure> {
     let is_ours = outputs.is_exact_instance_of::<PyDict>() && references(outputs) == 1;
     let mut borrowed = Borrowed::default();
@@ -56,7 +57,8 @@ pub fn from_outputs(outputs: &Bound<'_, PyAny>) -> Result<Arrays, Failure> {
             // The dict holds one reference and `borrowed` another, unless the array is a conversion.
             let is_in_dict = outputs.get_item(name).is_ok_and(|value| value.is(array));
             let bytes = tensor.canonical_bytes().filter(|bytes| bytes.len() >= SENT_IN_PLACE_FROM)?;
-            (is_in_dict && is_unshared(array, 2)).then(|| keep_alive(array, bytes))
+            // SAFETY: `borrowed` lists each tensor beside the array that holds its elements.
+            (is_in_dict && is_unshared(array, 2)).then(|| unsafe { keep_alive(array, bytes) })
         };
         kept = borrowed.arrays().zip(tensors).map(keep).collect();
     }
@@ -92,8 +94,12 @@ fn is_unshared(array: &Bound<'_, PyAny>, known: isize) -> bool {
     fields.weakreflist.is_null() && base.map_or(fields.flags & NPY_ARRAY_OWNDATA != 0, |base| is_unshared(&base, 1))
 }
 
-/// `bytes` lie in `array`. The result may be dropped on any thread: PyO3 defers the release.
-pub fn keep_alive(array: &Bound<'_, PyAny>, bytes: &[u8]) -> Bytes {
+/// The result may be dropped on any thread: PyO3 defers the release.
+///
+/// # Safety
+/// `bytes` lie in the memory of the ndarray `array`.
+#[allow(unsafe_code)]
+pub unsafe fn keep_alive(array: &Bound<'_, PyAny>, bytes: &[u8]) -> Bytes {
     Bytes::from_owner(Elements { _array: array.clone().unbind(), address: bytes.as_ptr() as usize, len: bytes.len() })
 }
 

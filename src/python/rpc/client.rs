@@ -108,6 +108,7 @@ impl Client {
     }
 }
 
+#[allow(unsafe_code)]
 fn encode(protocol: Protocol, inputs: &Bound<PyAny>, header: &Header, typed: bool, in_place: bool) -> PyResult<Parts> {
     let format = protocol.format();
     format.check_header(Direction::Request, header).map_err(encode_error)?;
@@ -115,7 +116,9 @@ fn encode(protocol: Protocol, inputs: &Bound<PyAny>, header: &Header, typed: boo
     borrowed.fill(inputs, Direction::Request).map_err(Failure::while_encoding)?;
     let tensors = borrowed.tensors();
     let large = borrowed.arrays().zip(tensors).filter(|_| in_place).filter_map(|(array, (_, tensor))| {
-        Some(arrays::keep_alive(array, tensor.canonical_bytes().filter(|bytes| bytes.len() >= SENT_IN_PLACE_FROM)?))
+        let bytes = tensor.canonical_bytes().filter(|bytes| bytes.len() >= SENT_IN_PLACE_FROM)?;
+        // SAFETY: `borrowed` lists each tensor beside the array that holds its elements.
+        Some(unsafe { arrays::keep_alive(array, bytes) })
     });
     let large: Vec<_> = large.collect();
     let size = tensors.iter().fold(0, |size: usize, (_, tensor)| size.saturating_add(tensor.size()));
