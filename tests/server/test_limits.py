@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -158,6 +159,20 @@ def test_a_stalled_body_times_out_and_frees_its_budget(serve):
     assert answer.startswith(b"HTTP/1.1 408")
     assert b"stall_timeout" in answer
     eventually(lambda: metric(server, "inflight_bytes") == 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux times out a peer that stops reading")
+def test_a_reply_that_is_never_read_frees_its_budget(serve):
+    server = serve(lambda inputs: {"y": np.zeros(16 * MIB, np.int64)}, {"stall_timeout": 2})
+    with open_socket(server) as stalled:
+        stalled.sendall(b'POST /v1/models/m:predict HTTP/1.1\r\ncontent-length: 18\r\n\r\n{"inputs":{"x":1}}')
+        eventually(lambda: metric(server, "inflight_bytes") >= 16 * MIB)
+        eventually(lambda: metric(server, "inflight_bytes") == 0)
+
+
+def test_a_stall_timeout_of_zero_is_not_taken_for_none():
+    with pytest.raises(ValueError, match="stall_timeout must be above zero"):
+        tw.Server(stall_timeout=0)
 
 
 def test_bytes_that_are_not_http_harm_no_one(serve, connect):

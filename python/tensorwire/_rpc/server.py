@@ -77,6 +77,8 @@ class Server:
         tokens = [] if token is None else [token] if isinstance(token, str) else list(token)
         if token is not None and not tokens:
             raise ValueError("token lists no token; pass None to serve without one")
+        if stall_timeout == 0:
+            raise ValueError("stall_timeout must be above zero; math.inf turns it off")
         self._options = _Options(
             checks.positive("max_request_bytes", max_request_bytes),
             checks.positive("max_decoded_bytes", max_decoded_bytes),
@@ -173,7 +175,8 @@ class Server:
             running = self._running = _Running(rpc.Server(self._options))
             atexit.register(self._stop_at_exit)
             try:
-                running.listeners.extend(Listener(*endpoint) for endpoint in self._endpoints)
+                for host, port in self._endpoints:
+                    running.listeners.append(Listener(host, port, self._options.stall_timeout))
                 for model in [*self._models.values(), *([self._loader] if self._loader else [])]:
                     running.serve(model)
                 for listener in running.listeners:
