@@ -13,11 +13,13 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::State;
-use crate::rpc::{self, Body, FRAME_BYTES, Listener, Stream, WINDOW_BYTES};
+use super::lingering::Lingering;
+use crate::rpc::{self, Body, FRAME_BYTES, Lease, Listener, Stream, WINDOW_BYTES};
 
 const MAX_CONNECTIONS: usize = 20_000;
 const MAX_STREAMS: u32 = 1024;
@@ -30,6 +32,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const IDLE_LINGER: Duration = Duration::from_millis(100);
 /// After a reply, the peer gets this long to read it and hang up.
 const REPLY_LINGER: Duration = Duration::from_secs(1);
+/// A reply of this size may still be on its way for a while after it has been written.
+const LARGE_REPLY: usize = 16 << 10;
 
 pub async fn accept_all(listener: Listener, state: Arc<State>, mut stopping: watch::Receiver<bool>) {
     loop {
@@ -55,6 +59,22 @@ pub async fn accept_all(listener: Listener, state: Arc<State>, mut stopping: wat
 #[derive(Default)]
 struct Activity {
     has_been_used: AtomicBool,
+    last_large_reply: Mutex<Option<Instant>>,
+}
+
+/// Lives until a reply has been written.
+struct Writing {
+    activity: Arc<Activity>,
+    is_large: bool,
+    _lease: Lease,
+}
+
+impl Drop for Writing {
+    fn drop(&mut self) {
+        if self.is_large {
+            *self.activity.last_large_reply.lock() = Some(Instant::now());
+        }
+    }
 }
 
 async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Receiver<bool>) {
@@ -75,7 +95,7 @@ async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Recei
         Box::pin(answer(request, state.clone(), activity.clone()))
     });
     let builder = builder();
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
     let is_unused = || !activity.has_been_used.load(Relaxed);
     let mut never_used = pin!(sleep(IDLE_TIMEOUT));
     tokio::select! {
@@ -94,6 +114,7 @@ async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Recei
         if Arc::strong_count(&activity) > 1 {
             give_up = Instant::now() + REPLY_LINGER;
         }
+        give_up = activity.last_large_reply.lock().map_or(give_up, |written| give_up.max(written + REPLY_LINGER));
         if Instant::now() > give_up || timeout(IDLE_LINGER / 4, &mut connection).await.is_ok() {
             return;
         }
@@ -148,7 +169,8 @@ async fn answer(
     } else {
         Box::pin(super::http::answer(request, state)).await
     };
-    lease.overdraw(response.body().size());
-    response.body_mut().hold((lease, activity));
+    let size = response.body().size();
+    lease.overdraw(size);
+    response.body_mut().hold(Writing { activity, is_large: size >= LARGE_REPLY, _lease: lease });
     Ok(response)
 }

@@ -7,6 +7,7 @@ mod exchange;
 mod grpc;
 pub mod http;
 pub mod json;
+mod lingering;
 mod metrics;
 mod models;
 mod queue;

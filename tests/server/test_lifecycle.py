@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import json
 import os
 import signal
 import socket
@@ -15,7 +16,19 @@ import numpy as np
 import pytest
 import tensorwire as tw
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from server.support import Gate, X, assert_arrays, double, eventually, fails, fetch, metric, run_python, serving
+from server.support import (
+    Gate,
+    X,
+    assert_arrays,
+    double,
+    eventually,
+    fails,
+    fetch,
+    metric,
+    open_socket,
+    run_python,
+    serving,
+)
 
 
 def test_a_port_in_use_raises_and_leaves_nothing_behind(serve):
@@ -68,6 +81,18 @@ def test_stop_lets_calls_finish_and_refuses_new_ones(serve, connect, stack):
     gate.opened.set()
     assert all(np.array_equal(call.result()["y"], large) for call in calls)
     stopped.result(60)
+
+
+def test_a_slow_reader_gets_all_of_a_last_reply(serve):
+    server = serve(lambda inputs: {"y": np.zeros(500_000, np.int64)})
+    with open_socket(server) as peer:
+        peer.sendall(b'POST /v1/models/m:predict HTTP/1.0\r\ncontent-length: 18\r\n\r\n{"inputs":{"x":1}}')
+        eventually(lambda: metric(server, "calls_total") == 1)
+        time.sleep(0.2)
+        # A closed socket would answer this with a reset.
+        peer.sendall(b"\r\n")
+        _, body = peer.makefile("rb").read().split(b"\r\n\r\n")
+    assert json.loads(body) == {"outputs": [0] * 500_000}
 
 
 @pytest.mark.parametrize("is_async", [False, True])
