@@ -77,7 +77,7 @@ def test_a_body_without_json_is_the_models_one_input(serve):
         ([JSON_X | {"shape": [7]}], "needs 7 values"),
         ([JSON_X | {"shape": [-1, 3]}], "negative"),
         ([JSON_X | {"shape": [2**62, 2**62, 0], "data": []}], "too large"),
-        ([JSON_X | {"shape": [2.0, 3]}], "an integer"),
+        ([JSON_X | {"shape": [2.5, 3]}], "an integer"),
         ([JSON_X | {"data": X.T.tolist()}], "nested as"),
         ([JSON_X | {"datatype": "FLOAT"}], "unknown dtype"),
         ([JSON_X | {"datatype": None}], "datatype"),

@@ -57,6 +57,11 @@ def test_a_signature_gives_names_and_dtypes(inputs_of):
     )
 
 
+def test_a_declared_integer_may_end_in_point_zero(inputs_of):
+    body = '{"instances": [-3.0, 9007199254740993.0]}'
+    assert_arrays(inputs_of(body, inputs={"x": "int64"}), {"x": np.int64([-3, 2**53 + 1])})
+
+
 @pytest.mark.parametrize("dtype", list("?bhilBHILefd"))
 def test_random_values_survive_exactly(serve, dtype):
     random, server = np.random.default_rng(1), serve(inputs={"x": dtype})
@@ -98,7 +103,7 @@ def test_reply_forms(serve):
         ("float32", {"instances": ["1"]}, "fits float32"),
         ("float32", {"instances": [1e39]}, "fits float32"),
         ("float16", {"instances": [70000]}, "fits float16"),
-        ("int32", {"instances": [1.0]}, "fits int32"),
+        ("int32", {"instances": [1.5]}, "fits int32"),
         ("uint8", {"instances": [256]}, "256"),
         ("uint64", {"instances": [-1]}, "fits uint64"),
         (None, {"instances": [2**63]}, "fits int64"),

@@ -93,7 +93,7 @@ fn read_input(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Al
     let in_input = |error: tensor::Error| error.in_tensor("input", &name);
     let mut dims = Dims::default();
     let dtype = (|| {
-        required(shape, "it", "shape")?.for_each_item(|dim| dims.push(dim.parse("an integer")?))?;
+        required(shape, "it", "shape")?.for_each_item(|dim| dims.push(dim.integer()?))?;
         Ok(type_with_code(&required(datatype, "it", "datatype")?.text()?)?.dtype)
     })();
     let dtype = dtype.map_err(in_input)?;

@@ -134,7 +134,7 @@ fn read_enum(value: Option<Value>, by_name: impl Fn(&str) -> Option<i32>) -> ten
             let text = value.text()?;
             by_name(&text).or_else(|| text.parse().ok()).ok_or_else(|| invalid!("ONNX has no constant {text:?}"))
         }
-        _ => value.parse("an integer"),
+        _ => value.integer(),
     };
     value.map(read).transpose()
 }

@@ -116,6 +116,10 @@ impl Column {
 }
 
 impl Value<'_> {
+    pub fn integer<T: TryFrom<i128>>(self) -> Result<T> {
+        integer(&self.0).map(|(number, _)| number).ok_or_else(|| self.expected("an integer"))
+    }
+
     /// In either alphabet, with or without padding.
     pub fn base64(self) -> Result<Vec<u8>> {
         const CONFIG: GeneralPurposeConfig =
@@ -154,15 +158,17 @@ fn float32(cursor: &Cursor) -> Option<(f32, usize)> {
     plain_float32(cursor.rest()).or_else(|| float(cursor, |number: f32| number, f32::is_infinite))
 }
 
+/// Writers that have only floats put ".0" after a whole number.
 #[inline(always)]
 fn integer<T: TryFrom<i128>>(cursor: &Cursor) -> Option<(T, usize)> {
     let word = cursor.word();
-    let digits = word.strip_prefix(b"-").unwrap_or(word);
+    let whole = word.strip_suffix(b".0").unwrap_or(word);
+    let digits = whole.strip_prefix(b"-").unwrap_or(whole);
     let magnitude = digits.iter().try_fold(0_u64, |sum, digit| {
         sum.checked_mul(10)?.checked_add(digit.is_ascii_digit().then(|| digit - b'0')?.into())
     });
     let magnitude = i128::from(magnitude.filter(|_| !digits.is_empty())?);
-    Some((T::try_from(if digits.len() < word.len() { -magnitude } else { magnitude }).ok()?, word.len()))
+    Some((T::try_from(if digits.len() < whole.len() { -magnitude } else { magnitude }).ok()?, word.len()))
 }
 
 fn boolean(cursor: &Cursor) -> Option<(u8, usize)> {
