@@ -1,13 +1,13 @@
 //! The `tensorwire._native` module: the only part of the crate that knows Python.
 
 mod array;
+mod bytes_object;
 mod codec;
 mod errors;
 mod gil;
 mod message;
 #[cfg(feature = "server")]
 mod rpc;
-mod shared;
 mod weights;
 
 use pyo3::exceptions::PyValueError;

@@ -8,7 +8,8 @@ use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
-use super::array::{ArrayMaker, Memory, Ownership, new_bytes};
+use super::array::{ArrayMaker, Memory, Ownership};
+use super::bytes_object::new_bytes;
 use super::errors::{Failure, decode_error};
 use crate::codec::{Decoded, Direction, Format, Located, Stored, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, Error};

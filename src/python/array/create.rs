@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use super::dtypes;
 use super::names::Names;
 use crate::codec::Stored;
+use crate::python::bytes_object::new_bytes;
 use crate::python::errors::Failure;
 use crate::python::gil::detach_if_large;
 use crate::tensor::{DType, Described, Error, invalid};
@@ -190,14 +191,6 @@ pub fn new_strings<'py, 's>(
         Ok(())
     })?;
     Ok(created.map(|()| array)?)
-}
-
-/// Like `PyBytes::new`, which panics where this raises `MemoryError`.
-#[allow(unsafe_code)]
-#[inline]
-pub fn new_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    // SAFETY: the call copies a valid slice, and returns a new reference or sets an exception.
-    unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyBytes_FromStringAndSize(bytes.as_ptr().cast(), bytes.len() as _)) }
 }
 
 /// # Safety

@@ -2,7 +2,6 @@
 
 mod header;
 mod input;
-mod output;
 
 use std::path::PathBuf;
 
@@ -11,10 +10,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType};
 
 use super::array::{ArrayMaker, Borrowed, Ownership};
+use super::bytes_object::filled_bytes;
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
 use super::gil::detach_if_large;
 use super::weights::StoredTensor;
-use crate::codec::{Decoded, Direction, Envelope, Format, Header, Named, Outgoing, check_size};
+use crate::codec::{Decoded, Direction, Envelope, Format, Header, Named, Outgoing, Plan, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, DType};
 use crate::weights::Folder;
 use crate::wire::packed::Kernel;
@@ -46,6 +46,12 @@ fn convert<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>, keyword: &
         error.add_note(value.py(), format!("while processing '{keyword}'"))?;
         Err(error)
     })
+}
+
+#[inline]
+fn to_bytes<'py>(py: Python<'py>, plan: &Plan) -> PyResult<Bound<'py, PyAny>> {
+    let size = plan.size();
+    filled_bytes(py, size, |out| detach_if_large(py, size, || plan.write(out)).map_err(encode_error))
 }
 
 #[pyclass(frozen, module = "tensorwire._native")]
@@ -85,7 +91,7 @@ impl Codec {
         let plan = detach_if_large(array.py(), sizing_work(tensors, typed), || {
             format.plan_tensor(name.unwrap_or_default(), &tensors[0].1, typed)
         });
-        output::to_bytes(array.py(), &plan.map_err(encode_error)?)
+        to_bytes(array.py(), &plan.map_err(encode_error)?)
     }
 
     /// Read one tensor from a buffer or a message, as a read-only view where the wire allows.
@@ -227,7 +233,7 @@ impl Codec {
         borrowed.fill(arrays, direction).map_err(Failure::while_encoding)?;
         let message = Outgoing { direction, header, tensors: borrowed.tensors(), typed };
         let plan = detach_if_large(arrays.py(), sizing_work(message.tensors, typed), || format.plan(message));
-        output::to_bytes(arrays.py(), &plan.map_err(encode_error)?)
+        to_bytes(arrays.py(), &plan.map_err(encode_error)?)
     }
 
     #[allow(unsafe_code)]

@@ -1,4 +1,4 @@
-//! Python's memory, without a copy: `bytes` that a message holds or fills, and vectors that it reads.
+//! Python's memory, without a copy: `bytes` that a message holds, and vectors that it reads.
 
 use std::ptr::NonNull;
 
@@ -7,9 +7,9 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use super::call::{Object, Reply};
-use crate::message::{Foreign, Serialized};
-use crate::python::shared::share;
+use super::call::Object;
+use crate::message::Foreign;
+use crate::python::bytes_object::share;
 
 /// An exact `bytes` object that a message refers to. Releasing it runs no Python code.
 pub struct HeldBytes {
@@ -39,25 +39,6 @@ impl Foreign for HeldBytes {
 
     fn share(&self) -> Bytes {
         share(&self.object)
-    }
-}
-
-/// Copies a message into `bytes` that are not zeroed first.
-#[allow(unsafe_code)]
-pub fn bytes_of<'py>(py: Python<'py>, message: &Serialized) -> Reply<'py> {
-    let mut room = message.size();
-    // SAFETY: a null source asks for uninitialized contents. Each chunk is checked to fit in them,
-    // and the object is returned only when they are full.
-    unsafe {
-        let bytes = Bound::from_owned_ptr_or_err(py, ffi::PyBytes_FromStringAndSize(std::ptr::null(), room as isize))?;
-        let mut next = ffi::PyBytes_AsString(bytes.as_ptr()).cast::<u8>();
-        message.for_each_chunk(|chunk| {
-            room = room.checked_sub(chunk.len()).expect("the chunks add up to the size");
-            next.copy_from_nonoverlapping(chunk.as_ptr(), chunk.len());
-            next = next.add(chunk.len());
-        });
-        assert_eq!(room, 0, "the chunks add up to the size");
-        Ok(bytes)
     }
 }
 

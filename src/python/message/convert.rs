@@ -11,7 +11,7 @@ use super::call::{Object, Reply, discard};
 use super::hooks;
 use super::object::message_of;
 use crate::message::{Blob, Field, Kind, MessageType, Node, Storage, Value};
-use crate::python::array::new_bytes;
+use crate::python::bytes_object::new_bytes;
 
 #[inline(always)]
 pub fn none(py: Python<'_>) -> Reply<'_> {

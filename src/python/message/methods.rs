@@ -8,7 +8,6 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
 use super::arguments::Arguments;
-use super::buffers::bytes_of;
 use super::call::{Object, Reply};
 use super::class::Class;
 use super::convert::{as_message, boolean, integer, none, parse, require_message, storage_of};
@@ -16,6 +15,7 @@ use super::fields::{self, name_of, no_such};
 use super::hooks;
 use super::registry::{class_of, type_of, wrap_message};
 use crate::message::{Field, Node, Order, Shape};
+use crate::python::bytes_object::filled_bytes;
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// Each class gets these anew, because CPython calls a method faster on the class that defines it.
@@ -144,7 +144,10 @@ fn serialize<'py>(py: Python<'py>, node: &Rc<Node>, arguments: &Arguments<'_, 'p
         let problem = format!("takes {} bytes, which is over protobuf's limit of 2 GiB", message.size());
         return Err(hooks::encode_error(py, node.ty, &problem));
     }
-    bytes_of(py, &message)
+    filled_bytes(py, message.size(), |out| {
+        message.for_each_chunk(|chunk| out.put(chunk).expect("the chunks add up to the size"));
+        Ok(())
+    })
 }
 
 /// The field of this name, or the case of the oneof of this name.
