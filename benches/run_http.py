@@ -31,7 +31,7 @@ def main() -> None:
             rates = take_turns(loads)
         lead, label = rates["tensorwire"] / rates["FastAPI"], f"float32[{','.join(map(str, shape))}]"
         table.add(label, figure(len(body) / 1e6), *map(figure, rates.values()), ratio(lead))
-        table.chart.setdefault("serve an image as JSON", lead)
+        table.chart.setdefault("Serve an image as JSON, over FastAPI", lead)
     save("http", [table], peers=["fastapi", "uvicorn", "orjson"])
 
 

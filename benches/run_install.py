@@ -120,7 +120,7 @@ def compare(package: str, path: str) -> Table:
         speed_up = times[0] / times[1]
         table.add(label, *map(duration, times), ratio(speed_up), *(f"{figure(peak / 1e6)} MB" for peak in peaks))
         if label == LOAD_AND_SAVE:
-            table.chart["Unmodified onnx: load and save"] = speed_up
+            table.chart["Load and save with unmodified onnx, over upb"] = speed_up
     return table
 
 

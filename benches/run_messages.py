@@ -232,7 +232,9 @@ def speed_tables(models: list[tuple[str, str, bytes, Any, Any]]) -> list[Table]:
     speed_ups = {}
     for model in models:
         speed_ups |= compare(whole, model_jobs(*model), getattr(UPB, model[1]).FromString)
-    whole.chart = {"MIL parse, edit, serialize": speed_ups["MIL: parse, edit one field, serialize"]}
+    whole.chart = {
+        "Parse, edit and serialize a MIL program, over upb": speed_ups["MIL: parse, edit one field, serialize"]
+    }
     tiny, image = np.ones((1, 4), np.float32), np.ones((1, 3, 224, 224), np.float32)
     jobs: dict[str, Job] = {
         "build 5,000 ONNX nodes and serialize": lambda pb: lambda: build_graph(pb, 5000),

@@ -51,7 +51,7 @@ def measure(x: NDArray[Any], connections: int, streams: int, tables: list[Table]
         lead = rates[OURS] / max(rates[name] for name in PEERS)
         share = f"{rates[OURS] / rates[CEILING]:.0%}"
         throughput.add(f"{label(x)}; {connections} x {streams}", *map(figure, rates.values()), ratio(lead), share)
-        throughput.chart[f"serve {label(x)}"] = lead
+        throughput.chart[f"Serve {label(x)}, over the best gRPC peer"] = lead
         memory.add(label(x), *(figure(servers[name].megabytes("VmHWM")) for name in [OURS, *PEERS]))
 
         times: dict[str, list[float]] = {name: [] for name in [OURS, *PEERS]}
