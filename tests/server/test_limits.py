@@ -1,7 +1,9 @@
 """Sizes, overload, deadlines and stalls."""
 
+import asyncio
 import contextlib
 import gzip
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -173,6 +175,42 @@ def test_a_reply_that_is_never_read_frees_its_budget(serve):
 def test_a_stall_timeout_of_zero_is_not_taken_for_none():
     with pytest.raises(ValueError, match="stall_timeout must be above zero"):
         tw.Server(stall_timeout=0)
+
+
+def test_large_headers_are_refused(serve, connect):
+    server = serve()
+    client = connect(server)
+    assert client.predict({"x": X}, metadata={"note": "a" * 60_000})
+    with pytest.raises(tw.RpcError, match="431"):
+        client.predict({"x": X}, metadata={"note": "a" * 70_000})
+    assert client.predict({"x": X})
+
+
+def test_calls_past_a_connections_streams_wait_in_the_client(serve):
+    server = serve(gate := Gate())
+
+    async def flood():
+        async with tw.AsyncClient(server.address, timeout=60) as client:
+            calls = asyncio.gather(*(client.predict({"x": n}) for n in range(1500)))
+            await asyncio.to_thread(eventually, lambda: metric(server, "queue_depth") >= 1023 and gate.seen)
+            await asyncio.sleep(0.2)
+            assert metric(server, "queue_depth") == 1023
+            gate.opened.set()
+            return [outputs["y"] for outputs in await calls]
+
+    assert asyncio.run(flood()) == list(range(0, 3000, 2))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_the_server_outlives_running_out_of_files(small_server, connect):
+    import resource
+
+    resource.prlimit(small_server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
+    with contextlib.ExitStack() as peers:
+        for _ in range(100):
+            peers.enter_context(open_socket(small_server))
+        eventually(lambda: len(os.listdir(f"/proc/{small_server.process.pid}/fd")) == 64)
+    assert connect(small_server).predict({"x": X})["n"] == 1
 
 
 def test_bytes_that_are_not_http_harm_no_one(serve, connect):

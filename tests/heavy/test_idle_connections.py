@@ -1,0 +1,26 @@
+"""The idle timeout, which takes two minutes to show."""
+
+import resource
+
+from server.support import X, megabytes, open_socket, serving
+
+CONNECTIONS = 5000
+OPENINGS = [b"", b"POST /score HTTP/1.1\r\n", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"]
+
+
+def test_idle_connections_cost_little_and_are_closed(stack, connect):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], CONNECTIONS + 1000), limits[1]))
+    stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+    server = stack.enter_context(serving("copy:copy", "--port=0"))
+    before, peers = megabytes(server.process.pid), []
+    for index in range(CONNECTIONS):
+        peers.append(stack.enter_context(open_socket(server)))
+        peers[-1].sendall(OPENINGS[index % len(OPENINGS)])
+    assert connect(server).predict({"x": X})
+    assert (megabytes(server.process.pid, "VmHWM") - before) * 1024 / CONNECTIONS < 40
+    for peer in peers:
+        peer.settimeout(200)
+        while peer.recv(4096):
+            pass
+    assert connect(server).predict({"x": X})
