@@ -84,11 +84,16 @@ pub fn extend_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
 
 /// As `extend`, but a constructor also takes dicts.
 pub fn init_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
-    extend_with(list, source, |value| {
+    let messages = collect(source, |value| {
         if message_of(value).is_some() {
             return new_element(list, value);
         }
         let node = list.new_element()?;
         fields::init_message(&node, value).map(|()| Value::Node(node))
-    })
+    })?;
+    // As in upb, an empty list leaves the field unset, so that it follows a later `CopyFrom`.
+    if !messages.is_empty() {
+        list.extend(messages);
+    }
+    Ok(())
 }
