@@ -46,7 +46,7 @@ build: .venv/ready.stamp
 	$(BIN)/pip install --quiet --group $*
 	touch $@
 
-# The newest tritonclient holds protobuf below 7, and the peer deserves the newest upb.
+# tritonclient holds protobuf below 7, and the peer deserves the newest upb.
 .venv-bench/ready.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	$(BENCH_BIN)/pip install --quiet 'pip>=25.1'

@@ -1,6 +1,10 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
+
+# A shell starts background jobs with Ctrl-C ignored, and the programs that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

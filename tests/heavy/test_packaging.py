@@ -86,13 +86,13 @@ def test_the_wheel_on_numpy_1_26(wheel, tmp_path):
     assert run(python, "-c", script, cwd=tmp_path).startswith("uint1 needs a newer ml_dtypes")
 
 
-def test_the_wheel_on_a_newer_python(wheel, tmp_path):
-    python = install(
-        tmp_path, wheel, "pytest", "pytest-timeout", "grpcio", "protobuf", "prometheus_client", python="python3.14"
-    )
+def test_the_wheel_on_a_newer_python_and_the_newest_protobuf(wheel, tmp_path):
+    peers = ["pytest", "pytest-timeout", "grpcio", "protobuf>=7", "prometheus_client"]
+    python = install(tmp_path, wheel, *peers, python="python3.14")
     assert_the_demo_runs(tmp_path, python)
-    # These lean on reference counts, which newer Pythons keep differently.
-    run(python, "-m", "pytest", "-p", "no:cacheprovider", "tests/server/test_handlers.py")
+    # These lean on reference counts, which newer Pythons keep differently, and on upb's behaviour.
+    tests = ["tests/server/test_handlers.py", "tests/pb2/test_against_upb.py"]
+    run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
 
 
 def test_the_sdist(tmp_path):
