@@ -1,6 +1,6 @@
 """Mixed traffic for ten minutes, or for the seconds given, and then growth with the number of connections.
 
-Every reply is compared with what it should be. Not part of `make bench`: run `make bench BENCHES=soak`.
+Every reply is compared with what it should be. A plain `make bench` leaves it out: run `make bench BENCHES=soak`.
 """
 
 import asyncio

@@ -8,12 +8,11 @@ import sys
 import zipfile
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
 import pytest
-from tensorwire import coreml
+from codec.wire import tensor
 
 ROOT = Path(__file__).parents[2]
+MIL_UINT1 = 37
 # Builds share the checkout's compiled dependencies.
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | {
     "CARGO_TARGET_DIR": str(ROOT / "target")
@@ -81,7 +80,7 @@ def test_the_wheel_needs_only_numpy_and_ml_dtypes_and_no_avx2(wheel, tmp_path):
 def test_the_wheel_on_numpy_1_26(wheel, tmp_path):
     python = install(tmp_path, wheel, "numpy==1.26.*")
     assert_the_demo_runs(tmp_path, python)
-    uint1 = coreml.encode_tensor(np.ones(3, ml_dtypes.uint1))
+    uint1 = tensor("coreml", MIL_UINT1, [3], b"\7")
     script = f"import tensorwire as tw\ntry: tw.coreml.decode_tensor({uint1!r})\nexcept tw.DecodeError as e: print(e)"
     assert run(python, "-c", script, cwd=tmp_path).startswith("uint1 needs a newer ml_dtypes")
 
