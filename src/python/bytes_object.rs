@@ -11,7 +11,13 @@ use pyo3::types::PyBytes;
 
 use crate::wire::Output;
 
-const HUGE_PAGE: usize = 2 << 20;
+/// Huge pages pay when large messages are made over and over, as requests are. For one that is
+/// made once, such as a saved model, they measured slower on a virtual machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pages {
+    Ordinary,
+    Huge,
+}
 
 /// The result may be dropped on any thread: PyO3 defers the release until the GIL is next held.
 pub fn share(bytes: &Bound<'_, PyBytes>) -> Bytes {
@@ -22,19 +28,8 @@ pub fn share(bytes: &Bound<'_, PyBytes>) -> Bytes {
 #[allow(unsafe_code)]
 #[inline]
 pub fn new_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    if bytes.len() >= 2 * HUGE_PAGE {
-        return large_bytes(py, bytes);
-    }
     // SAFETY: the call copies a valid slice, and returns a new reference or sets an exception.
     unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyBytes_FromStringAndSize(bytes.as_ptr().cast(), bytes.len() as _)) }
-}
-
-#[cold]
-fn large_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    filled_bytes(py, bytes.len(), |out| {
-        out.put(bytes).expect("the room is that of the bytes");
-        Ok(())
-    })
 }
 
 /// `size` bytes that are not zeroed first. `fill` writes all of them, or fails.
@@ -43,6 +38,7 @@ fn large_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>
 pub fn filled_bytes<'py>(
     py: Python<'py>,
     size: usize,
+    pages: Pages,
     fill: impl FnOnce(&mut Output) -> PyResult<()>,
 ) -> PyResult<Bound<'py, PyAny>> {
     // SAFETY: given null, CPython allocates `size` bytes for us to fill. Nothing else sees the
@@ -52,8 +48,10 @@ pub fn filled_bytes<'py>(
         let start = ffi::PyBytes_AsString(bytes.as_ptr()).cast::<MaybeUninit<u8>>();
         (bytes, slice::from_raw_parts_mut(start, size))
     };
-    #[cfg(target_os = "linux")]
-    ask_for_huge_pages(memory);
+    if pages == Pages::Huge {
+        #[cfg(target_os = "linux")]
+        ask_for_huge_pages(memory);
+    }
     let mut out = Output::new(memory);
     fill(&mut out)?;
     assert_eq!(out.remaining(), 0, "bytes are returned only when they are full");
@@ -65,6 +63,7 @@ pub fn filled_bytes<'py>(
 #[allow(unsafe_code)]
 #[inline]
 fn ask_for_huge_pages(memory: &mut [MaybeUninit<u8>]) {
+    const HUGE_PAGE: usize = 2 << 20;
     if memory.len() >= 2 * HUGE_PAGE {
         let skipped = memory.as_ptr().align_offset(HUGE_PAGE);
         let pages = &mut memory[skipped..];

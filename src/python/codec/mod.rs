@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType};
 
 use super::array::{ArrayMaker, Borrowed, Ownership};
-use super::bytes_object::filled_bytes;
+use super::bytes_object::{Pages, filled_bytes};
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
 use super::gil::detach_if_large;
 use super::weights::StoredTensor;
@@ -51,7 +51,7 @@ fn convert<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>, keyword: &
 #[inline]
 fn to_bytes<'py>(py: Python<'py>, plan: &Plan) -> PyResult<Bound<'py, PyAny>> {
     let size = plan.size();
-    filled_bytes(py, size, |out| detach_if_large(py, size, || plan.write(out)).map_err(encode_error))
+    filled_bytes(py, size, Pages::Huge, |out| detach_if_large(py, size, || plan.write(out)).map_err(encode_error))
 }
 
 #[pyclass(frozen, module = "tensorwire._native")]

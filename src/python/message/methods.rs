@@ -15,7 +15,7 @@ use super::fields::{self, name_of, no_such};
 use super::hooks;
 use super::registry::{class_of, type_of, wrap_message};
 use crate::message::{Field, Node, Order, Shape};
-use crate::python::bytes_object::filled_bytes;
+use crate::python::bytes_object::{Pages, filled_bytes};
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// Each class gets these anew, because CPython calls a method faster on the class that defines it.
@@ -144,7 +144,7 @@ fn serialize<'py>(py: Python<'py>, node: &Rc<Node>, arguments: &Arguments<'_, 'p
         let problem = format!("takes {} bytes, which is over protobuf's limit of 2 GiB", message.size());
         return Err(hooks::encode_error(py, node.ty, &problem));
     }
-    filled_bytes(py, message.size(), |out| {
+    filled_bytes(py, message.size(), Pages::Ordinary, |out| {
         message.for_each_chunk(|chunk| out.put(chunk).expect("the chunks add up to the size"));
         Ok(())
     })
