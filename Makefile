@@ -31,7 +31,7 @@ lint: build .venv/test.stamp .venv/lint.stamp
 
 # Needs h2load and nghttpd on PATH (Debian: nghttp2-client and nghttp2-server).
 bench: build .venv-bench/ready.stamp
-	for bench in $(BENCHES); do PYTHONPATH=python $(BENCH_BIN)/python benches/run_$$bench.py || exit; done
+	for bench in $(BENCHES); do PYTHONPATH=$(CURDIR)/python $(BENCH_BIN)/python benches/run_$$bench.py || exit; done
 	$(BENCH_BIN)/python benches/render.py
 
 build: .venv/ready.stamp

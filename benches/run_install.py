@@ -17,7 +17,7 @@ from message_models import convert_to_mil, onnx_model
 
 Jobs = Iterator[tuple[str, Callable[[], object]]]
 LOAD_AND_SAVE = "load and save all-MiniLM-L6-v2, 90 MB"
-PROCESSES = 3
+PROCESSES = 7
 
 
 def onnx_jobs(path: str) -> Jobs:
