@@ -11,7 +11,7 @@ from harness import RESULTS, Table, ratio
 DOCS = Path(__file__).parents[1] / "docs"
 SLOT = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-WIDTH, LABEL_WIDTH, ROW_HEIGHT, MARGIN = 760, 340, 24, 34
+WIDTH, LABEL_WIDTH, ROW_HEIGHT, MARGIN = 800, 380, 24, 34
 
 
 def load(name: str) -> tuple[str, list[Table]]:
