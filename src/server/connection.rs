@@ -21,7 +21,7 @@ use super::State;
 use super::lingering::Lingering;
 use crate::rpc::{self, Body, FRAME_BYTES, Lease, Listener, Stream, WINDOW_BYTES};
 
-const MAX_CONNECTIONS: usize = 20_000;
+const MAX_CONNECTIONS: usize = 10_000;
 const MAX_STREAMS: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 /// Longer than proxies keep an idle connection, so that they close it first.

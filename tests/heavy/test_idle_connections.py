@@ -1,10 +1,10 @@
-"""The idle timeout, which takes two minutes to show."""
+"""The limit on connections, and the idle timeout, which takes two minutes to show."""
 
 import resource
 
 from server.support import X, megabytes, open_socket, serving
 
-CONNECTIONS = 5000
+CONNECTIONS = 10_000
 OPENINGS = [b"", b"POST /score HTTP/1.1\r\n", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"]
 
 
@@ -14,10 +14,13 @@ def test_idle_connections_cost_little_and_are_closed(stack, connect):
     stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
     server = stack.enter_context(serving("copy:copy", "--port=0"))
     before, peers = megabytes(server.process.pid), []
-    for index in range(CONNECTIONS):
+    client = connect(server)
+    assert client.predict({"x": X})
+    for index in range(CONNECTIONS - 1):
         peers.append(stack.enter_context(open_socket(server)))
         peers[-1].sendall(OPENINGS[index % len(OPENINGS)])
-    assert connect(server).predict({"x": X})
+    assert stack.enter_context(open_socket(server)).recv(1) == b""
+    assert client.predict({"x": X})
     assert (megabytes(server.process.pid, "VmHWM") - before) * 1024 / CONNECTIONS < 40
     for peer in peers:
         peer.settimeout(200)
