@@ -46,20 +46,12 @@ fn push(values: &mut SmallVec<[Value; 4]>, value: Value) {
 }
 
 /// Appends all of the values, or on an error none.
-#[inline(always)]
-fn extend_with(list: &List, source: &Object<'_>, convert: impl Fn(&Object<'_>) -> PyResult<Value>) -> PyResult<()> {
-    list.touch();
-    list.extend(collect(source, convert)?);
-    Ok(())
-}
-
 pub fn extend_scalars(list: &List, source: &Object<'_>) -> PyResult<()> {
     let (field, width) = (list.field, list.field.width());
-    if width == 0 {
-        return extend_with(list, source, |value| from_python(field, value));
-    }
     list.touch();
-    if !arrays::extend(list, source)? {
+    if width == 0 {
+        list.extend(collect(source, |value| from_python(field, value))?);
+    } else if !arrays::extend(list, source)? {
         let mut numbers = SmallVec::<[u8; 64]>::new();
         for_each(source, |value| {
             reserve(&mut numbers, 8);
