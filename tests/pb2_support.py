@@ -95,18 +95,6 @@ def googles(cls):
     return message_factory.GetMessageClass(cls.DESCRIPTOR)
 
 
-def varint(value):
-    data = bytearray()
-    while value >= 0x80:
-        data.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*data, value])
-
-
-def delimited(number, contents):
-    return varint(number << 3 | 2) + varint(len(contents)) + contents
-
-
 def run_python(code, *arguments, without=(), cwd=None):
     """Run `code` in a new process, where the packages in `without` cannot be imported, and return what it prints."""
     prelude = f"import sys; sys.modules.update(dict.fromkeys({list(without)}))\n"

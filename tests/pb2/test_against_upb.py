@@ -11,10 +11,12 @@ from collections.abc import Mapping, MutableSequence
 import numpy as np
 import pytest
 import tensorwire as tw
+from codec.wire import field as delimited
+from codec.wire import varint
 from google import protobuf
 from google.protobuf import json_format, message, text_format
 from google.protobuf.descriptor import FieldDescriptor as Field
-from pb2_support import delimited, every_kind, googles, varint
+from pb2_support import every_kind, googles
 from tensorwire.coreml import MIL_pb2
 from tensorwire.kserve import grpc_service_pb2
 from tensorwire.mmdeploy import inference_pb2

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorwire as tw
-from pb2_support import delimited, every_kind, run_python
+from codec.wire import field as delimited
+from pb2_support import every_kind, run_python
 from tensorwire.tfserving.tensor_pb2 import TensorProto
 
 Proto2, UpbProto2 = every_kind("proto2")
