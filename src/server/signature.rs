@@ -15,6 +15,7 @@ pub struct Signature {
     pub outputs: Option<Vec<Spec>>,
     /// A model file's output shapes are often wrong, so they are reported but not enforced.
     pub enforces_outputs: bool,
+    pub enforces_shapes: bool,
 }
 
 #[derive(Debug)]
@@ -33,7 +34,7 @@ impl Signature {
     }
 
     pub fn check_request(&self, inputs: &[(String, Array)], wanted: &[String]) -> Result<()> {
-        check("input", self.inputs.as_deref(), inputs).map_err(Status::invalid_argument)?;
+        check("input", self.inputs.as_deref(), inputs, self.enforces_shapes).map_err(Status::invalid_argument)?;
         let mut seen = HashSet::default();
         for name in wanted {
             if !seen.insert(name) {
@@ -47,16 +48,22 @@ impl Signature {
     }
 
     pub fn check_outputs(&self, outputs: &[(String, Array)]) -> Result<()> {
-        check("output", self.outputs.as_deref().filter(|_| self.enforces_outputs), outputs).map_err(Status::internal)
+        check("output", self.outputs.as_deref().filter(|_| self.enforces_outputs), outputs, true)
+            .map_err(Status::internal)
     }
 }
 
-fn check(role: &str, specs: Option<&[Spec]>, arrays: &[(String, Array)]) -> std::result::Result<(), String> {
+fn check(
+    role: &str,
+    specs: Option<&[Spec]>,
+    arrays: &[(String, Array)],
+    shapes: bool,
+) -> std::result::Result<(), String> {
     let Some(specs) = specs else { return Ok(()) };
     for (name, array) in arrays {
         match specs.iter().find(|spec| spec.name == *name) {
             None => return Err(unknown(role, name, specs.iter().map(|spec| &spec.name))),
-            Some(spec) if !spec.admits(array) => {
+            Some(spec) if !spec.admits(array, shapes) => {
                 return Err(format!("{role} {name:?}: expected {spec}, got {}", array.described()));
             }
             Some(_) => {}
@@ -75,12 +82,13 @@ pub fn unknown<'a>(role: &str, name: &str, known: impl Iterator<Item = &'a Strin
 }
 
 impl Spec {
-    fn admits(&self, array: &Array) -> bool {
+    fn admits(&self, array: &Array, checks_shape: bool) -> bool {
         let fits = |dims: &Vec<Option<usize>>| {
             dims.len() == array.shape.len()
                 && dims.iter().zip(&array.shape).all(|(dim, found)| dim.is_none_or(|dim| dim == *found))
         };
-        self.dtype.is_none_or(|dtype| dtype == array.dtype) && self.shape.as_ref().is_none_or(fits)
+        self.dtype.is_none_or(|dtype| dtype == array.dtype)
+            && self.shape.as_ref().filter(|_| checks_shape).is_none_or(fits)
     }
 
     /// The shape as the metadata calls report it, with -1 for any size.

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
@@ -13,7 +13,9 @@ from numpy.typing import DTypeLike
 from .._native.rpc import check_dtype
 from . import checks
 
-Handler = Callable[..., Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+Outputs = Mapping[str, Any]
+Handler = Callable[..., Outputs | Awaitable[Outputs] | Iterator[Outputs] | AsyncIterator[Outputs]]
+Method = Literal["predict", "classify", "regress"]
 Shape = Sequence[int | str | None]
 Declared = Mapping[str, tuple[DTypeLike | None, Shape | None] | DTypeLike | None] | Iterable[str]
 
@@ -25,6 +27,10 @@ class Spec(NamedTuple):
     dtype: str | None = None
     shape: list[int | None] | None = None
     optional: bool = False
+    tensor_name: str | None = None
+    """What the model's graph calls it."""
+    dim_names: Sequence[str | None] = ()
+    """An output dimension that is named like a padded one is cut back to each caller's size."""
 
 
 class Signature(NamedTuple):
@@ -32,6 +38,17 @@ class Signature(NamedTuple):
     inputs: list[Spec] | None = None
     outputs: list[Spec] | None = None
     enforces_outputs: bool = True
+    enforces_shapes: bool = True
+    """Without this, the inputs' shapes are reported, and only their names and dtypes are checked."""
+    method: Method = "predict"
+
+
+class Described:
+    """A handler that brings its own declarations to `Server.add_model`."""
+
+    signatures: Sequence[Signature] = (Signature(),)
+    platform: str = "python"
+    is_thread_safe: bool = False
 
 
 @dataclass(kw_only=True)
@@ -46,6 +63,11 @@ class Model:
     workers: int | None = None
     max_batch_size: int | None = None
     max_batch_delay: float = 0.0
+    pad: Mapping[str, bool | int | float | str | bytes] = field(default_factory=dict)
+    stuck_timeout: float | None = None
+    """In place of the server's."""
+    class_labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each output, the names of its classes."""
     wants_call: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -103,7 +125,8 @@ def to_spec(name: str, dtype: Any, shape: Shape | None, *, optional: bool = Fals
     if isinstance(shape, str):
         raise TypeError("a shape is a list of sizes")
     dims = None if shape is None else [_size(dim) for dim in shape]
-    return Spec(name, None if dtype is None else _dtype_name(dtype), dims, optional)
+    names = [dim if isinstance(dim, str) else None for dim in shape or ()]
+    return Spec(name, None if dtype is None else _dtype_name(dtype), dims, optional, dim_names=names)
 
 
 def _size(dim: int | str | None) -> int | None:
@@ -115,8 +138,9 @@ def _size(dim: int | str | None) -> int | None:
 
 
 def _dtype_name(dtype: Any) -> str:
-    if isinstance(dtype, str):
-        import_module("ml_dtypes")  # Teaches numpy the names of its types.
-        dtype = object if dtype == "string" else dtype
-    resolved = np.dtype(dtype)
+    try:
+        resolved = np.dtype(object if isinstance(dtype, str) and dtype == "string" else dtype)
+    except TypeError:
+        import_module("ml_dtypes")  # Teaches numpy the names of its types, but is slow to import.
+        resolved = np.dtype(dtype)
     return "string" if resolved.kind in "SUT" else check_dtype(resolved)

@@ -37,17 +37,31 @@ struct ModelOptions {
     labels: Vec<String>,
     role: String,
     platform: String,
-    signatures: Vec<(String, Specs, Specs, bool)>,
+    signatures: Vec<SignatureOptions>,
     max_batch_size: Option<usize>,
     max_batch_delay: f64,
     wants_call: bool,
 }
 
-/// Name, dtype, shape, and whether it is optional.
-type Specs = Option<Vec<(String, Option<String>, Option<Vec<Option<usize>>>, bool)>>;
+#[derive(FromPyObject)]
+struct SignatureOptions {
+    name: String,
+    inputs: Option<Vec<SpecOptions>>,
+    outputs: Option<Vec<SpecOptions>>,
+    enforces_outputs: bool,
+    enforces_shapes: bool,
+}
 
-fn specs(specs: Specs) -> Option<Vec<Spec>> {
-    let specs = specs?.into_iter().map(|(name, dtype, shape, optional)| Spec {
+#[derive(FromPyObject)]
+struct SpecOptions {
+    name: String,
+    dtype: Option<String>,
+    shape: Option<Vec<Option<usize>>>,
+    optional: bool,
+}
+
+fn specs(specs: Option<Vec<SpecOptions>>) -> Option<Vec<Spec>> {
+    let specs = specs?.into_iter().map(|SpecOptions { name, dtype, shape, optional }| Spec {
         name,
         dtype: dtype.as_deref().and_then(DType::from_name),
         shape,
@@ -86,11 +100,12 @@ impl Server {
     }
 
     fn add_model(&self, model: ModelOptions) -> PyResult<Queue> {
-        let signatures = model.signatures.into_iter().map(|(name, inputs, outputs, enforces_outputs)| Signature {
-            name,
-            inputs: specs(inputs),
-            outputs: specs(outputs),
-            enforces_outputs,
+        let signatures = model.signatures.into_iter().map(|signature| Signature {
+            name: signature.name,
+            inputs: specs(signature.inputs),
+            outputs: specs(signature.outputs),
+            enforces_outputs: signature.enforces_outputs,
+            enforces_shapes: signature.enforces_shapes,
         });
         let max_delay = duration(model.max_batch_delay)?;
         Ok(Queue(self.0.get("server")?.models().add(Definition {
