@@ -1,0 +1,6 @@
+from typing import Any
+
+__all__ = ["parse_binary", "parse_text"]
+
+def parse_binary(message: str, data: bytes) -> dict[str, Any]: ...
+def parse_text(message: str, text: str) -> dict[str, Any]: ...
