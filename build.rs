@@ -36,6 +36,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             .btree_map(["."])
             .compile_fds(descriptors)?;
     }
+    // Other servers' config files are only parsed, so they need no types.
+    let root = Path::new("protos/config");
+    let mut compiler = protox::Compiler::new([root])?;
+    compiler.include_imports(true).open_files(proto_files(root)?)?;
+    fs::write(out.join("config.binpb"), compiler.encode_file_descriptor_set())?;
     Ok(())
 }
 
