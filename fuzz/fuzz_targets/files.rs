@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use tensorwire::codec::{External, Part};
+use tensorwire::codec::{External, FileRegion};
 use tensorwire::tensor::{DType, Dims};
 use tensorwire::weights::{read_external, records};
 use tensorwire_fuzz::Array;
@@ -12,7 +12,7 @@ fn read_blob(file: &[u8], offset: u8, dtype: u8, count: u8) {
     let (dtype, mut dims) = (DType::ALL[usize::from(dtype) % DType::ALL.len()], Dims::default());
     dims.push(count.into()).unwrap();
     if let Ok(stored) =
-        read_external(External { dtype, dims, file: "", part: Part::Blob { offset: offset.into() } }, file)
+        read_external(External { dtype, dims, file: "", region: FileRegion::Blob { offset: offset.into() } }, file)
     {
         assert!(Array::read(&stored).is_some());
     }
@@ -20,7 +20,7 @@ fn read_blob(file: &[u8], offset: u8, dtype: u8, count: u8) {
 
 /// No fuzzer guesses a checksum, so the input is also framed as a record, with any length.
 fn read_records(bytes: &[u8], length: u64) {
-    let framed = |part: &[u8]| [part, &records::masked_checksum(part).to_le_bytes()].concat();
+    let framed = |region: &[u8]| [region, &records::masked_checksum(region).to_le_bytes()].concat();
     let file = [framed(&length.to_le_bytes()), framed(bytes)].concat();
     let first = records::read(&mut &file[..]);
     assert!(length != bytes.len() as u64 || first == Ok(bytes));

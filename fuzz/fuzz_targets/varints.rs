@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use tensorwire::wire::packed::{Kernel, Narrowing, PackedError, Source, Widening};
+use tensorwire::wire::packed::{Kernel, Narrowing, PackedError, VarintType, Widening};
 use tensorwire::wire::{Output, varint};
 
 fn decode(kernel: Kernel, run: &[u8], rule: &Narrowing, room: usize) -> Result<Vec<u8>, PackedError> {
@@ -13,11 +13,11 @@ fn decode(kernel: Kernel, run: &[u8], rule: &Narrowing, room: usize) -> Result<V
 
 fuzz_target!(|input: (u8, bool, u8, &[u8])| {
     let (size, signed, source, bytes) = input;
-    let (size, source) = (1 << (size % 4), [Source::Int32, Source::Wide, Source::Bool][usize::from(source % 3)]);
+    let (size, source) = (1 << (size % 4), [VarintType::Int32, VarintType::Wide, VarintType::Bool][usize::from(source % 3)]);
     let bits = (8 * size as u32).min(62);
     let (min, max) = if signed { (-1 << (bits - 1), !(-1 << (bits - 1))) } else { (0, !(-1 << bits)) };
     let narrowing = Narrowing { size, source, min, max, mask: !(u64::MAX << bits) };
-    let wide = Narrowing { size: 8, source: Source::Wide, ..narrowing };
+    let wide = Narrowing { size: 8, source: VarintType::Wide, ..narrowing };
 
     let mut rest = bytes;
     let values = std::iter::from_fn(|| (!rest.is_empty()).then(|| varint::read(&mut rest).map(u64::to_le_bytes)));

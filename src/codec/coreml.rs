@@ -1,9 +1,10 @@
-//! Core ML's `MILSpec.Value`. Each dtype has one form, the one that coremltools reads.
+//! Core ML's `MILSpec.Value`. Each dtype has one encoding, the one that coremltools reads.
 
-use super::list::{Item, List, Tally, Type};
-use super::plan::Form;
-use super::stored::ListRule;
-use super::{External, Format, Located, Part, Plan, Stored, refuse_name, unknown_dtype, unsupported};
+use super::external::{External, FileRegion, Located};
+use super::format::{Format, refuse_name, unknown_dtype, unsupported};
+use super::plan::{ElementEncoding, Plan};
+use super::stored::{ListRule, Stored};
+use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 use crate::schema::coreml::core_ml::specification::mil_spec::DataType;
 use crate::schema::coreml::fields::tensor_value::{self as variant, repeated_floats::VALUES};
 use crate::schema::coreml::fields::value::{self, blob_file_value, immediate_value};
@@ -11,16 +12,16 @@ use crate::schema::coreml::fields::{dimension, tensor_type, value_type};
 use crate::tensor::{DType, Dims, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged};
 
-const FLOATS: List = List { number: VALUES, name: "floats", item: Item::Float };
-const INTS: List = List { number: VALUES, name: "ints", item: Item::INT32 };
-const BOOLS: List = List { number: VALUES, name: "bools", item: Item::BOOL };
-const STRINGS: List = List { number: VALUES, name: "strings", item: Item::String };
-const LONG_INTS: List = List { number: VALUES, name: "longInts", item: Item::WIDE };
-const DOUBLES: List = List { number: VALUES, name: "doubles", item: Item::Double };
-const BYTES: List = List { number: VALUES, name: "bytes", item: Item::Bytes };
+const FLOATS: TypedField = TypedField { number: VALUES, name: "floats", value_type: ValueType::Float };
+const INTS: TypedField = TypedField { number: VALUES, name: "ints", value_type: ValueType::INT32 };
+const BOOLS: TypedField = TypedField { number: VALUES, name: "bools", value_type: ValueType::BOOL };
+const STRINGS: TypedField = TypedField { number: VALUES, name: "strings", value_type: ValueType::String };
+const LONG_INTS: TypedField = TypedField { number: VALUES, name: "longInts", value_type: ValueType::WIDE };
+const DOUBLES: TypedField = TypedField { number: VALUES, name: "doubles", value_type: ValueType::Double };
+const BYTES: TypedField = TypedField { number: VALUES, name: "bytes", value_type: ValueType::Bytes };
 
 /// Each list sits in its own variant of `TensorValue`.
-const VARIANTS: [(u32, &List); 7] = [
+const VARIANTS: [(u32, &TypedField); 7] = [
     (variant::FLOATS, &FLOATS),
     (variant::INTS, &INTS),
     (variant::BOOLS, &BOOLS),
@@ -30,29 +31,29 @@ const VARIANTS: [(u32, &List); 7] = [
     (variant::BYTES, &BYTES),
 ];
 
-static TYPES: &[Type<DataType>] = &[
-    Type::new(DType::Float32, DataType::Float32, &FLOATS),
-    Type::new(DType::Float16, DataType::Float16, &BYTES),
-    Type::new(DType::Float64, DataType::Float64, &DOUBLES),
-    Type::new(DType::Int32, DataType::Int32, &INTS),
-    Type::new(DType::Int64, DataType::Int64, &LONG_INTS),
-    Type::new(DType::String, DataType::String, &STRINGS),
-    Type::new(DType::Bool, DataType::Bool, &BOOLS),
-    Type::new(DType::Int8, DataType::Int8, &BYTES),
-    Type::new(DType::UInt8, DataType::Uint8, &BYTES),
-    Type::new(DType::Int16, DataType::Int16, &INTS),
-    Type::new(DType::UInt16, DataType::Uint16, &INTS),
-    Type::new(DType::UInt32, DataType::Uint32, &BYTES),
-    Type::new(DType::UInt64, DataType::Uint64, &LONG_INTS),
-    Type::new(DType::BFloat16, DataType::Bfloat16, &BYTES),
-    Type::new(DType::Float8E4M3Fn, DataType::Float8e4m3fn, &BYTES),
-    Type::new(DType::Float8E5M2, DataType::Float8e5m2, &BYTES),
-    Type::new(DType::Int4, DataType::Int4, &BYTES),
-    Type::new(DType::UInt6, DataType::Uint6, &BYTES),
-    Type::new(DType::UInt4, DataType::Uint4, &BYTES),
-    Type::new(DType::UInt3, DataType::Uint3, &BYTES),
-    Type::new(DType::UInt2, DataType::Uint2, &BYTES),
-    Type::new(DType::UInt1, DataType::Uint1, &BYTES),
+static TYPES: &[TypeMapping<DataType>] = &[
+    TypeMapping::new(DType::Float32, DataType::Float32, &FLOATS),
+    TypeMapping::new(DType::Float16, DataType::Float16, &BYTES),
+    TypeMapping::new(DType::Float64, DataType::Float64, &DOUBLES),
+    TypeMapping::new(DType::Int32, DataType::Int32, &INTS),
+    TypeMapping::new(DType::Int64, DataType::Int64, &LONG_INTS),
+    TypeMapping::new(DType::String, DataType::String, &STRINGS),
+    TypeMapping::new(DType::Bool, DataType::Bool, &BOOLS),
+    TypeMapping::new(DType::Int8, DataType::Int8, &BYTES),
+    TypeMapping::new(DType::UInt8, DataType::Uint8, &BYTES),
+    TypeMapping::new(DType::Int16, DataType::Int16, &INTS),
+    TypeMapping::new(DType::UInt16, DataType::Uint16, &INTS),
+    TypeMapping::new(DType::UInt32, DataType::Uint32, &BYTES),
+    TypeMapping::new(DType::UInt64, DataType::Uint64, &LONG_INTS),
+    TypeMapping::new(DType::BFloat16, DataType::Bfloat16, &BYTES),
+    TypeMapping::new(DType::Float8E4M3Fn, DataType::Float8e4m3fn, &BYTES),
+    TypeMapping::new(DType::Float8E5M2, DataType::Float8e5m2, &BYTES),
+    TypeMapping::new(DType::Int4, DataType::Int4, &BYTES),
+    TypeMapping::new(DType::UInt6, DataType::Uint6, &BYTES),
+    TypeMapping::new(DType::UInt4, DataType::Uint4, &BYTES),
+    TypeMapping::new(DType::UInt3, DataType::Uint3, &BYTES),
+    TypeMapping::new(DType::UInt2, DataType::Uint2, &BYTES),
+    TypeMapping::new(DType::UInt1, DataType::Uint1, &BYTES),
 ];
 
 pub struct CoreMl;
@@ -72,7 +73,7 @@ impl Format for CoreMl {
 
     #[inline(always)]
     fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
-        let (mut declared, mut contents) = (Declared::default(), Contents::default());
+        let (mut declared, mut contents) = (DeclaredType::default(), Contents::default());
         message.for_each(|field| -> Result<()> {
             match field.number {
                 value::TYPE => declared.read(field.message()?)?,
@@ -82,21 +83,26 @@ impl Format for CoreMl {
             }
             Ok(())
         })?;
-        let (&Type { dtype, list, .. }, dims) = declared.finish()?;
+        let (&TypeMapping { dtype, list, .. }, dims) = declared.finish()?;
         match contents.place {
-            Place::Blob => {
+            ValueLocation::Blob => {
                 let (name, offset) = contents.blob;
                 let file = name.strip_prefix("@model_path/").unwrap_or(name);
-                return Ok(Located::External(Box::new(External { dtype, dims, file, part: Part::Blob { offset } })));
+                return Ok(Located::External(Box::new(External {
+                    dtype,
+                    dims,
+                    file,
+                    region: FileRegion::Blob { offset },
+                })));
             }
-            Place::Container => {
+            ValueLocation::Container => {
                 return Err(invalid!("the type is a tensor, but the value is a tuple, list or dictionary"));
             }
-            Place::Nowhere | Place::Variant(_) => {}
+            ValueLocation::Nowhere | ValueLocation::Variant(_) => {}
         }
-        let runs = contents.tally.into_runs(dtype, list)?;
-        let stored = match list.item {
-            Item::Bytes => Stored::packed(dtype, dims, list.name, runs.map_or(&[], |runs| runs.last)),
+        let runs = contents.scan.into_occurrences(dtype, list)?;
+        let stored = match list.value_type {
+            ValueType::Bytes => Stored::packed(dtype, dims, list.name, runs.map_or(&[], |runs| runs.last)),
             _ => Stored::listed(dtype, dims, list, runs, ListRule::Exact),
         };
         stored.map(Located::Inline)
@@ -114,8 +120,8 @@ impl Format for CoreMl {
         });
         let (number, list) =
             VARIANTS.into_iter().find(|(_, list)| *list == entry.list).expect("every list has a variant");
-        let write_values = |plan: &mut Plan<'a>| match list.item {
-            Item::Bytes => plan.any_elements(VALUES, array, Form::Packed),
+        let write_values = |plan: &mut Plan<'a>| match list.value_type {
+            ValueType::Bytes => plan.any_elements(VALUES, array, ElementEncoding::Packed),
             _ => plan.list(list, array),
         };
         plan.message(value::IMMEDIATE_VALUE, |plan| {
@@ -126,7 +132,7 @@ impl Format for CoreMl {
 
 /// Whether a `Value` is a tensor, rather than a list, a tuple, a dictionary or nothing at all.
 pub fn is_tensor(value: Merged) -> Result<bool> {
-    let mut declared = Declared::default();
+    let mut declared = DeclaredType::default();
     value.for_each(|field| if field.number == value::TYPE { declared.read(field.message()?) } else { Ok(()) })?;
     Ok(declared.is_tensor)
 }
@@ -143,14 +149,14 @@ fn write_type(plan: &mut Plan, code: DataType, shape: &[usize]) {
 
 /// A value's `ValueType`.
 #[derive(Default)]
-struct Declared {
+struct DeclaredType {
     is_tensor: bool,
     code: i32,
     rank: i64,
     dims: Dims,
 }
 
-impl Declared {
+impl DeclaredType {
     fn read(&mut self, mut message: Fields) -> Result<()> {
         while let Some(field) = message.read()? {
             match field.number {
@@ -178,7 +184,7 @@ impl Declared {
         Ok(())
     }
 
-    fn finish(self) -> Result<(&'static Type<DataType>, Dims)> {
+    fn finish(self) -> Result<(&'static TypeMapping<DataType>, Dims)> {
         if !self.is_tensor {
             return Err(invalid!(
                 "the value has no tensorType: lists, tuples, dictionaries and states have no array form"
@@ -210,7 +216,7 @@ fn read_dimension(mut message: Fields) -> Result<Option<u64>> {
 
 /// Three nested oneofs choose where a value's contents are; the last choice on the wire holds.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Place {
+enum ValueLocation {
     #[default]
     Nowhere,
     Blob,
@@ -220,23 +226,23 @@ enum Place {
 
 #[derive(Default)]
 struct Contents<'a> {
-    place: Place,
-    tally: Tally<'a>,
+    place: ValueLocation,
+    scan: TypedFieldScan<'a>,
     /// The file's name, and the offset in it.
     blob: (&'a str, usize),
 }
 
 impl<'a> Contents<'a> {
-    fn select(&mut self, place: Place) {
+    fn select(&mut self, place: ValueLocation) {
         if self.place != place {
             self.place = place;
-            self.tally.replace();
+            self.scan.replace();
             self.blob = ("", 0);
         }
     }
 
     fn read_blob(&mut self, mut message: Fields<'a>) -> Result<()> {
-        self.select(Place::Blob);
+        self.select(ValueLocation::Blob);
         while let Some(field) = message.read()? {
             match field.number {
                 blob_file_value::FILE_NAME => self.blob.0 = field.text()?,
@@ -248,13 +254,13 @@ impl<'a> Contents<'a> {
     }
 
     fn read_immediate(&mut self, value: Merged<'a>, mut message: Fields<'a>) -> Result<()> {
-        if self.place == Place::Blob {
-            self.select(Place::Nowhere);
+        if self.place == ValueLocation::Blob {
+            self.select(ValueLocation::Nowhere);
         }
         while let Some(field) = message.read()? {
             match field.number {
                 immediate_value::TENSOR => self.read_tensor_value(value, field.message()?)?,
-                immediate_value::TUPLE..=immediate_value::DICTIONARY => self.select(Place::Container),
+                immediate_value::TUPLE..=immediate_value::DICTIONARY => self.select(ValueLocation::Container),
                 _ => {}
             }
         }
@@ -264,10 +270,10 @@ impl<'a> Contents<'a> {
     fn read_tensor_value(&mut self, value: Merged<'a>, mut message: Fields<'a>) -> Result<()> {
         while let Some(field) = message.read()? {
             if let Some(&(number, list)) = VARIANTS.iter().find(|(number, _)| *number == field.number) {
-                self.select(Place::Variant(number));
+                self.select(ValueLocation::Variant(number));
                 let values = value.child(value::IMMEDIATE_VALUE).child(immediate_value::TENSOR).child(number);
                 Merged::from(field.message()?)
-                    .for_each_with_rest(|field, rest| self.tally.note(&[list], values, &field, rest))?;
+                    .for_each_with_rest(|field, rest| self.scan.note(&[list], values, &field, rest))?;
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Tensors whose elements lie in another file.
 
-use super::Stored;
+use super::stored::Stored;
 use crate::tensor::{DType, Dims, Result, invalid};
 
 #[derive(Debug)]
@@ -15,12 +15,12 @@ pub struct External<'a> {
     pub dims: Dims,
     /// Relative to the model's folder, and not yet checked.
     pub file: &'a str,
-    pub part: Part,
+    pub region: FileRegion,
 }
 
 /// Where in their file the elements lie.
 #[derive(Clone, Copy, Debug)]
-pub enum Part {
+pub enum FileRegion {
     /// With no length, the range runs to the end of the file.
     Range { offset: usize, length: Option<usize> },
     /// `offset` is that of the blob's metadata.
@@ -33,7 +33,8 @@ impl<'a> Located<'a> {
         match self {
             Self::Inline(stored) => Ok(stored),
             Self::External(external) => {
-                let place = if matches!(external.part, Part::Blob { .. }) { "the blob file" } else { "the file" };
+                let place =
+                    if matches!(external.region, FileRegion::Blob { .. }) { "the blob file" } else { "the file" };
                 let file = external.file;
                 Err(invalid!("the data is external: it lies in {place} {file:?}, so decode_tensor needs folder="))
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::check_entries;
+use super::limits::check_entries;
 use crate::tensor::{Result, invalid};
 
 /// The union over all formats. An empty field is one that was not sent.

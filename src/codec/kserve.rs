@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use smallvec::SmallVec;
 
-use super::list::{Item, List, Tally, Type};
-use super::plan::Form;
-use super::stored::{ListRule, StringLayout};
-use super::{
-    Decoded, Direction, Envelope, Format, MAP_KEY, MAP_VALUE, Outgoing, Parameter, Parameters, Plan, Stored, Version,
-    check_entries, unknown_dtype, unsupported,
-};
+use super::format::{Decoded, Direction, Envelope, Format, Outgoing, unknown_dtype, unsupported};
+use super::header::{Parameter, Parameters, Version};
+use super::limits::check_entries;
+use super::plan::{ElementEncoding, MAP_KEY, MAP_VALUE, Plan};
+use super::stored::{ListRule, Stored, StringLayout};
+use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 // A response numbers its first five fields and its tensors just as a request does.
 use crate::schema::kserve::fields::model_infer_request::{
     self as request, infer_input_tensor as tensor, infer_requested_output_tensor as requested,
@@ -22,34 +21,42 @@ use crate::schema::kserve::fields::{
 use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType};
 
-const BOOL: List = List { number: contents::BOOL_CONTENTS, name: "bool_contents", item: Item::BOOL };
-const INT: List = List { number: contents::INT_CONTENTS, name: "int_contents", item: Item::INT32 };
-const INT64: List = List { number: contents::INT64_CONTENTS, name: "int64_contents", item: Item::WIDE };
-const UINT: List = List { number: contents::UINT_CONTENTS, name: "uint_contents", item: Item::WIDE };
-const UINT64: List = List { number: contents::UINT64_CONTENTS, name: "uint64_contents", item: Item::WIDE };
-const FP32: List = List { number: contents::FP32_CONTENTS, name: "fp32_contents", item: Item::Float };
-const FP64: List = List { number: contents::FP64_CONTENTS, name: "fp64_contents", item: Item::Double };
-const BYTES: List = List { number: contents::BYTES_CONTENTS, name: "bytes_contents", item: Item::String };
+const BOOL: TypedField =
+    TypedField { number: contents::BOOL_CONTENTS, name: "bool_contents", value_type: ValueType::BOOL };
+const INT: TypedField =
+    TypedField { number: contents::INT_CONTENTS, name: "int_contents", value_type: ValueType::INT32 };
+const INT64: TypedField =
+    TypedField { number: contents::INT64_CONTENTS, name: "int64_contents", value_type: ValueType::WIDE };
+const UINT: TypedField =
+    TypedField { number: contents::UINT_CONTENTS, name: "uint_contents", value_type: ValueType::WIDE };
+const UINT64: TypedField =
+    TypedField { number: contents::UINT64_CONTENTS, name: "uint64_contents", value_type: ValueType::WIDE };
+const FP32: TypedField =
+    TypedField { number: contents::FP32_CONTENTS, name: "fp32_contents", value_type: ValueType::Float };
+const FP64: TypedField =
+    TypedField { number: contents::FP64_CONTENTS, name: "fp64_contents", value_type: ValueType::Double };
+const BYTES: TypedField =
+    TypedField { number: contents::BYTES_CONTENTS, name: "bytes_contents", value_type: ValueType::String };
 /// Stands for the list that 16-bit floats do not have.
-const RAW_ONLY: List = List { number: 0, name: "the raw contents", item: Item::Bytes };
+const RAW_ONLY: TypedField = TypedField { number: 0, name: "the raw contents", value_type: ValueType::Bytes };
 
-const LISTS: &[&List] = &[&BOOL, &INT, &INT64, &UINT, &UINT64, &FP32, &FP64, &BYTES];
+const LISTS: &[&TypedField] = &[&BOOL, &INT, &INT64, &UINT, &UINT64, &FP32, &FP64, &BYTES];
 
-static TYPES: &[Type<&str>] = &[
-    Type::new(DType::Float32, "FP32", &FP32),
-    Type::new(DType::Float64, "FP64", &FP64),
-    Type::new(DType::Int32, "INT32", &INT),
-    Type::new(DType::Int64, "INT64", &INT64),
-    Type::new(DType::String, "BYTES", &BYTES),
-    Type::new(DType::Bool, "BOOL", &BOOL),
-    Type::new(DType::Int8, "INT8", &INT),
-    Type::new(DType::Int16, "INT16", &INT),
-    Type::new(DType::UInt8, "UINT8", &UINT),
-    Type::new(DType::UInt16, "UINT16", &UINT),
-    Type::new(DType::UInt32, "UINT32", &UINT),
-    Type::new(DType::UInt64, "UINT64", &UINT64),
-    Type::new(DType::Float16, "FP16", &RAW_ONLY),
-    Type::new(DType::BFloat16, "BF16", &RAW_ONLY),
+static TYPES: &[TypeMapping<&str>] = &[
+    TypeMapping::new(DType::Float32, "FP32", &FP32),
+    TypeMapping::new(DType::Float64, "FP64", &FP64),
+    TypeMapping::new(DType::Int32, "INT32", &INT),
+    TypeMapping::new(DType::Int64, "INT64", &INT64),
+    TypeMapping::new(DType::String, "BYTES", &BYTES),
+    TypeMapping::new(DType::Bool, "BOOL", &BOOL),
+    TypeMapping::new(DType::Int8, "INT8", &INT),
+    TypeMapping::new(DType::Int16, "INT16", &INT),
+    TypeMapping::new(DType::UInt8, "UINT8", &UINT),
+    TypeMapping::new(DType::UInt16, "UINT16", &UINT),
+    TypeMapping::new(DType::UInt32, "UINT32", &UINT),
+    TypeMapping::new(DType::UInt64, "UINT64", &UINT64),
+    TypeMapping::new(DType::Float16, "FP16", &RAW_ONLY),
+    TypeMapping::new(DType::BFloat16, "BF16", &RAW_ONLY),
 ];
 
 const REQUEST: Envelope = Envelope {
@@ -66,11 +73,11 @@ const RESPONSE: Envelope = Envelope {
 
 pub struct KServe;
 
-pub fn type_of(dtype: DType) -> Result<&'static Type<&'static str>> {
+pub fn type_of(dtype: DType) -> Result<&'static TypeMapping<&'static str>> {
     TYPES.iter().find(|entry| entry.dtype == dtype).ok_or_else(|| unsupported(&KServe, dtype))
 }
 
-pub fn type_with_code(code: &str) -> Result<&'static Type<&'static str>> {
+pub fn type_with_code(code: &str) -> Result<&'static TypeMapping<&'static str>> {
     TYPES.iter().find(|entry| entry.code == code).ok_or_else(|| unknown_dtype(code))
 }
 
@@ -166,30 +173,31 @@ impl Format for KServe {
             return Ok(());
         }
         message.for_each(|_, array| {
-            let form = if array.dtype == DType::String { Form::LengthPrefixed } else { Form::Dense };
-            plan.elements(raw_field(direction).0, array, form)
+            let encoding =
+                if array.dtype == DType::String { ElementEncoding::LengthPrefixed } else { ElementEncoding::Dense };
+            plan.elements(raw_field(direction).0, array, encoding)
         })
     }
 }
 
 #[inline]
 fn read_entry<'a>(entry: Fields<'a>, raw: Option<&'a [u8]>, raw_name: &'static str) -> Result<Stored<'a>> {
-    let (mut code, mut dims, mut tally) = ("", Dims::default(), Tally::default());
+    let (mut code, mut dims, mut scan) = ("", Dims::default(), TypedFieldScan::default());
     let (mut fields, contents) = (entry, Merged::from(entry).child(tensor::CONTENTS));
     while let Some(field) = fields.read()? {
         match field.number {
             tensor::DATATYPE => code = field.text()?,
             tensor::SHAPE => dims.push_run(field.run(WireType::Varint)?)?,
             tensor::CONTENTS => Merged::from(field.message()?)
-                .for_each_with_rest(|field, rest| tally.note(LISTS, contents, &field, rest))?,
+                .for_each_with_rest(|field, rest| scan.note(LISTS, contents, &field, rest))?,
             _ => {}
         }
     }
-    let &Type { dtype, list, .. } = type_with_code(code)?;
-    match (raw, tally.list_in_use()) {
+    let &TypeMapping { dtype, list, .. } = type_with_code(code)?;
+    match (raw, scan.list_in_use()) {
         (Some(raw), None) => read_raw(dtype, dims, raw_name, raw),
         (Some(_), Some(list)) => Err(invalid!("{list} cannot be used together with {raw_name}")),
-        (None, _) => Stored::listed(dtype, dims, list, tally.into_runs(dtype, list)?, ListRule::Exact),
+        (None, _) => Stored::listed(dtype, dims, list, scan.into_occurrences(dtype, list)?, ListRule::Exact),
     }
 }
 

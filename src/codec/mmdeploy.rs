@@ -1,9 +1,10 @@
-//! mmdeploy's `Tensor`, `TensorList` and `Reply`. Elements have one form: the array's own bytes.
+//! mmdeploy's `Tensor`, `TensorList` and `Reply`. Elements have one encoding: the array's own bytes.
 
-use super::plan::Form;
-use super::{Decoded, Direction, Envelope, Format, Outgoing, Plan, Stored, unknown_dtype, unsupported};
+use super::format::{Decoded, Direction, Envelope, Format, Outgoing, unknown_dtype, unsupported};
+use super::plan::{ElementEncoding, Plan};
+use super::stored::Stored;
 use crate::schema::mmdeploy::fields::{reply, tensor, tensor_list};
-use crate::tensor::{DType, Dims, Home, Result, Tensor, invalid};
+use crate::tensor::{DType, DTypeOrigin, Dims, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType, varint};
 
 const REQUEST: Envelope = Envelope { full_name: "mmdeploy.TensorList", carries: &[], typed_by_default: false };
@@ -14,8 +15,8 @@ pub struct MmDeploy;
 
 /// The dtype travels as its numpy name, so it must have one.
 fn check_dtype(dtype: DType) -> Result<DType> {
-    match dtype.home() {
-        Home::Numpy | Home::MlDtypes if dtype != DType::String => Ok(dtype),
+    match dtype.origin() {
+        DTypeOrigin::Numpy | DTypeOrigin::MlDtypes if dtype != DType::String => Ok(dtype),
         _ => Err(unsupported(&MmDeploy, dtype)),
     }
 }
@@ -68,7 +69,7 @@ impl Format for MmDeploy {
     fn write_tensor<'a>(&self, plan: &mut Plan<'a>, name: &str, array: &'a Tensor, _typed: bool) -> Result<()> {
         plan.nonempty(tensor::NAME, name);
         plan.text(tensor::DTYPE, check_dtype(array.dtype)?.name());
-        plan.any_elements(tensor::DATA, array, Form::Dense)?;
+        plan.any_elements(tensor::DATA, array, ElementEncoding::Dense)?;
         array.shape.iter().try_for_each(|&dim| check_dim(dim as i64).map(drop))?;
         plan.packed_dims(tensor::SHAPE, &array.shape);
         Ok(())

@@ -6,253 +6,29 @@
 
 pub mod coreml;
 mod external;
+mod format;
 mod header;
 pub mod kserve;
-pub(crate) mod list;
+mod limits;
 pub mod mmdeploy;
 pub mod onnx;
 mod plan;
 mod stored;
 pub mod tfserving;
+pub(crate) mod typed_field;
 
-use foldhash::{HashMap, HashMapExt};
-use smallvec::SmallVec;
-
-pub use external::{External, Located, Part};
+pub use external::{External, FileRegion, Located};
+pub use format::{Decoded, Direction, Envelope, Format, Named, Outgoing};
 pub use header::{Header, Parameter, Parameters, ServingOptions, Version};
-pub use plan::Plan;
-pub use stored::{ListRule, Stored};
-
-use crate::tensor::{DType, Error, ErrorKind, Result, Tensor, invalid};
-use crate::wire::{Fields, Merged};
-
-/// The most tensors, output names or parameters in one message. A few bytes on the wire become a
-/// few hundred in memory, so their number needs a limit of its own.
-pub const MAX_ENTRIES: usize = 100_000;
+pub use limits::{MAX_ENTRIES, check_entries};
+pub use plan::{MAP_KEY, MAP_VALUE, Plan};
+pub use stored::{ListRule, Stored, check_size};
 
 pub const FORMATS: [&dyn Format; 5] =
     [&tfserving::TfServing, &onnx::Onnx, &mmdeploy::MmDeploy, &coreml::CoreMl, &kserve::KServe];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Request,
-    Response,
-}
-
-impl Direction {
-    /// What a tensor is called in errors.
-    pub fn role(self) -> &'static str {
-        match self {
-            Self::Request => "input",
-            Self::Response => "output",
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Request => "request",
-            Self::Response => "response",
-        }
-    }
-}
-
-/// What a format's request or response is.
-pub struct Envelope {
-    pub full_name: &'static str,
-    /// The fields of [`Header`] that it has room for.
-    pub carries: &'static [&'static str],
-    pub typed_by_default: bool,
-}
-
-pub type Named<'a> = (&'a str, Tensor<'a>);
-
-/// A request or a response that has been read.
-#[derive(Debug, Default)]
-pub struct Decoded<'a> {
-    pub header: Header,
-    pub tensors: SmallVec<[(&'a str, Stored<'a>); 1]>,
-}
-
-/// One format. It implements the methods for the messages that it has.
-pub trait Format: Sync {
-    /// The name of the format's Python package.
-    fn name(&self) -> &'static str;
-
-    /// The full name of the message that holds one tensor.
-    fn tensor_name(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn envelope(&self, _direction: Direction) -> Option<&'static Envelope> {
-        None
-    }
-
-    fn read_tensor<'a>(&self, _message: Merged<'a>) -> Result<Stored<'a>> {
-        Err(invalid!("{} has no message for a lone tensor", self.name()))
-    }
-
-    /// Like [`Self::read_tensor`], but the elements may lie in another file.
-    fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
-        self.read_tensor(message).map(Located::Inline)
-    }
-
-    /// The name that a tensor gives itself, empty if it has none.
-    fn read_name<'a>(&self, _message: Fields<'a>) -> Result<&'a str> {
-        Ok("")
-    }
-
-    fn write_tensor<'a>(&self, _plan: &mut Plan<'a>, _name: &str, _tensor: &'a Tensor, _typed: bool) -> Result<()> {
-        Err(invalid!("{} has no message for a lone tensor", self.name()))
-    }
-
-    fn read<'a>(&self, direction: Direction, _message: Fields<'a>, _decoded: &mut Decoded<'a>) -> Result<()> {
-        Err(invalid!("{} has no {}", self.name(), direction.name()))
-    }
-
-    fn write<'a>(&self, _plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
-        Err(invalid!("{} has no {}", self.name(), message.direction.name()))
-    }
-}
-
-/// A request or a response to be written.
-#[derive(Clone, Copy)]
-pub struct Outgoing<'h, 'a> {
-    pub direction: Direction,
-    pub header: &'h Header,
-    pub tensors: &'a [Named<'a>],
-    pub typed: bool,
-}
-
 impl dyn Format {
     pub fn by_name(name: &str) -> Option<&'static dyn Format> {
         FORMATS.into_iter().find(|format| format.name() == name)
-    }
-
-    /// Refuses a header that the format would have to drop.
-    pub fn check_header(&self, direction: Direction, header: &Header) -> Result<()> {
-        let carried = self.envelope(direction).map_or(&[][..], |envelope| envelope.carries);
-        match header.stray_field(carried) {
-            Some(field) => Err(invalid!("{} {}s have no field for {field}", self.name(), direction.name())),
-            None => Ok(()),
-        }
-    }
-
-    pub fn plan<'a>(&self, message: Outgoing<'_, 'a>) -> Result<Plan<'a>> {
-        check_entries("tensors", message.tensors.len())?;
-        let mut plan = Plan::new(message.tensors.len());
-        self.write(&mut plan, message)?;
-        plan.checked()
-    }
-
-    pub fn plan_tensor<'a>(&self, name: &str, tensor: &'a Tensor, typed: bool) -> Result<Plan<'a>> {
-        let mut plan = Plan::new(1);
-        self.write_tensor(&mut plan, name, tensor, typed)?;
-        plan.checked()
-    }
-}
-
-/// Checks the size that `tensors` will have as arrays, and returns it. `option` names the limit.
-pub fn check_size<'s>(tensors: impl IntoIterator<Item = &'s Stored<'s>>, limit: usize, option: &str) -> Result<usize> {
-    let size = tensors.into_iter().fold(0, |size: usize, stored| size.saturating_add(stored.decoded_size()));
-    if size > limit {
-        let message = format_args!("the decoded size, {size} bytes, is above {option} ({limit})");
-        return Err(Error::new(ErrorKind::TooLarge, message));
-    }
-    Ok(size)
-}
-
-pub fn check_entries(what: &str, count: usize) -> Result<()> {
-    if count > MAX_ENTRIES {
-        return Err(Error::new(ErrorKind::TooLarge, format_args!("a message holds at most {MAX_ENTRIES} {what}")));
-    }
-    Ok(())
-}
-
-fn unsupported(format: &dyn Format, dtype: DType) -> Error {
-    Error::new(ErrorKind::UnsupportedType, format_args!("{} cannot carry {dtype}", format.name()))
-}
-
-fn refuse_name(format: &dyn Format, name: &str) -> Result<()> {
-    if name.is_empty() { Ok(()) } else { Err(invalid!("{} tensors have no field for name", format.name())) }
-}
-
-fn unknown_dtype(code: impl std::fmt::Debug) -> Error {
-    Error::new(ErrorKind::UnsupportedType, format_args!("unknown dtype {code:?}"))
-}
-
-impl<'a> Decoded<'a> {
-    #[inline(always)]
-    fn push(&mut self, direction: Direction, name: &'a str, stored: Result<Stored<'a>>) -> Result<()> {
-        self.tensors.push((name, stored.map_err(|error| error.in_tensor(direction.role(), name))?));
-        check_entries("tensors", self.tensors.len())
-    }
-
-    /// Reads one entry of a `map<string, tensor>`.
-    #[inline]
-    fn push_map_entry(&mut self, format: &impl Format, direction: Direction, entry: Fields<'a>) -> Result<()> {
-        let (mut fields, mut name, mut value) = (entry, "", None);
-        while let Some(field) = fields.read()? {
-            match (field.number, value) {
-                (MAP_KEY, _) => name = field.text()?,
-                (MAP_VALUE, None) => value = Some(field.message()?.into()),
-                (MAP_VALUE, Some(_)) => value = Some(Merged::from(entry).child(MAP_VALUE)),
-                _ => {}
-            }
-        }
-        self.push(direction, name, format.read_tensor(value.unwrap_or(Fields::default().into())))
-    }
-
-    /// In a map, the last entry with a name replaces the earlier ones.
-    fn keep_last_of_each_name(&mut self) {
-        if self.repeated_name().is_some() {
-            let last: HashMap<_, _> =
-                self.tensors.iter().enumerate().map(|(index, (name, _))| (*name, index)).collect();
-            let mut indices = 0..;
-            self.tensors.retain(|(name, _)| indices.next() == Some(last[name]));
-        }
-    }
-
-    /// In a list, a repeated name would lose a tensor.
-    fn refuse_repeated_names(&self, direction: Direction) -> Result<()> {
-        self.repeated_name().map_or(Ok(()), |name| Err(invalid!("{} {name:?} occurs twice", direction.role())))
-    }
-
-    fn repeated_name(&self) -> Option<&'a str> {
-        if self.tensors.is_sorted_by(|first, second| first.0 < second.0) {
-            return None;
-        }
-        let mut seen = HashMap::with_capacity(self.tensors.len());
-        self.tensors.iter().map(|(name, _)| *name).find(|name| seen.insert(*name, ()).is_some())
-    }
-}
-
-pub const MAP_KEY: u32 = 1;
-pub const MAP_VALUE: u32 = 2;
-
-impl<'a> Outgoing<'_, 'a> {
-    /// Writes the tensors as a `map<string, tensor>`, sorted so that equal inputs give equal bytes.
-    fn write_map(
-        &self,
-        plan: &mut Plan<'a>,
-        number: u32,
-        write_value: impl Fn(&mut Plan<'a>, &'a Tensor) -> Result<()>,
-    ) -> Result<()> {
-        let mut write = |(name, tensor): &'a Named| {
-            plan.map_entry(number, name, |plan| write_value(plan, tensor))
-                .map_err(|error| error.in_tensor(self.direction.role(), name))
-        };
-        if let [only] = self.tensors {
-            return write(only);
-        }
-        let mut sorted: SmallVec<[&Named; 8]> = self.tensors.iter().collect();
-        sorted.sort_unstable_by_key(|(name, _)| *name);
-        sorted.into_iter().try_for_each(write)
-    }
-
-    /// Calls `write` for each tensor in the caller's order, and names the one that fails.
-    fn for_each(&self, mut write: impl FnMut(&str, &'a Tensor) -> Result<()>) -> Result<()> {
-        self.tensors.iter().try_for_each(|(name, tensor)| {
-            write(name, tensor).map_err(|error| error.in_tensor(self.direction.role(), name))
-        })
     }
 }

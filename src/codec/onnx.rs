@@ -1,11 +1,10 @@
 //! ONNX's `TensorProto`, and ONNX Runtime Server's Predict messages.
 
-use super::list::{Item, List, Tally, Type};
-use super::plan::Form;
-use super::stored::ListRule;
-use super::{
-    Decoded, Direction, Envelope, External, Format, Located, Outgoing, Part, Plan, Stored, unknown_dtype, unsupported,
-};
+use super::external::{External, FileRegion, Located};
+use super::format::{Decoded, Direction, Envelope, Format, Outgoing, unknown_dtype, unsupported};
+use super::plan::{ElementEncoding, Plan};
+use super::stored::{ListRule, Stored};
+use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 use crate::schema::onnx::fields::{
     predict_request, predict_response, string_string_entry_proto as entry, tensor_proto as tensor,
 };
@@ -13,44 +12,46 @@ use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
 use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType};
 
-const FLOAT: List = List { number: tensor::FLOAT_DATA, name: "float_data", item: Item::Float };
-const INT32: List = List { number: tensor::INT32_DATA, name: "int32_data", item: Item::INT32 };
-const STRING: List = List { number: tensor::STRING_DATA, name: "string_data", item: Item::String };
-const INT64: List = List { number: tensor::INT64_DATA, name: "int64_data", item: Item::WIDE };
-const DOUBLE: List = List { number: tensor::DOUBLE_DATA, name: "double_data", item: Item::Double };
-const UINT64: List = List { number: tensor::UINT64_DATA, name: "uint64_data", item: Item::WIDE };
+const FLOAT: TypedField = TypedField { number: tensor::FLOAT_DATA, name: "float_data", value_type: ValueType::Float };
+const INT32: TypedField = TypedField { number: tensor::INT32_DATA, name: "int32_data", value_type: ValueType::INT32 };
+const STRING: TypedField =
+    TypedField { number: tensor::STRING_DATA, name: "string_data", value_type: ValueType::String };
+const INT64: TypedField = TypedField { number: tensor::INT64_DATA, name: "int64_data", value_type: ValueType::WIDE };
+const DOUBLE: TypedField =
+    TypedField { number: tensor::DOUBLE_DATA, name: "double_data", value_type: ValueType::Double };
+const UINT64: TypedField = TypedField { number: tensor::UINT64_DATA, name: "uint64_data", value_type: ValueType::WIDE };
 
-const LISTS: &[&List] = &[&FLOAT, &INT32, &STRING, &INT64, &DOUBLE, &UINT64];
+const LISTS: &[&TypedField] = &[&FLOAT, &INT32, &STRING, &INT64, &DOUBLE, &UINT64];
 
-static TYPES: &[Type<DataType>] = &[
-    Type::new(DType::Float32, DataType::Float, &FLOAT),
-    Type::new(DType::Float64, DataType::Double, &DOUBLE),
-    Type::new(DType::Int32, DataType::Int32, &INT32),
-    Type::new(DType::Int64, DataType::Int64, &INT64),
-    Type::new(DType::String, DataType::String, &STRING),
-    Type::new(DType::Bool, DataType::Bool, &INT32),
-    Type::new(DType::UInt8, DataType::Uint8, &INT32),
-    Type::new(DType::Int8, DataType::Int8, &INT32),
-    Type::new(DType::UInt16, DataType::Uint16, &INT32),
-    Type::new(DType::Int16, DataType::Int16, &INT32),
-    Type::new(DType::UInt32, DataType::Uint32, &UINT64),
-    Type::new(DType::UInt64, DataType::Uint64, &UINT64),
-    Type::new(DType::Float16, DataType::Float16, &INT32),
-    Type::new(DType::BFloat16, DataType::Bfloat16, &INT32),
-    Type::new(DType::Complex64, DataType::Complex64, &FLOAT),
-    Type::new(DType::Complex128, DataType::Complex128, &DOUBLE),
-    Type::new(DType::Float8E4M3Fn, DataType::Float8e4m3fn, &INT32),
-    Type::new(DType::Float8E4M3Fnuz, DataType::Float8e4m3fnuz, &INT32),
-    Type::new(DType::Float8E5M2, DataType::Float8e5m2, &INT32),
-    Type::new(DType::Float8E5M2Fnuz, DataType::Float8e5m2fnuz, &INT32),
-    Type::new(DType::Float8E8M0Fnu, DataType::Float8e8m0, &INT32),
-    Type::new(DType::Float6E2M3Fn, DataType::Float6e2m3, &INT32),
-    Type::new(DType::Float6E3M2Fn, DataType::Float6e3m2, &INT32),
-    Type::new(DType::Float4E2M1Fn, DataType::Float4e2m1, &INT32),
-    Type::new(DType::UInt4, DataType::Uint4, &INT32),
-    Type::new(DType::Int4, DataType::Int4, &INT32),
-    Type::new(DType::UInt2, DataType::Uint2, &INT32),
-    Type::new(DType::Int2, DataType::Int2, &INT32),
+static TYPES: &[TypeMapping<DataType>] = &[
+    TypeMapping::new(DType::Float32, DataType::Float, &FLOAT),
+    TypeMapping::new(DType::Float64, DataType::Double, &DOUBLE),
+    TypeMapping::new(DType::Int32, DataType::Int32, &INT32),
+    TypeMapping::new(DType::Int64, DataType::Int64, &INT64),
+    TypeMapping::new(DType::String, DataType::String, &STRING),
+    TypeMapping::new(DType::Bool, DataType::Bool, &INT32),
+    TypeMapping::new(DType::UInt8, DataType::Uint8, &INT32),
+    TypeMapping::new(DType::Int8, DataType::Int8, &INT32),
+    TypeMapping::new(DType::UInt16, DataType::Uint16, &INT32),
+    TypeMapping::new(DType::Int16, DataType::Int16, &INT32),
+    TypeMapping::new(DType::UInt32, DataType::Uint32, &UINT64),
+    TypeMapping::new(DType::UInt64, DataType::Uint64, &UINT64),
+    TypeMapping::new(DType::Float16, DataType::Float16, &INT32),
+    TypeMapping::new(DType::BFloat16, DataType::Bfloat16, &INT32),
+    TypeMapping::new(DType::Complex64, DataType::Complex64, &FLOAT),
+    TypeMapping::new(DType::Complex128, DataType::Complex128, &DOUBLE),
+    TypeMapping::new(DType::Float8E4M3Fn, DataType::Float8e4m3fn, &INT32),
+    TypeMapping::new(DType::Float8E4M3Fnuz, DataType::Float8e4m3fnuz, &INT32),
+    TypeMapping::new(DType::Float8E5M2, DataType::Float8e5m2, &INT32),
+    TypeMapping::new(DType::Float8E5M2Fnuz, DataType::Float8e5m2fnuz, &INT32),
+    TypeMapping::new(DType::Float8E8M0Fnu, DataType::Float8e8m0, &INT32),
+    TypeMapping::new(DType::Float6E2M3Fn, DataType::Float6e2m3, &INT32),
+    TypeMapping::new(DType::Float6E3M2Fn, DataType::Float6e3m2, &INT32),
+    TypeMapping::new(DType::Float4E2M1Fn, DataType::Float4e2m1, &INT32),
+    TypeMapping::new(DType::UInt4, DataType::Uint4, &INT32),
+    TypeMapping::new(DType::Int4, DataType::Int4, &INT32),
+    TypeMapping::new(DType::UInt2, DataType::Uint2, &INT32),
+    TypeMapping::new(DType::Int2, DataType::Int2, &INT32),
 ];
 
 const REQUEST: Envelope =
@@ -60,11 +61,11 @@ const RESPONSE: Envelope =
 
 pub struct Onnx;
 
-pub fn type_of(dtype: DType) -> Result<&'static Type<DataType>> {
+pub fn type_of(dtype: DType) -> Result<&'static TypeMapping<DataType>> {
     TYPES.iter().find(|entry| entry.dtype == dtype).ok_or_else(|| unsupported(&Onnx, dtype))
 }
 
-fn type_with_code(code: i32) -> Result<&'static Type<DataType>> {
+fn type_with_code(code: i32) -> Result<&'static TypeMapping<DataType>> {
     TYPES.iter().find(|entry| entry.code as i32 == code).ok_or_else(|| match code {
         0 => Error::new(ErrorKind::UnsupportedType, "the data_type is not set (dtype 0, UNDEFINED)"),
         _ => unknown_dtype(code),
@@ -96,7 +97,7 @@ impl Format for Onnx {
 
     #[inline(always)]
     fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
-        let (mut code, mut dims, mut raw, mut tally) = (0, Dims::default(), None, Tally::default());
+        let (mut code, mut dims, mut raw, mut scan) = (0, Dims::default(), None, TypedFieldScan::default());
         let mut external = false;
         message.for_each_with_rest(|field, rest| -> Result<()> {
             match field.number {
@@ -108,11 +109,11 @@ impl Format for Onnx {
                     code => external = code == DataLocation::External as u64,
                 },
                 tensor::SEGMENT => return Err(invalid!("the tensor is one segment of a larger one")),
-                _ => tally.note(LISTS, message, &field, rest)?,
+                _ => scan.note(LISTS, message, &field, rest)?,
             }
             Ok(())
         })?;
-        let &Type { dtype, list, .. } = type_with_code(code)?;
+        let &TypeMapping { dtype, list, .. } = type_with_code(code)?;
         if external {
             return read_external(message, dtype, dims);
         }
@@ -120,7 +121,7 @@ impl Format for Onnx {
             (Some([_, ..]), DType::String) => Err(invalid!("string data is in raw_data, but belongs in string_data")),
             (None, _) | (_, DType::String) => {
                 let rule = if is_packed_in_list(dtype) { ListRule::PackedBytes } else { ListRule::Exact };
-                Stored::listed(dtype, dims, list, tally.into_runs(dtype, list)?, rule)
+                Stored::listed(dtype, dims, list, scan.into_occurrences(dtype, list)?, rule)
             }
             (Some(raw), _) => Stored::packed(dtype, dims, "raw_data", raw),
         };
@@ -138,9 +139,9 @@ impl Format for Onnx {
         plan.varint(tensor::DATA_TYPE, entry.code as u64);
         plan.nonempty(tensor::NAME, name);
         if !typed && array.dtype != DType::String {
-            plan.elements(tensor::RAW_DATA, array, Form::Packed)
+            plan.elements(tensor::RAW_DATA, array, ElementEncoding::Packed)
         } else if is_packed_in_list(array.dtype) {
-            plan.any_elements(entry.list.number, array, Form::PackedVarints)
+            plan.any_elements(entry.list.number, array, ElementEncoding::PackedVarints)
         } else {
             plan.list(entry.list, array)
         }
@@ -200,5 +201,5 @@ fn read_external(message: Merged, dtype: DType, dims: Dims) -> Result<Located> {
         Ok(())
     })?;
     let file = file.ok_or_else(|| invalid!("the data is external, but external_data has no location"))?;
-    Ok(Located::External(Box::new(External { dtype, dims, file, part: Part::Range { offset, length } })))
+    Ok(Located::External(Box::new(External { dtype, dims, file, region: FileRegion::Range { offset, length } })))
 }

@@ -2,11 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::list::{Item, List, widening};
-use super::{MAP_KEY, MAP_VALUE};
+use super::typed_field::{TypedField, ValueType, widening};
 use crate::tensor::{DType, Error, ErrorKind, Result, Tensor, bits};
 use crate::wire::packed::Kernel;
 use crate::wire::{Full, MAX_MESSAGE_BYTES, Output, WireType, varint};
+
+/// The fields of a map's entry.
+pub const MAP_KEY: u32 = 1;
+pub const MAP_VALUE: u32 = 2;
 
 /// The small fields are serialized at once; each tensor's elements are only noted, and are written
 /// straight to their final place.
@@ -23,12 +26,12 @@ struct Payload<'a> {
     at: usize,
     len: usize,
     tensor: &'a Tensor<'a>,
-    form: Form,
+    encoding: ElementEncoding,
 }
 
 /// How elements are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum ElementEncoding {
     /// The array's own bytes.
     Dense,
     /// Sub-byte elements as a bit stream; others as `Dense`.
@@ -178,30 +181,30 @@ impl<'a> Plan<'a> {
 
     /// Writes the elements as one field, even if there are none.
     #[inline]
-    pub(super) fn elements(&mut self, number: u32, tensor: &'a Tensor, form: Form) -> Result<()> {
-        let len = measure(tensor, form)?;
-        if !matches!(form, Form::StringFields(_)) {
+    pub(super) fn elements(&mut self, number: u32, tensor: &'a Tensor, encoding: ElementEncoding) -> Result<()> {
+        let len = measure(tensor, encoding)?;
+        if !matches!(encoding, ElementEncoding::StringFields(_)) {
             self.key(number, WireType::Len);
             varint::write(len as u64, &mut self.frame);
         }
-        self.payloads.push(Payload { at: self.frame.len(), len, tensor, form });
+        self.payloads.push(Payload { at: self.frame.len(), len, tensor, encoding });
         self.payload_bytes += len;
         Ok(())
     }
 
     /// Like [`Self::elements`], but an empty tensor is left out.
     #[inline]
-    pub(super) fn any_elements(&mut self, number: u32, tensor: &'a Tensor, form: Form) -> Result<()> {
-        if tensor.count() == 0 { Ok(()) } else { self.elements(number, tensor, form) }
+    pub(super) fn any_elements(&mut self, number: u32, tensor: &'a Tensor, encoding: ElementEncoding) -> Result<()> {
+        if tensor.count() == 0 { Ok(()) } else { self.elements(number, tensor, encoding) }
     }
 
-    pub(super) fn list(&mut self, list: &List, tensor: &'a Tensor) -> Result<()> {
-        let form = match list.item {
-            Item::Varint(_) => Form::Varints,
-            Item::String => Form::StringFields((list.number << 3) as u8 | WireType::Len as u8),
-            Item::Float | Item::Double | Item::Bytes => Form::Dense,
+    pub(super) fn list(&mut self, list: &TypedField, tensor: &'a Tensor) -> Result<()> {
+        let encoding = match list.value_type {
+            ValueType::Varint(_) => ElementEncoding::Varints,
+            ValueType::String => ElementEncoding::StringFields((list.number << 3) as u8 | WireType::Len as u8),
+            ValueType::Float | ValueType::Double | ValueType::Bytes => ElementEncoding::Dense,
         };
-        self.any_elements(list.number, tensor, form)
+        self.any_elements(list.number, tensor, encoding)
     }
 }
 
@@ -214,22 +217,22 @@ fn check_len(len: usize) -> Result<usize> {
 }
 
 #[inline]
-fn measure(tensor: &Tensor, form: Form) -> Result<usize> {
+fn measure(tensor: &Tensor, encoding: ElementEncoding) -> Result<usize> {
     let strings = tensor.strings().iter().map(|string| string.len());
-    check_len(match form {
-        Form::Packed if tensor.dtype.is_sub_byte() => bits::packed_len(tensor.dtype, tensor.count()),
-        Form::Dense | Form::Packed => tensor.size(),
-        Form::StringFields(_) => strings.map(|len| 1 + varint::len(len as u64) + len).sum(),
-        Form::LengthPrefixed => strings.map(|len| 4 + len).sum(),
-        Form::Varints | Form::PackedVarints => {
+    check_len(match encoding {
+        ElementEncoding::Packed if tensor.dtype.is_sub_byte() => bits::packed_len(tensor.dtype, tensor.count()),
+        ElementEncoding::Dense | ElementEncoding::Packed => tensor.size(),
+        ElementEncoding::StringFields(_) => strings.map(|len| 1 + varint::len(len as u64) + len).sum(),
+        ElementEncoding::LengthPrefixed => strings.map(|len| 4 + len).sum(),
+        ElementEncoding::Varints | ElementEncoding::PackedVarints => {
             // A varint takes at least a byte, so a huge broadcast array is refused unread.
-            check_len(if form == Form::Varints {
+            check_len(if encoding == ElementEncoding::Varints {
                 tensor.count()
             } else {
                 bits::packed_len(tensor.dtype, tensor.count())
             })?;
             let mut len = 0;
-            for_each_integers(tensor, form, &mut |integers, dtype| {
+            for_each_integers(tensor, encoding, &mut |integers, dtype| {
                 len += Kernel::best().encoded_len(integers, widening(dtype));
                 check_len(len).map(drop)
             })?;
@@ -238,32 +241,40 @@ fn measure(tensor: &Tensor, form: Form) -> Result<usize> {
     })
 }
 
-fn for_each_integers(tensor: &Tensor, form: Form, visit: &mut dyn FnMut(&[u8], DType) -> Result<()>) -> Result<()> {
-    match form {
-        Form::PackedVarints => bits::pack(tensor, &mut |stream| visit(stream, DType::UInt8)),
+fn for_each_integers(
+    tensor: &Tensor,
+    encoding: ElementEncoding,
+    visit: &mut dyn FnMut(&[u8], DType) -> Result<()>,
+) -> Result<()> {
+    match encoding {
+        ElementEncoding::PackedVarints => bits::pack(tensor, &mut |stream| visit(stream, DType::UInt8)),
         _ => tensor.for_each_chunk(&mut |chunk| visit(chunk, tensor.dtype)),
     }
 }
 
 impl<'a> Payload<'a> {
     fn borrowable(&self, threshold: usize) -> Option<&'a [u8]> {
-        self.tensor
-            .canonical_bytes()
-            .filter(|_| self.len >= threshold && matches!(self.form, Form::Dense | Form::Packed))
+        self.tensor.canonical_bytes().filter(|_| {
+            self.len >= threshold && matches!(self.encoding, ElementEncoding::Dense | ElementEncoding::Packed)
+        })
     }
 
     fn write(&self, out: &mut Output) -> Result<()> {
         let (tensor, end) = (self.tensor, out.filled() + self.len);
-        match self.form {
-            Form::Packed if tensor.dtype.is_sub_byte() => bits::pack(tensor, &mut |stream| Ok(out.put(stream)?))?,
-            Form::Dense | Form::Packed => match tensor.canonical_bytes() {
+        match self.encoding {
+            ElementEncoding::Packed if tensor.dtype.is_sub_byte() => {
+                bits::pack(tensor, &mut |stream| Ok(out.put(stream)?))?
+            }
+            ElementEncoding::Dense | ElementEncoding::Packed => match tensor.canonical_bytes() {
                 Some(bytes) => out.put(bytes)?,
                 None => tensor.for_each_chunk(&mut |chunk| Ok(out.put(chunk)?))?,
             },
-            Form::Varints | Form::PackedVarints => for_each_integers(tensor, self.form, &mut |integers, dtype| {
-                Ok(Kernel::best().encode(integers, widening(dtype), out)?)
-            })?,
-            Form::StringFields(key) => {
+            ElementEncoding::Varints | ElementEncoding::PackedVarints => {
+                for_each_integers(tensor, self.encoding, &mut |integers, dtype| {
+                    Ok(Kernel::best().encode(integers, widening(dtype), out)?)
+                })?
+            }
+            ElementEncoding::StringFields(key) => {
                 for string in tensor.strings() {
                     let (mut prefix, mut len) = (key, string.len());
                     while len >= 0x80 {
@@ -274,7 +285,7 @@ impl<'a> Payload<'a> {
                     out.put(string)?;
                 }
             }
-            Form::LengthPrefixed => {
+            ElementEncoding::LengthPrefixed => {
                 for string in tensor.strings() {
                     out.put(&(string.len() as u32).to_le_bytes())?;
                     out.put(string)?;

@@ -1,8 +1,8 @@
 //! A tensor as it lies in a message, and the ways to get its elements out.
 
-use super::list::{Item, List, Runs, narrowing};
-use crate::tensor::{DType, Described, Dims, Error, Result, Shape, bits, element_count, invalid};
-use crate::wire::packed::{Kernel, PackedError, Source};
+use super::typed_field::{Occurrences, TypedField, ValueType, narrowing};
+use crate::tensor::{DType, Described, Dims, Error, ErrorKind, Result, Shape, bits, element_count, invalid};
+use crate::wire::packed::{Kernel, PackedError, VarintType};
 use crate::wire::{Full, Output, varint};
 
 /// What a `bytes` object takes beside its contents. A short string is mostly this.
@@ -27,7 +27,7 @@ enum Layout<'a> {
     /// Sub-byte elements as one bit stream.
     Bits(&'a [u8]),
     /// Boxed, to keep the common layouts small.
-    List(Box<Runs<'a>>, ListRule),
+    Listed(Box<Occurrences<'a>>, ListRule),
     /// Zeros, or empty strings.
     Blank,
     Strings(&'a [u8], StringLayout),
@@ -86,17 +86,23 @@ impl<'a> Stored<'a> {
     }
 
     #[inline]
-    pub fn listed(dtype: DType, dims: Dims, list: &List, runs: Option<Runs<'a>>, rule: ListRule) -> Result<Self> {
+    pub fn listed(
+        dtype: DType,
+        dims: Dims,
+        list: &TypedField,
+        runs: Option<Occurrences<'a>>,
+        rule: ListRule,
+    ) -> Result<Self> {
         let mut stored = Self::new(dtype, dims, list.name, true, Layout::Blank)?;
         let wanted = stored.listed_values(rule);
-        let found = match (&runs, list.item) {
+        let found = match (&runs, list.value_type) {
             (None, _) => 0,
-            (Some(runs), Item::String) => runs.count,
+            (Some(runs), ValueType::String) => runs.count,
             // Decoding counts varints anyway. Only a list that is surely too short is counted now.
-            (Some(runs), Item::Varint(_)) if runs.bytes >= wanted && wanted > 0 => wanted,
-            (Some(runs), Item::Varint(_)) => runs.count_values()?.max(1),
+            (Some(runs), ValueType::Varint(_)) if runs.bytes >= wanted && wanted > 0 => wanted,
+            (Some(runs), ValueType::Varint(_)) => runs.count_values()?.max(1),
             (Some(runs), _) if runs.bytes % dtype.size() != 0 => {
-                let parts = runs.bytes / list.item.width();
+                let parts = runs.bytes / list.value_type.width();
                 return Err(invalid!(
                     "{dtype} needs real and imaginary pairs, but {} has an odd count: {parts}",
                     list.name
@@ -110,11 +116,11 @@ impl<'a> Stored<'a> {
         stored.layout = match runs {
             None if wanted == 0 && dtype != DType::String => Layout::Dense(&[]),
             None => Layout::Blank,
-            Some(runs) => match list.item {
-                Item::Float | Item::Double | Item::Bytes if runs.count == 1 && found == wanted => {
+            Some(runs) => match list.value_type {
+                ValueType::Float | ValueType::Double | ValueType::Bytes if runs.count == 1 && found == wanted => {
                     Layout::Dense(runs.last)
                 }
-                _ => Layout::List(Box::new(runs), rule),
+                _ => Layout::Listed(Box::new(runs), rule),
             },
         };
         Ok(stored)
@@ -143,7 +149,7 @@ impl<'a> Stored<'a> {
     pub fn decoded_size(&self) -> usize {
         let contents = match &self.layout {
             Layout::Strings(bytes, _) => bytes.len() + self.count * STRING_OVERHEAD,
-            Layout::List(runs, _) if self.dtype == DType::String => {
+            Layout::Listed(runs, _) if self.dtype == DType::String => {
                 let filled = runs.last.len().saturating_mul(self.count - runs.count);
                 filled.saturating_add(runs.bytes + runs.count * STRING_OVERHEAD)
             }
@@ -156,7 +162,7 @@ impl<'a> Stored<'a> {
     pub fn stored_size(&self) -> usize {
         match &self.layout {
             Layout::Dense(bytes) | Layout::Bits(bytes) | Layout::Strings(bytes, _) => bytes.len(),
-            Layout::List(runs, _) => runs.bytes,
+            Layout::Listed(runs, _) => runs.bytes,
             Layout::Blank => 0,
         }
     }
@@ -168,6 +174,13 @@ impl<'a> Stored<'a> {
             Layout::Dense(bytes) => Some(bytes),
             _ => None,
         }
+    }
+
+    /// The bytes that an array can use where they lie, or `None` if it needs a copy.
+    #[inline]
+    pub fn usable_view(&self, aligned: bool) -> Option<&'a [u8]> {
+        let is_aligned = |view: &[u8]| view.as_ptr().addr().is_multiple_of(self.dtype.part_size());
+        self.view().filter(|view| !view.is_empty() && (!aligned || is_aligned(view)))
     }
 
     /// Refuses bool bytes that numpy would treat inconsistently. Other types are not read.
@@ -191,17 +204,17 @@ impl<'a> Stored<'a> {
                 out.put(bytes)?;
             }
             Layout::Bits(stream) => bits::unpack(self.dtype, stream, out)?,
-            Layout::List(runs, ListRule::PackedBytes) => {
+            Layout::Listed(runs, ListRule::PackedBytes) => {
                 let mut stream = Vec::new();
                 // Writers differ on whether these bytes are signed, just as for a float's bit pattern.
                 Output::append_to(&mut stream, self.listed_values(ListRule::PackedBytes), |stream| {
-                    self.write_varints(runs, DType::Float8E5M2, Source::Int32, ListRule::PackedBytes, stream)
+                    self.write_varints(runs, DType::Float8E5M2, VarintType::Int32, ListRule::PackedBytes, stream)
                 })?;
                 bits::unpack(self.dtype, &stream, out)?;
             }
-            Layout::List(runs, rule) => {
-                match runs.list.item {
-                    Item::Varint(source) => self.write_varints(runs, self.dtype, source, *rule, out)?,
+            Layout::Listed(runs, rule) => {
+                match runs.list.value_type {
+                    ValueType::Varint(source) => self.write_varints(runs, self.dtype, source, *rule, out)?,
                     _ => runs.for_each(|run| Ok(out.put(run)?))?,
                 }
                 if *rule == ListRule::Fill {
@@ -216,9 +229,9 @@ impl<'a> Stored<'a> {
 
     fn write_varints(
         &self,
-        runs: &Runs,
+        runs: &Occurrences,
         element: DType,
-        source: Source,
+        source: VarintType,
         rule: ListRule,
         out: &mut Output,
     ) -> Result<()> {
@@ -246,7 +259,7 @@ impl<'a> Stored<'a> {
             visit(string, times)
         };
         match self.layout {
-            Layout::List(ref runs, _) => {
+            Layout::Listed(ref runs, _) => {
                 runs.for_each(|string| visit(string, 1))?;
                 visit(runs.last, self.count - runs.count)?;
             }
@@ -287,4 +300,14 @@ impl<'a> Stored<'a> {
     fn strings_end_early(&self) -> Error {
         invalid!("{} ends before the last string of {}", self.field, self.described())
     }
+}
+
+/// Checks the size that `tensors` will have as arrays, and returns it. `option` names the limit.
+pub fn check_size<'s>(tensors: impl IntoIterator<Item = &'s Stored<'s>>, limit: usize, option: &str) -> Result<usize> {
+    let size = tensors.into_iter().fold(0, |size: usize, stored| size.saturating_add(stored.decoded_size()));
+    if size > limit {
+        let message = format_args!("the decoded size, {size} bytes, is above {option} ({limit})");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(size)
 }

@@ -2,13 +2,11 @@
 
 use prost::Message;
 
-use super::list::{Item, List, Tally, Type};
-use super::plan::Form;
-use super::stored::{ListRule, StringLayout};
-use super::{
-    Decoded, Direction, Envelope, Format, Header, Outgoing, Plan, ServingOptions, Stored, Version, refuse_name,
-    unknown_dtype, unsupported,
-};
+use super::format::{Decoded, Direction, Envelope, Format, Outgoing, refuse_name, unknown_dtype, unsupported};
+use super::header::{Header, ServingOptions, Version};
+use super::plan::{ElementEncoding, Plan};
+use super::stored::{ListRule, Stored, StringLayout};
+use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 use crate::schema::tfserving::fields::{
     int64_value, model_spec, predict_request, predict_response, tensor_proto as tensor, tensor_shape_proto as shape,
 };
@@ -18,59 +16,63 @@ use crate::schema::tfserving::tensorflow::serving::predict_request::RequestOptio
 use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
 use crate::wire::{Field, Fields, Merged};
 
-const FLOAT: List = List { number: tensor::FLOAT_VAL, name: "float_val", item: Item::Float };
-const DOUBLE: List = List { number: tensor::DOUBLE_VAL, name: "double_val", item: Item::Double };
-const INT: List = List { number: tensor::INT_VAL, name: "int_val", item: Item::INT32 };
-const STRING: List = List { number: tensor::STRING_VAL, name: "string_val", item: Item::String };
-const SCOMPLEX: List = List { number: tensor::SCOMPLEX_VAL, name: "scomplex_val", item: Item::Float };
-const INT64: List = List { number: tensor::INT64_VAL, name: "int64_val", item: Item::WIDE };
-const BOOL: List = List { number: tensor::BOOL_VAL, name: "bool_val", item: Item::BOOL };
-const DCOMPLEX: List = List { number: tensor::DCOMPLEX_VAL, name: "dcomplex_val", item: Item::Double };
-const HALF: List = List { number: tensor::HALF_VAL, name: "half_val", item: Item::INT32 };
-const UINT32: List = List { number: tensor::UINT32_VAL, name: "uint32_val", item: Item::WIDE };
-const UINT64: List = List { number: tensor::UINT64_VAL, name: "uint64_val", item: Item::WIDE };
-const FLOAT8: List = List { number: tensor::FLOAT8_VAL, name: "float8_val", item: Item::Bytes };
+const FLOAT: TypedField = TypedField { number: tensor::FLOAT_VAL, name: "float_val", value_type: ValueType::Float };
+const DOUBLE: TypedField = TypedField { number: tensor::DOUBLE_VAL, name: "double_val", value_type: ValueType::Double };
+const INT: TypedField = TypedField { number: tensor::INT_VAL, name: "int_val", value_type: ValueType::INT32 };
+const STRING: TypedField = TypedField { number: tensor::STRING_VAL, name: "string_val", value_type: ValueType::String };
+const SCOMPLEX: TypedField =
+    TypedField { number: tensor::SCOMPLEX_VAL, name: "scomplex_val", value_type: ValueType::Float };
+const INT64: TypedField = TypedField { number: tensor::INT64_VAL, name: "int64_val", value_type: ValueType::WIDE };
+const BOOL: TypedField = TypedField { number: tensor::BOOL_VAL, name: "bool_val", value_type: ValueType::BOOL };
+const DCOMPLEX: TypedField =
+    TypedField { number: tensor::DCOMPLEX_VAL, name: "dcomplex_val", value_type: ValueType::Double };
+const HALF: TypedField = TypedField { number: tensor::HALF_VAL, name: "half_val", value_type: ValueType::INT32 };
+const UINT32: TypedField = TypedField { number: tensor::UINT32_VAL, name: "uint32_val", value_type: ValueType::WIDE };
+const UINT64: TypedField = TypedField { number: tensor::UINT64_VAL, name: "uint64_val", value_type: ValueType::WIDE };
+const FLOAT8: TypedField = TypedField { number: tensor::FLOAT8_VAL, name: "float8_val", value_type: ValueType::Bytes };
 /// These have no array form, but values in them must not pass for an empty tensor.
-const RESOURCE: List = List { number: tensor::RESOURCE_HANDLE_VAL, name: "resource_handle_val", item: Item::String };
-const VARIANT: List = List { number: tensor::VARIANT_VAL, name: "variant_val", item: Item::String };
+const RESOURCE: TypedField =
+    TypedField { number: tensor::RESOURCE_HANDLE_VAL, name: "resource_handle_val", value_type: ValueType::String };
+const VARIANT: TypedField =
+    TypedField { number: tensor::VARIANT_VAL, name: "variant_val", value_type: ValueType::String };
 
-const LISTS: &[&List] = &[
+const LISTS: &[&TypedField] = &[
     &FLOAT, &DOUBLE, &INT, &STRING, &SCOMPLEX, &INT64, &BOOL, &DCOMPLEX, &HALF, &UINT32, &UINT64, &FLOAT8, &RESOURCE,
     &VARIANT,
 ];
 
-static TYPES: &[Type<DataType>] = &[
-    Type::new(DType::Float32, DataType::DtFloat, &FLOAT),
-    Type::new(DType::Float64, DataType::DtDouble, &DOUBLE),
-    Type::new(DType::Int32, DataType::DtInt32, &INT),
-    Type::new(DType::Int64, DataType::DtInt64, &INT64),
-    Type::new(DType::String, DataType::DtString, &STRING),
-    Type::new(DType::Bool, DataType::DtBool, &BOOL),
-    Type::new(DType::UInt8, DataType::DtUint8, &INT),
-    Type::new(DType::Int8, DataType::DtInt8, &INT),
-    Type::new(DType::Int16, DataType::DtInt16, &INT),
-    Type::new(DType::UInt16, DataType::DtUint16, &INT),
-    Type::new(DType::UInt32, DataType::DtUint32, &UINT32),
-    Type::new(DType::UInt64, DataType::DtUint64, &UINT64),
-    Type::new(DType::Float16, DataType::DtHalf, &HALF),
-    Type::new(DType::BFloat16, DataType::DtBfloat16, &HALF),
-    Type::new(DType::Complex64, DataType::DtComplex64, &SCOMPLEX),
-    Type::new(DType::Complex128, DataType::DtComplex128, &DCOMPLEX),
-    Type::new(DType::QInt8, DataType::DtQint8, &INT),
-    Type::new(DType::QUInt8, DataType::DtQuint8, &INT),
-    Type::new(DType::QInt16, DataType::DtQint16, &INT),
-    Type::new(DType::QUInt16, DataType::DtQuint16, &INT),
-    Type::new(DType::QInt32, DataType::DtQint32, &INT),
-    Type::new(DType::Float8E5M2, DataType::DtFloat8E5m2, &FLOAT8),
-    Type::new(DType::Float8E4M3Fn, DataType::DtFloat8E4m3fn, &FLOAT8),
-    Type::new(DType::Float8E4M3Fnuz, DataType::DtFloat8E4m3fnuz, &FLOAT8),
-    Type::new(DType::Float8E4M3B11Fnuz, DataType::DtFloat8E4m3b11fnuz, &FLOAT8),
-    Type::new(DType::Float8E5M2Fnuz, DataType::DtFloat8E5m2fnuz, &FLOAT8),
-    Type::new(DType::Float4E2M1Fn, DataType::DtFloat4E2m1fn, &FLOAT8),
-    Type::new(DType::Int4, DataType::DtInt4, &INT),
-    Type::new(DType::UInt4, DataType::DtUint4, &INT),
-    Type::new(DType::Int2, DataType::DtInt2, &INT),
-    Type::new(DType::UInt2, DataType::DtUint2, &INT),
+static TYPES: &[TypeMapping<DataType>] = &[
+    TypeMapping::new(DType::Float32, DataType::DtFloat, &FLOAT),
+    TypeMapping::new(DType::Float64, DataType::DtDouble, &DOUBLE),
+    TypeMapping::new(DType::Int32, DataType::DtInt32, &INT),
+    TypeMapping::new(DType::Int64, DataType::DtInt64, &INT64),
+    TypeMapping::new(DType::String, DataType::DtString, &STRING),
+    TypeMapping::new(DType::Bool, DataType::DtBool, &BOOL),
+    TypeMapping::new(DType::UInt8, DataType::DtUint8, &INT),
+    TypeMapping::new(DType::Int8, DataType::DtInt8, &INT),
+    TypeMapping::new(DType::Int16, DataType::DtInt16, &INT),
+    TypeMapping::new(DType::UInt16, DataType::DtUint16, &INT),
+    TypeMapping::new(DType::UInt32, DataType::DtUint32, &UINT32),
+    TypeMapping::new(DType::UInt64, DataType::DtUint64, &UINT64),
+    TypeMapping::new(DType::Float16, DataType::DtHalf, &HALF),
+    TypeMapping::new(DType::BFloat16, DataType::DtBfloat16, &HALF),
+    TypeMapping::new(DType::Complex64, DataType::DtComplex64, &SCOMPLEX),
+    TypeMapping::new(DType::Complex128, DataType::DtComplex128, &DCOMPLEX),
+    TypeMapping::new(DType::QInt8, DataType::DtQint8, &INT),
+    TypeMapping::new(DType::QUInt8, DataType::DtQuint8, &INT),
+    TypeMapping::new(DType::QInt16, DataType::DtQint16, &INT),
+    TypeMapping::new(DType::QUInt16, DataType::DtQuint16, &INT),
+    TypeMapping::new(DType::QInt32, DataType::DtQint32, &INT),
+    TypeMapping::new(DType::Float8E5M2, DataType::DtFloat8E5m2, &FLOAT8),
+    TypeMapping::new(DType::Float8E4M3Fn, DataType::DtFloat8E4m3fn, &FLOAT8),
+    TypeMapping::new(DType::Float8E4M3Fnuz, DataType::DtFloat8E4m3fnuz, &FLOAT8),
+    TypeMapping::new(DType::Float8E4M3B11Fnuz, DataType::DtFloat8E4m3b11fnuz, &FLOAT8),
+    TypeMapping::new(DType::Float8E5M2Fnuz, DataType::DtFloat8E5m2fnuz, &FLOAT8),
+    TypeMapping::new(DType::Float4E2M1Fn, DataType::DtFloat4E2m1fn, &FLOAT8),
+    TypeMapping::new(DType::Int4, DataType::DtInt4, &INT),
+    TypeMapping::new(DType::UInt4, DataType::DtUint4, &INT),
+    TypeMapping::new(DType::Int2, DataType::DtInt2, &INT),
+    TypeMapping::new(DType::UInt2, DataType::DtUint2, &INT),
 ];
 
 const REQUEST: Envelope = Envelope {
@@ -97,11 +99,11 @@ const RESPONSE: Envelope = Envelope {
 
 pub struct TfServing;
 
-pub fn type_of(dtype: DType) -> Result<&'static Type<DataType>> {
+pub fn type_of(dtype: DType) -> Result<&'static TypeMapping<DataType>> {
     TYPES.iter().find(|entry| entry.dtype == dtype).ok_or_else(|| unsupported(&TfServing, dtype))
 }
 
-fn type_with_code(code: i32) -> Result<&'static Type<DataType>> {
+fn type_with_code(code: i32) -> Result<&'static TypeMapping<DataType>> {
     TYPES.iter().find(|entry| entry.code as i32 == code).ok_or_else(|| match DataType::try_from(code) {
         Ok(DataType::DtInvalid) => invalid!("the dtype is not set (dtype 0, DT_INVALID)"),
         Ok(known) => {
@@ -128,19 +130,19 @@ impl Format for TfServing {
 
     #[inline(always)]
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
-        let (mut code, mut dims, mut content, mut tally) = (0, Dims::default(), &[][..], Tally::default());
+        let (mut code, mut dims, mut content, mut scan) = (0, Dims::default(), &[][..], TypedFieldScan::default());
         message.for_each_with_rest(|field, rest| -> Result<()> {
             match field.number {
                 tensor::DTYPE => code = field.varint()? as i32,
                 tensor::TENSOR_SHAPE => read_shape(field.message()?, &mut dims)?,
                 tensor::TENSOR_CONTENT => content = field.bytes()?,
-                _ => tally.note(LISTS, message, &field, rest)?,
+                _ => scan.note(LISTS, message, &field, rest)?,
             }
             Ok(())
         })?;
-        let &Type { dtype, list, .. } = type_with_code(code)?;
+        let &TypeMapping { dtype, list, .. } = type_with_code(code)?;
         match (content, dtype) {
-            ([], _) => Stored::listed(dtype, dims, list, tally.into_runs(dtype, list)?, ListRule::Fill),
+            ([], _) => Stored::listed(dtype, dims, list, scan.into_occurrences(dtype, list)?, ListRule::Fill),
             (_, DType::String) => Stored::strings(dims, "tensor_content", content, StringLayout::LengthsFirst),
             _ => Stored::dense(dtype, dims, "tensor_content", content),
         }
@@ -159,7 +161,7 @@ impl Format for TfServing {
         if typed || array.dtype == DType::String {
             plan.list(entry.list, array)
         } else {
-            plan.any_elements(tensor::TENSOR_CONTENT, array, Form::Dense)
+            plan.any_elements(tensor::TENSOR_CONTENT, array, ElementEncoding::Dense)
         }
     }
 

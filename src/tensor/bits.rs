@@ -3,32 +3,14 @@
 //! The stream has its first element in the lowest bits, and zeros after the last. Eight elements
 //! always fill whole bytes, so both directions work in groups of eight.
 
-use super::{Class, DType, Home, Result, Tensor, invalid};
+use super::dtype::DType;
+use super::elements::Tensor;
+use super::error::Result;
 use crate::wire::{Full, Output};
 
 pub fn packed_len(dtype: DType, count: usize) -> usize {
     let bits = dtype.bits() as usize;
     count / 8 * bits + (count % 8 * bits).div_ceil(8)
-}
-
-/// Copies one-byte elements, keeping their values and zeroing the bits that those do not need.
-pub(super) fn clear_spare(dtype: DType, stored: &[u8], clean: &mut [u8]) -> Result<()> {
-    let mask = u8::MAX >> (8 - dtype.bits());
-    if dtype.home() == Home::Uint8
-        && let Some(misfit) = stored.iter().copied().max().filter(|&max| max > mask)
-    {
-        return Err(invalid!("{misfit} does not fit {dtype}"));
-    }
-    let pairs = clean.iter_mut().zip(stored);
-    match dtype.class() {
-        Class::Bool => pairs.for_each(|(clean, &byte)| *clean = u8::from(byte != 0)),
-        // ml_dtypes reads any spare bit of a narrow float as its sign.
-        Class::Float => {
-            pairs.for_each(|(clean, &byte)| *clean = byte & mask | u8::from(byte > mask) << (dtype.bits() - 1))
-        }
-        _ => pairs.for_each(|(clean, &byte)| *clean = byte & mask),
-    }
-    Ok(())
 }
 
 /// Gives the bit stream of `tensor` in pieces.

@@ -14,7 +14,7 @@ pub enum Class {
 
 /// Where a type's numpy dtype comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Home {
+pub enum DTypeOrigin {
     Numpy,
     MlDtypes,
     /// No dtype exists, so the array is uint8.
@@ -24,7 +24,7 @@ pub enum Home {
 }
 
 macro_rules! dtypes {
-    ($($variant:ident $name:literal $class:ident $bits:literal $home:ident,)*) => {
+    ($($variant:ident $name:literal $class:ident $bits:literal $origin:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum DType {
             $($variant,)*
@@ -34,7 +34,7 @@ macro_rules! dtypes {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
         }
 
-        static TABLE: [(&str, Class, u8, Home); DType::ALL.len()] = [$(($name, Class::$class, $bits, Home::$home),)*];
+        static TABLE: [(&str, Class, u8, DTypeOrigin); DType::ALL.len()] = [$(($name, Class::$class, $bits, DTypeOrigin::$origin),)*];
     };
 }
 
@@ -96,7 +96,7 @@ impl DType {
         TABLE[self as usize].2.into()
     }
 
-    pub fn home(self) -> Home {
+    pub fn origin(self) -> DTypeOrigin {
         TABLE[self as usize].3
     }
 

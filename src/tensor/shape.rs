@@ -4,7 +4,8 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::{DType, Result, invalid};
+use super::dtype::DType;
+use super::error::{Result, invalid};
 use crate::wire::varint;
 
 /// numpy's limit.

@@ -4,9 +4,12 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{CHUNK, DType, Result};
+use super::dtype::DType;
+use super::error::Result;
 use crate::wire::packed::Kernel;
 
+/// Elements are prepared in pieces of this many bytes, which stay in the first-level cache.
+pub(super) const CHUNK: usize = 8 << 10;
 /// Contiguous rows of at least this many bytes are handed out where they lie.
 const LONG_ROW: usize = 512;
 /// The most bytes in a tile of rows. It stays in the second-level cache.

@@ -1,6 +1,6 @@
 //! Core ML's blob files: a header, then each tensor's metadata followed by its data.
 
-use super::{number, range};
+use super::raw::{number, range};
 use crate::codec::Stored;
 use crate::tensor::{DType, Dims, Result, invalid};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{FileError, MappedFile};
-use crate::codec::{External, Part};
+use super::file::{FileError, MappedFile};
+use crate::codec::{External, FileRegion};
 use crate::tensor::invalid;
 
 #[derive(Debug)]
@@ -30,7 +30,7 @@ impl Folder {
     pub fn open(&mut self, tensor: &External) -> Result<Arc<MappedFile>, FileError> {
         let mut relative = tensor.file;
         // For a lone value, coremltools is given the folder of the blob files rather than the model's.
-        if matches!(tensor.part, Part::Blob { .. }) && self.model.is_none() && !self.join(relative)?.exists() {
+        if matches!(tensor.region, FileRegion::Blob { .. }) && self.model.is_none() && !self.join(relative)?.exists() {
             let name = relative.rsplit('/').next().filter(|name| self.path.join(name).exists());
             relative = name.unwrap_or(relative);
         }

@@ -1,8 +1,8 @@
 //! The initializers and Constant nodes of an ONNX model.
 
 use super::listing::{Listing, Scope, Sparse, Weight};
-use crate::codec::list::{Item, List, Tally};
 use crate::codec::onnx::Onnx;
+use crate::codec::typed_field::{TypedField, TypedFieldScan, ValueType};
 use crate::codec::{Format, ListRule, Located, Stored};
 use crate::schema::onnx::fields::{
     attribute_proto as attribute, function_proto as function, graph_proto as graph, model_proto as model,
@@ -12,13 +12,13 @@ use crate::tensor::{DType, Dims, Result, invalid};
 use crate::wire::{Fields, Merged, WireType};
 
 /// The attributes in which a Constant holds plain values: their field, their dtype and their rank.
-static PLAIN_VALUES: [(List, DType, usize); 6] = [
-    (List { number: attribute::F, name: "value_float", item: Item::Float }, DType::Float32, 0),
-    (List { number: attribute::FLOATS, name: "value_floats", item: Item::Float }, DType::Float32, 1),
-    (List { number: attribute::I, name: "value_int", item: Item::WIDE }, DType::Int64, 0),
-    (List { number: attribute::INTS, name: "value_ints", item: Item::WIDE }, DType::Int64, 1),
-    (List { number: attribute::S, name: "value_string", item: Item::String }, DType::String, 0),
-    (List { number: attribute::STRINGS, name: "value_strings", item: Item::String }, DType::String, 1),
+static PLAIN_VALUES: [(TypedField, DType, usize); 6] = [
+    (TypedField { number: attribute::F, name: "value_float", value_type: ValueType::Float }, DType::Float32, 0),
+    (TypedField { number: attribute::FLOATS, name: "value_floats", value_type: ValueType::Float }, DType::Float32, 1),
+    (TypedField { number: attribute::I, name: "value_int", value_type: ValueType::WIDE }, DType::Int64, 0),
+    (TypedField { number: attribute::INTS, name: "value_ints", value_type: ValueType::WIDE }, DType::Int64, 1),
+    (TypedField { number: attribute::S, name: "value_string", value_type: ValueType::String }, DType::String, 0),
+    (TypedField { number: attribute::STRINGS, name: "value_strings", value_type: ValueType::String }, DType::String, 1),
 ];
 
 /// Lists the tensors of a serialized `ModelProto`.
@@ -95,10 +95,10 @@ fn read_constant<'a>(value: Fields<'a>, scope: Scope<'a>, name: &str, listing: &
     }
 }
 
-fn read_plain<'a>(value: Merged<'a>, list: &'static List, dtype: DType, rank: usize) -> Result<Located<'a>> {
-    let (mut tally, mut dims) = (Tally::default(), Dims::default());
-    value.for_each_with_rest(|field, rest| tally.note(&[list], value, &field, rest))?;
-    let runs = tally.into_runs(dtype, list)?;
+fn read_plain<'a>(value: Merged<'a>, list: &'static TypedField, dtype: DType, rank: usize) -> Result<Located<'a>> {
+    let (mut scan, mut dims) = (TypedFieldScan::default(), Dims::default());
+    value.for_each_with_rest(|field, rest| scan.note(&[list], value, &field, rest))?;
+    let runs = scan.into_occurrences(dtype, list)?;
     if rank == 1 {
         dims.push(runs.map_or(Ok(0), |runs| runs.count_values())? as i64)?;
     }

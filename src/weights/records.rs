@@ -1,6 +1,6 @@
 //! TFRecord files, and the `PredictionLog` records of TensorFlow Serving's warm-up files.
 
-use super::number;
+use super::raw::number;
 use crate::schema::tfserving::fields::{predict_log, prediction_log};
 use crate::tensor::{Result, invalid};
 use crate::wire::Fields;

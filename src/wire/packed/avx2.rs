@@ -5,8 +5,8 @@
 
 use std::arch::x86_64::*;
 
+use super::batch::{BATCH, BATCH_BYTES, BatchKernel};
 use super::portable::{PAYLOAD_BITS, decode_words, encode_words, gather, scatter};
-use super::{BATCH, BATCH_BYTES, Batches};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2 {
@@ -32,7 +32,7 @@ fn is_early_amd() -> bool {
 }
 
 #[allow(unsafe_code)]
-impl Batches for Avx2 {
+impl BatchKernel for Avx2 {
     const HAS_SHORT_PATH: bool = true;
 
     #[inline(always)]

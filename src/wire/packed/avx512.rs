@@ -6,8 +6,8 @@
 use std::arch::x86_64::*;
 
 use super::avx2::{Avx2, load, store};
+use super::batch::{BATCH, BATCH_BYTES, BatchKernel};
 use super::portable::{CONTINUATION_BITS, PAYLOAD_BITS, encode_words};
-use super::{BATCH, BATCH_BYTES, Batches};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512(Avx2);
@@ -25,7 +25,7 @@ impl Avx512 {
 }
 
 #[allow(unsafe_code)]
-impl Batches for Avx512 {
+impl BatchKernel for Avx512 {
     const HAS_SHORT_PATH: bool = true;
 
     #[inline(always)]

@@ -7,47 +7,19 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod batch;
 mod portable;
 
 use std::ops::BitOr;
 use std::sync::LazyLock;
 
+use batch::{BATCH, BATCH_BYTES, BatchKernel, SHORT_LIMIT};
 use portable::Portable;
 
 use super::{Full, Output, WireError, varint};
 
-const BATCH: usize = 512;
-/// A batch as varints, with room for a kernel's last whole-register store.
-const BATCH_BYTES: usize = BATCH * varint::MAX_LEN + 64;
 /// Below this many bytes a plain loop beats setting up a batch.
 const FEW_BYTES: usize = 32;
-/// A short varint has at most four bytes, and so a value below this.
-const SHORT_LIMIT: u64 = 1 << 28;
-
-trait Batches: Copy {
-    /// Whether the kernel implements the two methods for short varints.
-    const HAS_SHORT_PATH: bool = false;
-
-    /// Runs `work` with the instructions that this kernel may use.
-    fn enabled<T>(self, work: impl FnOnce() -> T) -> T;
-
-    /// Decodes values from the front of `input`, and returns their number. It may stop anywhere,
-    /// and does stop before a malformed varint.
-    fn decode(self, input: &mut &[u8], values: &mut [u64; BATCH]) -> usize;
-
-    /// Encodes at most [`BATCH`] values, and returns the number of bytes.
-    fn encode(self, values: &[u64], bytes: &mut [u8; BATCH_BYTES]) -> usize;
-
-    /// Like [`Self::decode`], but it also stops before a varint that is not short.
-    fn decode_short(self, _input: &mut &[u8], _values: &mut [u32; BATCH]) -> usize {
-        0
-    }
-
-    /// Like [`Self::encode`], for values below [`SHORT_LIMIT`].
-    fn encode_short(self, _groups: &[[u32; 8]], _bytes: &mut [u8; BATCH_BYTES]) -> usize {
-        unreachable!("the kernel has no short path")
-    }
-}
 
 /// An implementation that this CPU can run.
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +48,7 @@ macro_rules! dispatch {
 pub struct Narrowing {
     /// Bytes per element: 1, 2, 4 or 8. With 8, every value is taken as it is.
     pub size: usize,
-    pub source: Source,
+    pub source: VarintType,
     pub min: i64,
     pub max: i64,
     /// The bits of a value that are stored.
@@ -85,7 +57,7 @@ pub struct Narrowing {
 
 /// The declared type of a field of varints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum VarintType {
     /// Negative values come in ten bytes, or from some writers in five.
     Int32,
     /// Any value but zero is 1.
@@ -141,7 +113,7 @@ impl Kernel {
     #[inline(always)]
     pub fn vectorize(self, work: impl FnOnce()) {
         #[inline(always)]
-        fn run(_: impl Batches, work: impl FnOnce()) {
+        fn run(_: impl BatchKernel, work: impl FnOnce()) {
             work();
         }
         dispatch!(self, run(work))
@@ -176,7 +148,12 @@ pub fn count(run: &[u8]) -> usize {
 }
 
 #[inline(always)]
-fn decode_batches(kernel: impl Batches, mut run: &[u8], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
+fn decode_batches(
+    kernel: impl BatchKernel,
+    mut run: &[u8],
+    rule: &Narrowing,
+    out: &mut Output,
+) -> Result<(), PackedError> {
     let (mut short, mut values) = ([0; BATCH], [0; BATCH]);
     while !run.is_empty() {
         if let len @ 1.. = kernel.decode_short(&mut run, &mut short) {
@@ -203,7 +180,7 @@ impl Value for u64 {}
 #[inline(always)]
 fn narrow(values: &[impl Value], rule: &Narrowing, out: &mut Output) -> Result<(), PackedError> {
     match (rule.source, rule.size) {
-        (Source::Bool, _) => {
+        (VarintType::Bool, _) => {
             out.put_each(values, |value| [u8::from(value.into() != 0)]).map_err(|Full| PackedError::TooMany)
         }
         (_, 1) => narrow_to::<1, _>(values, rule, out),
@@ -226,7 +203,7 @@ fn narrow_to<const N: usize, V: Value>(values: &[V], rule: &Narrowing, out: &mut
         return Ok(());
     }
     let signed = |value: V| match value.into() {
-        value if source == Source::Int32 && value >> 32 == 0 => i64::from(value as i32),
+        value if source == VarintType::Int32 && value >> 32 == 0 => i64::from(value as i32),
         value => value as i64,
     };
     let misfit = |value: V| signed(value).wrapping_sub(min) as u64 > (max - min) as u64;
@@ -275,7 +252,7 @@ fn shorten<const N: usize>(batch: &[[u8; N]], sign_bits: u32, short: &mut [u32; 
 }
 
 #[inline(always)]
-fn measure(kernel: impl Batches, elements: &[u8], rule: Widening) -> usize {
+fn measure(kernel: impl BatchKernel, elements: &[u8], rule: Widening) -> usize {
     by_size!(measure_sized(kernel, elements, rule))
 }
 
@@ -300,12 +277,12 @@ fn measure_sized<const N: usize, K>(_: K, elements: &[[u8; N]], sign_bits: u32) 
 }
 
 #[inline(always)]
-fn encode_batches(kernel: impl Batches, elements: &[u8], rule: Widening, out: &mut Output) -> Result<(), Full> {
+fn encode_batches(kernel: impl BatchKernel, elements: &[u8], rule: Widening, out: &mut Output) -> Result<(), Full> {
     by_size!(encode_sized(kernel, elements, rule, out))
 }
 
 #[inline(always)]
-fn encode_sized<const N: usize, K: Batches>(
+fn encode_sized<const N: usize, K: BatchKernel>(
     kernel: K,
     elements: &[[u8; N]],
     sign_bits: u32,

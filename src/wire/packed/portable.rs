@@ -1,6 +1,7 @@
 //! Varints a machine word at a time, for any CPU.
 
-use super::{BATCH, BATCH_BYTES, Batches, varint};
+use super::batch::{BATCH, BATCH_BYTES, BatchKernel};
+use crate::wire::varint;
 
 pub(super) const CONTINUATION_BITS: u64 = 0x8080_8080_8080_8080;
 pub(super) const PAYLOAD_BITS: u64 = !CONTINUATION_BITS;
@@ -8,7 +9,7 @@ pub(super) const PAYLOAD_BITS: u64 = !CONTINUATION_BITS;
 #[derive(Clone, Copy)]
 pub(super) struct Portable;
 
-impl Batches for Portable {
+impl BatchKernel for Portable {
     #[inline(always)]
     fn enabled<T>(self, work: impl FnOnce() -> T) -> T {
         work()

@@ -4,7 +4,7 @@ use prost::encoding::encode_varint;
 
 use super::*;
 
-const WIDE: Narrowing = Narrowing { size: 8, source: Source::Wide, min: 0, max: 0, mask: u64::MAX };
+const WIDE: Narrowing = Narrowing { size: 8, source: VarintType::Wide, min: 0, max: 0, mask: u64::MAX };
 
 /// Miri is slow, but it can run the AVX-512 kernel on a CPU that cannot.
 const ROUNDS: usize = if cfg!(miri) { 12 } else { 1000 };
@@ -66,7 +66,7 @@ fn kernels_agree_with_a_plain_loop_on_noise() {
 
 #[test]
 fn misfits_and_surplus_values_are_reported() {
-    let int8 = Narrowing { size: 1, source: Source::Int32, min: -128, max: 127, mask: 0xff };
+    let int8 = Narrowing { size: 1, source: VarintType::Int32, min: -128, max: 127, mask: 0xff };
     for kernel in Kernel::available() {
         let among_ones = |value| run_of((0..1000).map(|index| if index == 700 { value } else { 1 }));
         assert_eq!(decode(kernel, &among_ones(300), &int8, 1000), Err(PackedError::OutOfRange(300)));

@@ -3,38 +3,38 @@
 use std::iter;
 
 use crate::tensor::{Class, DType, Result, invalid};
-use crate::wire::packed::{self, Narrowing, Source, Widening};
+use crate::wire::packed::{self, Narrowing, VarintType, Widening};
 use crate::wire::{Field, Fields, Merged, WireType};
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct List {
+pub struct TypedField {
     pub number: u32,
     pub name: &'static str,
-    pub item: Item,
+    pub value_type: ValueType,
 }
 
-impl List {
+impl TypedField {
     #[inline(always)]
     fn read_short_string<'a>(&self, fields: &mut Fields<'a>) -> Option<&'a [u8]> {
-        if self.item == Item::String { fields.read_short_bytes(self.number) } else { None }
+        if self.value_type == ValueType::String { fields.read_short_bytes(self.number) } else { None }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Item {
+pub enum ValueType {
     Float,
     Double,
-    Varint(Source),
+    Varint(VarintType),
     /// Each occurrence of the field is one element.
     String,
     /// Not repeated: one `bytes` value holds all elements.
     Bytes,
 }
 
-impl Item {
-    pub const INT32: Self = Self::Varint(Source::Int32);
-    pub const WIDE: Self = Self::Varint(Source::Wide);
-    pub const BOOL: Self = Self::Varint(Source::Bool);
+impl ValueType {
+    pub const INT32: Self = Self::Varint(VarintType::Int32);
+    pub const WIDE: Self = Self::Varint(VarintType::Wide);
+    pub const BOOL: Self = Self::Varint(VarintType::Bool);
 
     /// The size of one listed number, where it is fixed.
     pub fn width(self) -> usize {
@@ -47,20 +47,20 @@ impl Item {
 }
 
 /// A format's name for a dtype, and the list that holds its elements.
-pub struct Type<Code> {
+pub struct TypeMapping<Code> {
     pub dtype: DType,
     pub code: Code,
-    pub list: &'static List,
+    pub list: &'static TypedField,
 }
 
-impl<Code> Type<Code> {
-    pub const fn new(dtype: DType, code: Code, list: &'static List) -> Self {
+impl<Code> TypeMapping<Code> {
+    pub const fn new(dtype: DType, code: Code, list: &'static TypedField) -> Self {
         Self { dtype, code, list }
     }
 }
 
 /// The range of varints that a dtype accepts. Floats travel as bit patterns, which some writers sign-extend.
-pub fn narrowing(dtype: DType, source: Source) -> Narrowing {
+pub fn narrowing(dtype: DType, source: VarintType) -> Narrowing {
     let bits = dtype.bits().min(62);
     let (half, all) = (1 << (bits - 1), (1 << bits) - 1);
     let (min, max) = match dtype.class() {
@@ -79,8 +79,8 @@ pub fn widening(dtype: DType) -> Widening {
 /// The occurrences of one list in a message. They are counted, not collected: reading them walks
 /// the message again, so a million unpacked numbers take no memory.
 #[derive(Clone, Copy, Debug)]
-pub struct Runs<'a> {
-    pub list: &'static List,
+pub struct Occurrences<'a> {
+    pub list: &'static TypedField,
     pub count: usize,
     pub bytes: usize,
     pub last: &'a [u8],
@@ -89,17 +89,17 @@ pub struct Runs<'a> {
     follows_replaced: bool,
 }
 
-impl<'a> Runs<'a> {
+impl<'a> Occurrences<'a> {
     /// The number of values in the list.
     pub fn count_values(&self) -> Result<usize> {
         let mut count = 0;
-        match self.list.item {
-            Item::String => count = self.count,
-            Item::Varint(_) => self.for_each(|run| {
+        match self.list.value_type {
+            ValueType::String => count = self.count,
+            ValueType::Varint(_) => self.for_each(|run| {
                 count += packed::count(run);
                 Ok(())
             })?,
-            item => count = self.bytes / item.width(),
+            fixed => count = self.bytes / fixed.width(),
         }
         Ok(count)
     }
@@ -109,7 +109,7 @@ impl<'a> Runs<'a> {
             return visit(self.last);
         }
         let counts = |field: &Field| {
-            field.number == self.list.number && (self.list.item == Item::String || !field.raw.is_empty())
+            field.number == self.list.number && (self.list.value_type == ValueType::String || !field.raw.is_empty())
         };
         let mut skip = 0;
         if self.follows_replaced {
@@ -136,18 +136,18 @@ impl<'a> Runs<'a> {
 
 /// Notes which lists of a tensor hold values, since its dtype may come last.
 #[derive(Default)]
-pub struct Tally<'a> {
-    runs: Option<Runs<'a>>,
-    second_list: Option<&'static List>,
+pub struct TypedFieldScan<'a> {
+    runs: Option<Occurrences<'a>>,
+    second_list: Option<&'static TypedField>,
     replaced: bool,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> TypedFieldScan<'a> {
     /// Notes `field` of `message` if it is one of `lists`, with the strings that follow it in `rest`.
     #[inline]
     pub fn note(
         &mut self,
-        lists: &[&'static List],
+        lists: &[&'static TypedField],
         message: Merged<'a>,
         field: &Field<'a>,
         rest: &mut Fields<'a>,
@@ -159,21 +159,25 @@ impl<'a> Tally<'a> {
                 None => return Ok(()),
             },
         };
-        let run = match list.item {
-            Item::String | Item::Bytes => field.bytes()?,
-            Item::Varint(_) => field.run(WireType::Varint)?,
-            Item::Float | Item::Double => {
-                let run = field.run(if list.item == Item::Float { WireType::Fixed32 } else { WireType::Fixed64 })?;
-                if run.len() % list.item.width() != 0 {
+        let run = match list.value_type {
+            ValueType::String | ValueType::Bytes => field.bytes()?,
+            ValueType::Varint(_) => field.run(WireType::Varint)?,
+            ValueType::Float | ValueType::Double => {
+                let run = field.run(if list.value_type == ValueType::Float {
+                    WireType::Fixed32
+                } else {
+                    WireType::Fixed64
+                })?;
+                if run.len() % list.value_type.width() != 0 {
                     return Err(invalid!("{} ends inside a number: it has {} bytes", list.name, run.len()));
                 }
                 run
             }
         };
-        if list.item == Item::Bytes {
+        if list.value_type == ValueType::Bytes {
             self.runs.take_if(|runs| runs.list.number == list.number);
         }
-        if run.is_empty() && list.item != Item::String {
+        if run.is_empty() && list.value_type != ValueType::String {
             return Ok(());
         }
         let (mut count, mut bytes, mut last, mut after) = (1, run.len(), run, *rest);
@@ -188,7 +192,7 @@ impl<'a> Tally<'a> {
             Some(_) => self.second_list = Some(list),
             None => {
                 let follows_replaced = self.replaced;
-                self.runs = Some(Runs { list, count, bytes, last, message, follows_replaced });
+                self.runs = Some(Occurrences { list, count, bytes, last, message, follows_replaced });
             }
         }
         Ok(())
@@ -206,7 +210,7 @@ impl<'a> Tally<'a> {
 
     /// The values of a tensor whose elements belong in `expected`.
     #[inline]
-    pub fn into_runs(self, dtype: DType, expected: &List) -> Result<Option<Runs<'a>>> {
+    pub fn into_occurrences(self, dtype: DType, expected: &TypedField) -> Result<Option<Occurrences<'a>>> {
         let lists = [self.runs.map(|runs| runs.list), self.second_list];
         match lists.into_iter().flatten().find(|&list| list != expected) {
             None => Ok(self.runs),
