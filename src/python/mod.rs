@@ -4,13 +4,15 @@ mod array;
 mod bytes_object;
 mod codec;
 mod errors;
+mod exit;
 mod gil;
 mod message;
 #[cfg(feature = "server")]
 mod rpc;
 mod weights;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyImportError, PyValueError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 
 /// The serialized `FileDescriptorSet` of a format.
@@ -31,8 +33,22 @@ fn add_submodule(
     parent.py().import("sys")?.getattr("modules")?.set_item(full_name, module)
 }
 
+/// Classes and caches are kept in statics, and so belong to one interpreter.
+#[allow(unsafe_code)]
+fn refuse_subinterpreter(_attached: Python<'_>) -> PyResult<()> {
+    // SAFETY: an attached thread has an interpreter.
+    match unsafe { ffi::PyInterpreterState_GetID(ffi::PyInterpreterState_Get()) } {
+        0 => Ok(()),
+        _ => Err(PyImportError::new_err(
+            "tensorwire can be imported only in the main interpreter, not in a subinterpreter",
+        )),
+    }
+}
+
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    refuse_subinterpreter(module.py())?;
+    exit::protect_thread();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(descriptors, module)?)?;
     codec::register(module)?;

@@ -11,6 +11,7 @@ use pyo3::types::{PyBytes, PyTuple};
 use super::array::{ArrayMaker, Memory, Ownership};
 use super::bytes_object::new_bytes;
 use super::errors::{Failure, decode_error};
+use super::exit;
 use crate::codec::{Decoded, Direction, Format, Located, Stored, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, Error};
 use crate::weights::{self, FileError, Folder, MappedFile, Weight, records};
@@ -86,6 +87,7 @@ impl StoredTensor {
     }
 
     pub fn to_array<'py>(&self, py: Python<'py>, ownership: Ownership) -> Result<Bound<'py, PyAny>, Failure> {
+        exit::protect_thread();
         // SAFETY: `base` keeps the bytes of `stored` alive.
         unsafe { ArrayMaker::new(self.base.bind(py), ownership) }.make_one(self.stored())
     }
@@ -128,6 +130,7 @@ type Listed = (String, StoredTensor, Option<(StoredTensor, Vec<usize>)>);
 #[pyfunction]
 #[allow(unsafe_code)]
 fn list_model(py: Python<'_>, format: &str, path: PathBuf) -> PyResult<Vec<Listed>> {
+    exit::protect_thread();
     let read = match format {
         "onnx" => weights::onnx::read,
         "coreml" => weights::coreml::read,
@@ -153,6 +156,7 @@ fn list_model(py: Python<'_>, format: &str, path: PathBuf) -> PyResult<Vec<Liste
 #[pyfunction]
 #[allow(unsafe_code)]
 fn list_message(format: &str, kind: &str, data: &Bound<'_, PyBytes>, path: PathBuf) -> PyResult<Vec<Listed>> {
+    exit::protect_thread();
     let format = <dyn Format>::by_name(format).ok_or_else(|| PyValueError::new_err(format!("no format {format}")))?;
     let (message, mut folder) = (Fields::new(data.as_bytes()), Folder::around(&path));
     let mut list = || -> Result<Vec<Listed>, Failure> {
@@ -182,6 +186,7 @@ fn locate_all<'a>(format: &dyn Format, kind: &str, message: Fields<'a>) -> Resul
 /// The path of `relative`, if that stays inside the folder of `file`.
 #[pyfunction]
 fn find_beside(file: PathBuf, relative: &str) -> PyResult<PathBuf> {
+    exit::protect_thread();
     let found = Folder::around(&file).find(relative);
     found.map_err(|error| Failure::from(error).map(|error| error.in_file(&file)).while_decoding())
 }
@@ -189,6 +194,7 @@ fn find_beside(file: PathBuf, relative: &str) -> PyResult<PathBuf> {
 /// The contents of a regular file that is not a Git LFS pointer.
 #[pyfunction]
 fn read_file(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyAny>> {
+    exit::protect_thread();
     new_bytes(py, &MappedFile::open(&path)?)
 }
 
@@ -204,6 +210,7 @@ struct Records {
 impl Records {
     #[new]
     fn new(path: PathBuf) -> PyResult<Self> {
+        exit::protect_thread();
         Ok(Self { file: MappedFile::open(&path)?, offset: 0, count: 0 })
     }
 

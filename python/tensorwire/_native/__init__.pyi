@@ -20,10 +20,34 @@ _Parameter: TypeAlias = bool | int | float | str | None
 class _Message(Protocol):
     def SerializeToString(self) -> bytes: ...
 
+@type_check_only
+class _Table(Protocol):
+    """A table of pandas, polars or pyarrow."""
+
+    @property
+    def columns(self) -> Any: ...
+
 def descriptors(format: str) -> bytes: ...
 
 @final
 class Request:
+    def __new__(
+        cls,
+        inputs: dict[str, NDArray[Any]],
+        *,
+        model: str | None = None,
+        version: int | str | None = None,
+        label: str | None = None,
+        signature: str | None = None,
+        outputs: Sequence[str] | None = None,
+        id: str | None = None,
+        parameters: dict[str, _Parameter] | None = None,
+        input_parameters: dict[str, dict[str, _Parameter]] | None = None,
+        output_parameters: dict[str, dict[str, _Parameter]] | None = None,
+        client_id: bytes | None = None,
+        request_options: bytes | None = None,
+        predict_streamed_options: bytes | None = None,
+    ) -> Self: ...
     @property
     def inputs(self) -> dict[str, NDArray[Any]]: ...
     @property
@@ -53,6 +77,20 @@ class Request:
 
 @final
 class Response:
+    def __new__(
+        cls,
+        outputs: dict[str, NDArray[Any]],
+        *,
+        model: str | None = None,
+        version: int | str | None = None,
+        label: str | None = None,
+        signature: str | None = None,
+        id: str | None = None,
+        parameters: dict[str, _Parameter] | None = None,
+        output_parameters: dict[str, dict[str, _Parameter]] | None = None,
+        status: int | None = None,
+        info: str | None = None,
+    ) -> Self: ...
     @property
     def outputs(self) -> dict[str, NDArray[Any]]: ...
     @property
@@ -91,7 +129,7 @@ class Codec:
     ) -> NDArray[Any]: ...
     def encode_request(
         self,
-        inputs: Mapping[str, ArrayLike],
+        inputs: Mapping[str, ArrayLike] | _Table,
         *,
         model: str | None = None,
         typed: bool | None = None,
@@ -112,7 +150,7 @@ class Codec:
     ) -> Request: ...
     def encode_response(
         self,
-        outputs: Mapping[str, ArrayLike],
+        outputs: Mapping[str, ArrayLike] | _Table,
         *,
         model: str | None = None,
         typed: bool | None = None,

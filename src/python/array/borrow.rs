@@ -4,15 +4,16 @@ use std::slice;
 
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyString};
-use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
 use super::dtypes;
 use crate::codec::{Direction, Named};
-use crate::python::errors::Failure;
+use crate::python::errors::{EncodeError, Failure};
+use crate::python::exit;
 use crate::tensor::{DType, Elements, Error, ErrorKind, Shape, Strided, Tensor, invalid};
 use crate::wire::MAX_MESSAGE_BYTES;
 
@@ -44,42 +45,38 @@ impl<'py> Borrowed<'py> {
 
     /// Borrows one tensor, whose name is empty.
     pub fn one(value: &Bound<'py, PyAny>) -> Result<Self, Failure> {
+        exit::protect_thread();
         let (mut borrowed, mut value) = (Self::default(), value.clone());
+        make_plain(&mut value)?;
         // SAFETY: `value` moves into `entries` below, so it lives as long as the tensor.
-        let tensor = unsafe { borrow(&mut value, &mut borrowed.strings) }?;
+        let tensor = unsafe { borrow(&value, &mut borrowed.strings) }?;
         borrowed.tensors.push(("", tensor));
         borrowed.entries.push((value.py().None().into_bound(value.py()), value));
         Ok(borrowed)
     }
 
-    /// Borrows each value of a mapping from names. `self` is empty so far.
+    /// Borrows each value of a mapping from names, or each column of a table. `self` is empty so far.
     #[inline]
     pub fn fill(&mut self, mapping: &Bound<'py, PyAny>, direction: Direction) -> Result<(), Failure> {
+        exit::protect_thread();
         let role = direction.role();
-        if let Ok(dict) = mapping.cast_exact::<PyDict>() {
-            self.entries.reserve(dict.len());
-            dict.iter().for_each(|entry| self.entries.push(entry));
-        } else if let Some(items) = mapping.getattr_opt(intern!(mapping.py(), "items"))? {
-            let dict = PyDict::new(mapping.py());
-            for item in items.call0()?.try_iter()? {
-                let (name, value): (Bound<PyAny>, Bound<PyAny>) = item?.extract()?;
-                if dict.contains(&name)? {
-                    return Err(invalid!("{role} {name:?} occurs twice").into());
-                }
-                dict.set_item(name, value)?;
-            }
-            self.entries.extend(dict);
-        } else {
-            let found = mapping.get_type().name()?;
-            return Err(PyTypeError::new_err(format!("{role}s must be a dict from name to array, not {found}")).into());
+        let mut push_all = |dict: &Bound<'py, PyDict>| dict.iter().for_each(|entry| self.entries.push(entry));
+        match mapping.cast_exact() {
+            Ok(dict) => push_all(dict),
+            Err(_) => push_all(&entries_of(mapping, role)?),
+        }
+        // A conversion runs the caller's code, which could free the memory of an array that was
+        // already borrowed. So all are converted first.
+        for (name, value) in &mut self.entries {
+            let name = name_text(name, role)?;
+            make_plain(value).map_err(|failure| failure.in_tensor(role, name))?;
         }
         self.tensors.reserve(self.entries.len());
-        for (name, value) in &mut self.entries {
-            let text = name.cast::<PyString>().ok().and_then(|name| name.to_str().ok());
-            let text = text.ok_or_else(|| invalid!("{role} names must be valid text, got {name:?}"))?;
+        for (name, value) in &self.entries {
+            let text: *const str = name_text(name, role)?;
             // SAFETY: `entries` keeps the name and the array alive as long as `tensors`, and a
             // `str` never changes or moves its UTF-8.
-            let (name, tensor) = unsafe { (&*(text as *const str), borrow(value, &mut self.strings)) };
+            let (name, tensor) = unsafe { (&*text, borrow(value, &mut self.strings)) };
             self.tensors.push((name, tensor.map_err(|failure| failure.in_tensor(role, name))?));
         }
         Ok(())
@@ -92,20 +89,37 @@ impl<'py> Borrowed<'py> {
     }
 }
 
-/// Replaces `value` with an array if it is not one, and views that.
-///
+#[inline]
+fn name_text<'a>(name: &'a Bound<'_, PyAny>, role: &str) -> Result<&'a str, Error> {
+    let text = name.cast::<PyString>().ok().and_then(|name| name.to_str().ok());
+    text.ok_or_else(|| invalid!("{role} names must be valid text, got {name:?}"))
+}
+
+#[cold]
+fn entries_of<'py>(mapping: &Bound<'py, PyAny>, role: &str) -> Result<Bound<'py, PyDict>, Failure> {
+    static ENTRIES_OF: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = mapping.py();
+    match ENTRIES_OF.import(py, "tensorwire._tables", "entries_of")?.call1((mapping, role)) {
+        Ok(entries) => Ok(entries.cast_into().map_err(PyErr::from)?),
+        Err(error) if error.is_instance_of::<EncodeError>(py) => Err(invalid!("{}", error.value(py)).into()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Replaces `value` with an array that [`borrow`] can view without running Python code.
+#[inline(always)]
+fn make_plain(value: &mut Bound<'_, PyAny>) -> Result<(), Failure> {
+    match value.cast_exact::<PyUntypedArray>() {
+        Ok(array) if dtypes::builtin(&array.dtype()).is_some() => Ok(()),
+        _ => convert(value).map(|array| *value = array),
+    }
+}
+
 /// # Safety
 /// The result must not be used after `value` or `strings` is dropped.
 #[allow(unsafe_code)]
 #[inline(always)]
-unsafe fn borrow<'py>(
-    value: &mut Bound<'py, PyAny>,
-    strings: &mut Vec<Bound<'py, PyAny>>,
-) -> Result<Tensor<'py>, Failure> {
-    let is_plain = |array: &Bound<PyUntypedArray>| !matches!(array.dtype().kind(), b'S' | b'U' | b'T');
-    if !value.cast_exact::<PyUntypedArray>().is_ok_and(is_plain) {
-        *value = convert(value)?;
-    }
+unsafe fn borrow<'py>(value: &Bound<'py, PyAny>, strings: &mut Vec<Bound<'py, PyAny>>) -> Result<Tensor<'py>, Failure> {
     let array = value.cast::<PyUntypedArray>().map_err(PyErr::from)?;
     let (dtype, big_endian) = dtypes::from_numpy(&array.dtype())?;
     let (shape, count) = (array.shape(), array.len());
@@ -135,10 +149,16 @@ unsafe fn borrow<'py>(
 fn convert<'py>(value: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>, Failure> {
     static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = value.py();
-    AS_ARRAY.import(py, "tensorwire._arrays", "as_array")?.call1((value,)).map_err(|error| {
-        let is_about_value = error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyTypeError>(py);
-        if is_about_value { invalid!("{}", error.value(py)).into() } else { error.into() }
-    })
+    let array = match value.cast_exact::<PyUntypedArray>() {
+        Ok(array) if !matches!(array.dtype().kind(), b'S' | b'U' | b'T') => value.clone(),
+        _ => AS_ARRAY.import(py, "tensorwire._arrays", "as_array")?.call1((value,)).map_err(|error| {
+            let is_about_value = error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyTypeError>(py);
+            if is_about_value { invalid!("{}", error.value(py)).into() } else { Failure::from(error) }
+        })?,
+    };
+    // The first look at a dtype may import its module.
+    dtypes::from_numpy(&array.cast::<PyUntypedArray>().map_err(PyErr::from)?.dtype())?;
+    Ok(array)
 }
 
 /// # Safety

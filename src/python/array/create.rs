@@ -12,7 +12,7 @@ use pyo3::types::PyDict;
 use smallvec::SmallVec;
 
 use super::dtypes;
-use super::names::Names;
+use super::names::NameCache;
 use crate::codec::Stored;
 use crate::python::bytes_object::new_bytes;
 use crate::python::errors::Failure;
@@ -67,8 +67,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
     #[inline]
     pub fn make(&mut self, name: &'a str, stored: &'a Stored<'a>) -> Result<Bound<'py, PyAny>, Failure> {
         let (py, Ownership { copy, aligned }) = (self.base.py(), self.ownership);
-        let is_usable = |view: &&[u8]| !aligned || view.as_ptr().addr().is_multiple_of(stored.dtype.part_size());
-        if let Some(view) = stored.view().filter(is_usable).filter(|view| copy != Some(true) && !view.is_empty()) {
+        if let Some(view) = stored.usable_view(aligned).filter(|_| copy != Some(true)) {
             if stored.dtype == DType::Bool {
                 self.defer(Job { name, stored, output: None });
             }
@@ -110,7 +109,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
         role: &str,
     ) -> Result<Bound<'py, PyDict>, Failure> {
         let py = self.base.py();
-        let (arrays, mut names) = (PyDict::new(py), Names::open());
+        let (arrays, mut names) = (PyDict::new(py), NameCache::open());
         for (name, stored) in tensors {
             let array = self.make(name, stored).map_err(|failure| failure.in_tensor(role, name))?;
             arrays.set_item(names.get(py, name)?, array)?;

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use crate::python::errors::Failure;
-use crate::tensor::{Class, DType, Error, ErrorKind, Home};
+use crate::tensor::{Class, DType, DTypeOrigin, Error, ErrorKind};
 
 static DESCRIPTORS: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] = [const { PyOnceLock::new() }; _];
 
@@ -16,12 +16,12 @@ pub fn to_numpy(py: Python<'_>, dtype: DType) -> Result<&Bound<'_, PyArrayDescr>
 }
 
 fn create(py: Python<'_>, dtype: DType) -> Result<Bound<'_, PyArrayDescr>, Failure> {
-    Ok(match dtype.home() {
-        Home::Numpy if dtype.class() == Class::String => PyArrayDescr::object(py),
-        Home::Numpy => PyArrayDescr::new(py, dtype.name())?,
-        Home::Uint8 => PyArrayDescr::of::<u8>(py),
-        Home::Record => PyArrayDescr::new(py, vec![(dtype.name(), &dtype.name()[1..])])?,
-        Home::MlDtypes => {
+    Ok(match dtype.origin() {
+        DTypeOrigin::Numpy if dtype.class() == Class::String => PyArrayDescr::object(py),
+        DTypeOrigin::Numpy => PyArrayDescr::new(py, dtype.name())?,
+        DTypeOrigin::Uint8 => PyArrayDescr::of::<u8>(py),
+        DTypeOrigin::Record => PyArrayDescr::new(py, vec![(dtype.name(), &dtype.name()[1..])])?,
+        DTypeOrigin::MlDtypes => {
             let module = py.import("ml_dtypes")?;
             let Some(scalar) = module.getattr_opt(dtype.name())? else {
                 let message = format!("{dtype} needs a newer ml_dtypes than {}", module.getattr("__version__")?);
@@ -35,27 +35,46 @@ fn create(py: Python<'_>, dtype: DType) -> Result<Bound<'_, PyArrayDescr>, Failu
 /// The element type, and whether it is big-endian. Of the string dtypes, only `object` is known.
 #[inline]
 pub fn from_numpy(descriptor: &Bound<'_, PyArrayDescr>) -> Result<(DType, bool), Failure> {
-    let builtin = descriptor.num() <= NPY_TYPES::NPY_HALF as i32;
-    let dtype = match (builtin, descriptor.kind(), descriptor.itemsize()) {
-        (true, b'f', 4) => DType::Float32,
-        (true, b'f', 2) => DType::Float16,
-        (true, b'f', 8) => DType::Float64,
-        (true, b'i', 1) => DType::Int8,
-        (true, b'i', 2) => DType::Int16,
-        (true, b'i', 4) => DType::Int32,
-        (true, b'i', 8) => DType::Int64,
-        (true, b'u', 1) => DType::UInt8,
-        (true, b'u', 2) => DType::UInt16,
-        (true, b'u', 4) => DType::UInt32,
-        (true, b'u', 8) => DType::UInt64,
-        (true, b'c', 8) => DType::Complex64,
-        (true, b'c', 16) => DType::Complex128,
-        (true, b'b', _) => DType::Bool,
-        (true, b'O', _) => DType::String,
-        _ => return from_extension(descriptor),
-    };
-    Ok((dtype, descriptor.byteorder() == b'>'))
+    match builtin(descriptor) {
+        Some(dtype) => Ok((dtype, descriptor.byteorder() == b'>')),
+        None => from_extension(descriptor),
+    }
 }
+
+/// The element type, if it is one of numpy's own.
+#[inline]
+pub fn builtin(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+    let number = usize::try_from(descriptor.num()).ok()?;
+    BY_NUMBER.get(number).copied().flatten()
+}
+
+static BY_NUMBER: [Option<DType>; NPY_TYPES::NPY_HALF as usize + 1] = {
+    let long = size_of::<std::ffi::c_long>() == 8;
+    let mut table = [None; _];
+    table[NPY_TYPES::NPY_BOOL as usize] = Some(DType::Bool);
+    table[NPY_TYPES::NPY_BYTE as usize] = Some(DType::Int8);
+    table[NPY_TYPES::NPY_UBYTE as usize] = Some(DType::UInt8);
+    table[NPY_TYPES::NPY_SHORT as usize] = Some(DType::Int16);
+    table[NPY_TYPES::NPY_USHORT as usize] = Some(DType::UInt16);
+    table[NPY_TYPES::NPY_INT as usize] = Some(DType::Int32);
+    table[NPY_TYPES::NPY_UINT as usize] = Some(DType::UInt32);
+    table[NPY_TYPES::NPY_LONGLONG as usize] = Some(DType::Int64);
+    table[NPY_TYPES::NPY_ULONGLONG as usize] = Some(DType::UInt64);
+    table[NPY_TYPES::NPY_HALF as usize] = Some(DType::Float16);
+    table[NPY_TYPES::NPY_FLOAT as usize] = Some(DType::Float32);
+    table[NPY_TYPES::NPY_DOUBLE as usize] = Some(DType::Float64);
+    table[NPY_TYPES::NPY_CFLOAT as usize] = Some(DType::Complex64);
+    table[NPY_TYPES::NPY_CDOUBLE as usize] = Some(DType::Complex128);
+    table[NPY_TYPES::NPY_OBJECT as usize] = Some(DType::String);
+    table[NPY_TYPES::NPY_LONG as usize] = Some(if long { DType::Int64 } else { DType::Int32 });
+    table[NPY_TYPES::NPY_ULONG as usize] = Some(if long { DType::UInt64 } else { DType::UInt32 });
+    // There, a long double is a double.
+    if cfg!(any(target_env = "msvc", all(target_vendor = "apple", target_arch = "aarch64"))) {
+        table[NPY_TYPES::NPY_LONGDOUBLE as usize] = Some(DType::Float64);
+        table[NPY_TYPES::NPY_CLONGDOUBLE as usize] = Some(DType::Complex128);
+    }
+    table
+};
 
 fn from_extension(descriptor: &Bound<'_, PyArrayDescr>) -> Result<(DType, bool), Failure> {
     let py = descriptor.py();
@@ -63,15 +82,15 @@ fn from_extension(descriptor: &Bound<'_, PyArrayDescr>) -> Result<(DType, bool),
     if let Some(&dtype) = DType::ALL.iter().find(is_known) {
         return Ok((dtype, false));
     }
-    let named = |name: &str, home| DType::from_name(name).filter(|dtype| dtype.home() == home);
+    let named = |name: &str, origin| DType::from_name(name).filter(|dtype| dtype.origin() == origin);
     if let Some([name]) = descriptor.names().as_deref()
-        && let Some(dtype) = named(name, Home::Record)
+        && let Some(dtype) = named(name, DTypeOrigin::Record)
     {
         let (part, big_endian) = from_numpy(&descriptor.get_field(name)?.0)?;
         if part.name() == &name[1..] && dtype.size() == descriptor.itemsize() {
             return Ok((dtype, big_endian));
         }
-    } else if let Some(dtype) = named(descriptor.typeobj().name()?.to_str()?, Home::MlDtypes)
+    } else if let Some(dtype) = named(descriptor.typeobj().name()?.to_str()?, DTypeOrigin::MlDtypes)
         && dtype.size() == descriptor.itemsize()
     {
         // From now on it is found without reading its name.

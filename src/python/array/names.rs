@@ -16,9 +16,9 @@ type Slots = [Option<Py<PyString>>; SLOTS];
 /// A name replaces whichever one has its slot, so no input makes this grow or slow down.
 static RECENT: Mutex<Slots> = Mutex::new([const { None }; SLOTS]);
 
-pub struct Names(Option<MutexGuard<'static, Slots>>);
+pub struct NameCache(Option<MutexGuard<'static, Slots>>);
 
-impl Names {
+impl NameCache {
     /// Never waits: whoever holds the lock may be waiting for the GIL.
     #[inline]
     pub fn open() -> Self {

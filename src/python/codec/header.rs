@@ -9,6 +9,40 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use crate::codec::{Header, Parameter, Parameters, Version};
 use crate::python::errors::EncodeError;
+use crate::python::exit;
+
+/// An option that is converted only if it is given. Passing a dozen converted ones by value would
+/// take a fifth of a small request's time.
+pub type Keyword<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
+/// Sets each field from the keyword of the same name.
+macro_rules! assign {
+    ($target:ident: $($field:ident),*) => {
+        $(if let Some(value) = $field {
+            $target.$field = $crate::python::codec::header::convert(value, stringify!($field))?;
+        })*
+    };
+}
+pub(super) use assign;
+
+#[inline(never)]
+pub fn convert<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>, keyword: &str) -> PyResult<T> {
+    exit::protect_thread();
+    snapshot(value, 2)?.extract::<T>().map_err(Into::into).or_else(|error: PyErr| {
+        error.add_note(value.py(), format!("while processing '{keyword}'"))?;
+        Err(error)
+    })
+}
+
+/// Copies dicts down to `depth`. Converting a value can run code that changes the dict being read.
+fn snapshot<'py>(value: &Bound<'py, PyAny>, depth: usize) -> PyResult<Bound<'py, PyAny>> {
+    let (Ok(dict), 1..) = (value.cast::<PyDict>(), depth) else { return Ok(value.clone()) };
+    let copy = PyDict::new(value.py());
+    for (key, value) in dict.copy()? {
+        copy.set_item(key, snapshot(&value, depth - 1)?)?;
+    }
+    Ok(copy.into_any())
+}
 
 impl FromPyObject<'_, '_> for Version {
     type Error = PyErr;
@@ -74,6 +108,19 @@ impl<'py> IntoPyObject<'py> for &Parameter {
     }
 }
 
+fn fields_in_use<'py>(object: &Bound<'py, PyAny>, names: &[&str]) -> PyResult<Bound<'py, PyDict>> {
+    const NONE_IF_ABSENT: [&str; 5] = ["version", "label", "client_id", "request_options", "predict_streamed_options"];
+    exit::protect_thread();
+    let fields = PyDict::new(object.py());
+    for name in names {
+        let value = object.getattr(name)?;
+        if value.is_truthy()? || NONE_IF_ABSENT.contains(name) && !value.is_none() {
+            fields.set_item(name, value)?;
+        }
+    }
+    Ok(fields)
+}
+
 /// Defines a class that shows a dict of arrays and some fields of a header. Fields become Python
 /// objects only when they are read.
 macro_rules! envelope {
@@ -87,6 +134,26 @@ macro_rules! envelope {
 
         #[pymethods]
         impl $class {
+            #[new]
+            #[pyo3(signature = ($tensors, *, $($field = None,)* $($option = None,)*))]
+            #[allow(clippy::too_many_arguments)]
+            fn new($tensors: Py<PyDict>, $($field: Keyword,)* $($option: Keyword,)*) -> PyResult<Self> {
+                let mut header = Header::default();
+                assign!(header: $($field),*);
+                $(if $option.is_some() {
+                    let serving = header.serving.get_or_insert_default();
+                    assign!(serving: $option);
+                })*
+                Ok(Self { tensors: $tensors, header })
+            }
+
+            /// A pickle is a call of the class, with the fields that are not empty as keywords.
+            fn __reduce__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+                let fields = fields_in_use(slf, &[$(stringify!($field),)* $(stringify!($option),)*])?;
+                let construct = slf.py().import("copyreg")?.getattr("__newobj_ex__")?;
+                (construct, (slf.get_type(), (&slf.get().tensors,), fields)).into_bound_py_any(slf.py())
+            }
+
             #[getter]
             fn $tensors(&self) -> &Py<PyDict> {
                 &self.tensors
@@ -108,11 +175,9 @@ macro_rules! envelope {
 
             fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {
                 let mut parts = Vec::new();
-                for name in [$(stringify!($field),)* $(stringify!($option),)* stringify!($tensors)] {
-                    let value = slf.getattr(name)?;
-                    if value.is_truthy()? || name == "version" && !value.is_none() {
-                        parts.push(format!("{name}={}", value.repr()?));
-                    }
+                let names = [$(stringify!($field),)* $(stringify!($option),)* stringify!($tensors)];
+                for (name, value) in fields_in_use(slf, &names)? {
+                    parts.push(format!("{name}={}", value.repr()?));
                 }
                 Ok(format!("{}({})", stringify!($class), parts.join(", ")))
             }

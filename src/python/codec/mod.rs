@@ -12,40 +12,20 @@ use pyo3::types::{PyDict, PyType};
 use super::array::{ArrayMaker, Borrowed, Ownership};
 use super::bytes_object::{Pages, filled_bytes};
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
+use super::exit;
 use super::gil::detach_if_large;
 use super::weights::StoredTensor;
 use crate::codec::{Decoded, Direction, Envelope, Format, Header, Named, Outgoing, Plan, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, DType};
 use crate::weights::Folder;
 use crate::wire::packed::Kernel;
-use header::{Request, Response};
+use header::{Keyword, Request, Response, assign};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Codec>()?;
     module.add_class::<Request>()?;
     module.add_class::<Response>()?;
     module.add("VARINT_KERNEL", Kernel::best().name())
-}
-
-/// An option that is converted only if it is given. Passing a dozen converted ones by value would
-/// take a fifth of a small request's time.
-type Keyword<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
-
-/// Sets each field from the keyword of the same name.
-macro_rules! assign {
-    ($target:ident: $($field:ident),*) => {
-        $(if let Some(value) = $field {
-            $target.$field = convert(value, stringify!($field))?;
-        })*
-    };
-}
-
-#[inline(never)]
-fn convert<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>, keyword: &str) -> PyResult<T> {
-    value.extract::<T>().map_err(Into::into).or_else(|error: PyErr| {
-        error.add_note(value.py(), format!("while processing '{keyword}'"))?;
-        Err(error)
-    })
 }
 
 #[inline]
@@ -269,6 +249,7 @@ fn sizing_work(tensors: &[Named], typed: bool) -> usize {
 
 /// Borrows an integer array as the sub-byte type that `dtype` names.
 fn borrow_as<'py>(array: &Bound<'py, PyAny>, dtype: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
+    exit::protect_thread();
     let (codes, name): (Bound<PyAny>, String) =
         array.py().import("tensorwire._arrays")?.call_method1("as_narrow_codes", (array, dtype))?.extract()?;
     let dtype = DType::from_name(&name).ok_or_else(|| EncodeError::new_err(format!("no format can carry {name}")))?;
