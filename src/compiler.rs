@@ -1,0 +1,52 @@
+//! Compiles `.proto` text to descriptors, for `tensorwire generate`.
+
+use miette::Diagnostic;
+use protox::Compiler;
+use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
+
+/// What a file's name stands for.
+pub enum Source {
+    Text(String),
+    /// A serialized `FileDescriptorProto`.
+    Compiled(Vec<u8>),
+}
+
+/// The first thing that is wrong with a schema.
+#[derive(Debug)]
+pub struct Mistake {
+    pub file: Option<String>,
+    /// In bytes from the start of the file's text.
+    pub offset: Option<usize>,
+    pub message: String,
+}
+
+impl From<protox::Error> for Mistake {
+    fn from(error: protox::Error) -> Self {
+        // Where two places clash, the later one is the mistake.
+        let offset = error.labels().and_then(|labels| labels.map(|label| label.offset()).max());
+        let message = error.help().map_or_else(|| error.to_string(), |help| format!("{error} ({help})"));
+        Self { file: error.file().map(Into::into), offset, message }
+    }
+}
+
+struct Lookup<F>(F);
+
+impl<F: Fn(&str) -> Option<Source>> FileResolver for Lookup<F> {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        match self.0(name).ok_or_else(|| protox::Error::file_not_found(name))? {
+            Source::Text(text) => File::from_source(name, &text),
+            Source::Compiled(bytes) => File::decode_file_descriptor_proto(&*bytes).map_err(protox::Error::new),
+        }
+    }
+}
+
+/// Returns a serialized `FileDescriptorSet` of the named files, each after its imports, with custom
+/// options and comments. The well-known types need not be known to `find`.
+pub fn compile(names: &[String], find: impl Fn(&str) -> Option<Source> + 'static) -> Result<Vec<u8>, Mistake> {
+    let mut resolver = ChainFileResolver::new();
+    resolver.add(GoogleFileResolver::new());
+    resolver.add(Lookup(find));
+    let mut compiler = Compiler::with_file_resolver(resolver);
+    compiler.include_imports(true).include_source_info(true).open_files(names)?;
+    Ok(compiler.encode_file_descriptor_set())
+}
