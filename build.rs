@@ -14,6 +14,9 @@ const FORMATS: [&str; 5] = ["coreml", "kserve", "mmdeploy", "onnx", "tfserving"]
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=protos");
+    println!("cargo::rustc-check-cfg=cfg(Py_GIL_DISABLED)");
+    #[cfg(feature = "python")]
+    pyo3_build_config::use_pyo3_cfgs();
     let out = PathBuf::from(env::var("OUT_DIR")?);
     for format in FORMATS {
         let (root, out) = (Path::new("protos").join(format), out.join(format));

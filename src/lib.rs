@@ -4,6 +4,7 @@
 compile_error!("tensorwire reads wire bytes in place, so it needs a little-endian 64-bit CPU");
 
 pub mod codec;
+pub mod compiler;
 pub mod message;
 pub mod schema;
 pub mod tensor;
