@@ -1,5 +1,7 @@
 //! Protobuf's wire format, with no knowledge of any schema.
 
+mod error;
+mod fields;
 mod merged;
 mod output;
 pub mod packed;
@@ -8,9 +10,11 @@ pub mod varint;
 
 use bytes::Bytes;
 
+pub use error::WireError;
+pub use fields::{Field, Fields};
 pub use merged::Merged;
 pub use output::{Full, Output};
-pub use reader::{Field, Fields, WireError};
+pub use reader::{Reader, Token, open_field_offset};
 
 /// Protobuf's limit on a serialized message.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -27,6 +31,17 @@ pub enum WireType {
     StartGroup = 3,
     EndGroup = 4,
     Fixed32 = 5,
+}
+
+impl WireType {
+    #[inline(always)]
+    pub fn of(key: u32) -> Result<Self, WireError> {
+        const ALL: [WireType; 6] = {
+            use WireType::*;
+            [Varint, Fixed64, Len, StartGroup, EndGroup, Fixed32]
+        };
+        ALL.get(key as usize & 7).copied().ok_or(WireError::BadWireType(key as u8 & 7))
+    }
 }
 
 /// The wire type, unused by protobuf, that marks a reference in an [`Outline`].

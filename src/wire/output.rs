@@ -2,6 +2,8 @@
 
 use std::mem::MaybeUninit;
 
+use super::varint;
+
 /// More was written than the output has room for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Full;
@@ -47,6 +49,13 @@ impl<'a> Output<'a> {
         self.memory.get_mut(self.filled..end).ok_or(Full)?.write_copy_of_slice(bytes);
         self.filled = end;
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn put_varint(&mut self, value: u64) -> Result<(), Full> {
+        let mut result = Ok(());
+        varint::encode(value, |byte| result = self.put(&[byte]));
+        result
     }
 
     /// Writes `convert` of each item. The loop has no branch, so that it vectorizes.

@@ -8,17 +8,25 @@ pub const MAX_LEN: usize = 10;
 /// Reads the varint at the front of `input` and advances past it.
 #[inline(always)]
 pub fn read(input: &mut &[u8]) -> Result<u64, WireError> {
+    read_noting(input, &mut false)
+}
+
+/// Like [`read`], and sets `padded` if [`encode`] would write the value in another way.
+#[inline(always)]
+pub fn read_noting(input: &mut &[u8], padded: &mut bool) -> Result<u64, WireError> {
     match **input {
         [low @ ..0x80, ref rest @ ..] => {
             *input = rest;
             Ok(low.into())
         }
-        [low, high @ ..0x80, ref rest @ ..] => {
+        [low, high @ 1..0x80, ref rest @ ..] => {
             *input = rest;
             Ok(u64::from(low & 0x7f) | u64::from(high) << 7)
         }
         _ => {
             let (value, len) = read_long(input)?;
+            let last = input[len - 1];
+            *padded |= last == 0 || (len == MAX_LEN && last != 1);
             *input = &input[len..];
             Ok(value)
         }
@@ -42,11 +50,17 @@ pub const fn len(value: u64) -> usize {
     (((value | 1).ilog2() * 9 + 73) / 64) as usize
 }
 
+/// Gives `put` each of the [`len`] bytes of `value`.
 #[inline(always)]
-pub fn write(mut value: u64, out: &mut Vec<u8>) {
+pub fn encode(mut value: u64, mut put: impl FnMut(u8)) {
     while value >= 0x80 {
-        out.push(value as u8 | 0x80);
+        put(value as u8 | 0x80);
         value >>= 7;
     }
-    out.push(value as u8);
+    put(value as u8);
+}
+
+#[inline(always)]
+pub fn write(value: u64, out: &mut Vec<u8>) {
+    encode(value, |byte| out.push(byte));
 }

@@ -1,0 +1,189 @@
+//! Walks the fields of one message without copying or allocating, for a caller that knows what each should be.
+
+use bytes::Bytes;
+
+use super::reader::Reader;
+use super::{MAX_DEPTH, Outline, REFERENCE, WireError, WireType, varint};
+
+/// The fields of a message that are still to be read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fields<'a> {
+    rest: &'a [u8],
+    references: &'a [Bytes],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field<'a> {
+    pub number: u32,
+    pub wire_type: WireType,
+    /// The value as stored, without its key or length. An unpacked number is thus a run of one.
+    pub raw: &'a [u8],
+    varint: u64,
+    references: &'a [Bytes],
+}
+
+impl<'a> From<&'a Outline> for Fields<'a> {
+    fn from(outline: &'a Outline) -> Self {
+        Self { rest: &outline.bytes, references: &outline.references }
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub fn new(message: &'a [u8]) -> Self {
+        Self { rest: message, references: &[] }
+    }
+
+    /// The next field, or `None` at the end. A group is one field.
+    #[inline(always)]
+    pub fn read(&mut self) -> Result<Option<Field<'a>>, WireError> {
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        let mut reader = Reader::new(self.rest);
+        let key = reader.key()?;
+        // Two branches for the usual wire types cost less than a jump table for all of them.
+        let field = if key & 7 == WireType::Len as u32 {
+            self.field(key, WireType::Len, (0, reader.delimited()?))
+        } else if key & 7 == WireType::Varint as u32 {
+            self.field(key, WireType::Varint, reader.value(key, 0)?)
+        } else {
+            let field;
+            (field, self.rest) = Self { rest: reader.rest(), ..*self }.read_other(key)?;
+            return Ok(Some(field));
+        };
+        self.rest = reader.rest();
+        Ok(Some(field))
+    }
+
+    /// The next value if it is in field `number`, and its key and length take a byte each.
+    /// This is several times faster than [`Self::read`] on a list of short strings.
+    #[inline(always)]
+    pub fn read_short_bytes(&mut self, number: u32) -> Option<&'a [u8]> {
+        let [key @ ..0x80, len @ ..0x80, ref rest @ ..] = *self.rest else { return None };
+        if u32::from(key) != number << 3 | WireType::Len as u32 {
+            return None;
+        }
+        let (value, rest) = rest.split_at_checked(len.into())?;
+        self.rest = rest;
+        Some(value)
+    }
+
+    /// Calls `visit` with each occurrence of field `number`.
+    #[inline]
+    pub fn for_each<E: From<WireError>>(
+        mut self,
+        number: u32,
+        mut visit: impl FnMut(Field<'a>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while let Some(field) = self.read()? {
+            if field.number == number {
+                visit(field)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends the fields to `out` as they are, but for references, whose values take their place.
+    /// References in nested messages are not looked for.
+    pub fn serialize(mut self, out: &mut Vec<u8>) -> Result<(), WireError> {
+        let mut start = self.rest;
+        while let Some(field) = self.read()? {
+            if start[0] & 7 == REFERENCE {
+                varint::write(u64::from(field.number) << 3 | WireType::Len as u64, out);
+                varint::write(field.raw.len() as u64, out);
+                out.extend_from_slice(field.raw);
+            } else {
+                out.extend_from_slice(&start[..start.len() - self.rest.len()]);
+            }
+            start = self.rest;
+        }
+        Ok(())
+    }
+
+    /// The value of a singular integer field: its last occurrence.
+    #[inline(always)]
+    pub fn last_varint(self, number: u32) -> Result<Option<u64>, WireError> {
+        self.last(number, Field::varint)
+    }
+
+    /// The value of a singular string field, empty if it is absent.
+    #[inline(always)]
+    pub fn last_text(self, number: u32) -> Result<&'a str, WireError> {
+        self.last(number, Field::text).map(Option::unwrap_or_default)
+    }
+
+    #[inline(always)]
+    fn last<T>(
+        mut self,
+        number: u32,
+        value: impl Fn(&Field<'a>) -> Result<T, WireError>,
+    ) -> Result<Option<T>, WireError> {
+        let mut last = None;
+        while let Some(field) = self.read()? {
+            if field.number == number {
+                last = Some(value(&field)?);
+            }
+        }
+        Ok(last)
+    }
+
+    #[inline(always)]
+    fn field(&self, key: u32, wire_type: WireType, (varint, raw): (u64, &'a [u8])) -> Field<'a> {
+        Field { number: key >> 3, wire_type, raw, varint, references: self.references }
+    }
+
+    /// Takes and returns its position by value, so that the caller's stays in registers.
+    #[inline(never)]
+    fn read_other(self, key: u32) -> Result<(Field<'a>, &'a [u8]), WireError> {
+        let mut reader = Reader::new(self.rest);
+        let field = if key as u8 & 7 == REFERENCE && !self.references.is_empty() {
+            let value = self.references.get(reader.varint()? as usize).ok_or(WireError::BadWireType(REFERENCE))?;
+            self.field(key, WireType::Len, (0, value))
+        } else {
+            self.field(key, WireType::of(key)?, reader.value(key, MAX_DEPTH)?)
+        };
+        Ok((field, reader.rest()))
+    }
+}
+
+impl<'a> Field<'a> {
+    #[inline(always)]
+    fn expect(&self, wire_type: WireType) -> Result<(), WireError> {
+        if self.wire_type == wire_type {
+            Ok(())
+        } else {
+            Err(WireError::WrongWireType { number: self.number, found: self.wire_type })
+        }
+    }
+
+    #[inline(always)]
+    pub fn varint(&self) -> Result<u64, WireError> {
+        self.expect(WireType::Varint).map(|()| self.varint)
+    }
+
+    pub fn double(&self) -> Result<f64, WireError> {
+        self.expect(WireType::Fixed64)?;
+        self.raw.try_into().map(f64::from_le_bytes).map_err(|_| WireError::Truncated)
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> Result<&'a [u8], WireError> {
+        self.expect(WireType::Len).map(|()| self.raw)
+    }
+
+    #[inline(always)]
+    pub fn text(&self) -> Result<&'a str, WireError> {
+        str::from_utf8(self.bytes()?).map_err(|_| WireError::NotUtf8 { number: self.number })
+    }
+
+    #[inline(always)]
+    pub fn message(&self) -> Result<Fields<'a>, WireError> {
+        Ok(Fields { rest: self.bytes()?, references: self.references })
+    }
+
+    /// The bytes of a run of repeated numbers, whether it is packed or one unpacked `element`.
+    #[inline(always)]
+    pub fn run(&self, element: WireType) -> Result<&'a [u8], WireError> {
+        if self.wire_type == element { Ok(self.raw) } else { self.bytes() }
+    }
+}
