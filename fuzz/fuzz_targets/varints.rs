@@ -13,7 +13,8 @@ fn decode(kernel: Kernel, run: &[u8], rule: &Narrowing, room: usize) -> Result<V
 
 fuzz_target!(|input: (u8, bool, u8, &[u8])| {
     let (size, signed, source, bytes) = input;
-    let (size, source) = (1 << (size % 4), [VarintType::Int32, VarintType::Wide, VarintType::Bool][usize::from(source % 3)]);
+    let (size, source) =
+        (1 << (size % 4), [VarintType::Int32, VarintType::Wide, VarintType::Bool][usize::from(source % 3)]);
     let bits = (8 * size as u32).min(62);
     let (min, max) = if signed { (-1 << (bits - 1), !(-1 << (bits - 1))) } else { (0, !(-1 << bits)) };
     let narrowing = Narrowing { size, source, min, max, mask: !(u64::MAX << bits) };

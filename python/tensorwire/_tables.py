@@ -50,6 +50,10 @@ class PandasColumn:
     def missing(self) -> NDArray[np.bool_]:
         return np.asarray(self.values.isna())
 
+    def is_flat(self) -> bool:
+        """Whether numpy reads the column unchanged, once nothing is missing."""
+        return True
+
     def lists(self) -> None:
         """pandas keeps lists as Python objects."""
 
@@ -69,6 +73,10 @@ class PolarsColumn:
 
     def missing(self) -> NDArray[np.bool_]:
         return np.asarray(self.values.is_null())
+
+    def is_flat(self) -> bool:
+        dtype = self.values.dtype
+        return not dtype.is_nested() and not (dtype.is_integer() and "128" in str(dtype))
 
     def lists(self) -> tuple[NDArray[Any], Any] | None:
         """For a column of lists, the length of each and a column of all their values."""
@@ -95,6 +103,9 @@ class ArrowColumn:
 
     def missing(self) -> NDArray[np.bool_]:
         return np.asarray(self.values.is_null()) if self.values.null_count else np.zeros(len(self.values), bool)
+
+    def is_flat(self) -> bool:
+        return not self._types.is_nested(self.values.type)
 
     def lists(self) -> tuple[NDArray[Any], Any] | None:
         """For a column of lists, the length of each and a column of all their values."""

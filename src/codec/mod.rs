@@ -5,6 +5,7 @@
 //! found memory for them.
 
 pub mod coreml;
+pub mod examples;
 mod external;
 mod format;
 mod header;

@@ -2,10 +2,11 @@
 
 use smallvec::SmallVec;
 
+use super::limits::check_message_size;
 use super::typed_field::{TypedField, ValueType, widening};
-use crate::tensor::{DType, Error, ErrorKind, Result, Tensor, bits};
+use crate::tensor::{DType, Result, Tensor, bits};
 use crate::wire::packed::Kernel;
-use crate::wire::{Full, MAX_MESSAGE_BYTES, Output, WireType, varint};
+use crate::wire::{Full, Output, WireType, varint};
 
 /// The fields of a map's entry.
 pub const MAP_KEY: u32 = 1;
@@ -55,7 +56,7 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn checked(self) -> Result<Self> {
-        check_len(self.size()).map(|_| self)
+        check_message_size(self.size()).map(|_| self)
     }
 
     /// The size of the message, in bytes.
@@ -208,25 +209,17 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn check_len(len: usize) -> Result<usize> {
-    if len > MAX_MESSAGE_BYTES {
-        let message = format_args!("the message would take {len} bytes or more, above protobuf's limit of 2 GiB");
-        return Err(Error::new(ErrorKind::TooLarge, message));
-    }
-    Ok(len)
-}
-
 #[inline]
 fn measure(tensor: &Tensor, encoding: ElementEncoding) -> Result<usize> {
     let strings = tensor.strings().iter().map(|string| string.len());
-    check_len(match encoding {
+    check_message_size(match encoding {
         ElementEncoding::Packed if tensor.dtype.is_sub_byte() => bits::packed_len(tensor.dtype, tensor.count()),
         ElementEncoding::Dense | ElementEncoding::Packed => tensor.size(),
         ElementEncoding::StringFields(_) => strings.map(|len| 1 + varint::len(len as u64) + len).sum(),
         ElementEncoding::LengthPrefixed => strings.map(|len| 4 + len).sum(),
         ElementEncoding::Varints | ElementEncoding::PackedVarints => {
             // A varint takes at least a byte, so a huge broadcast array is refused unread.
-            check_len(if encoding == ElementEncoding::Varints {
+            check_message_size(if encoding == ElementEncoding::Varints {
                 tensor.count()
             } else {
                 bits::packed_len(tensor.dtype, tensor.count())
@@ -234,7 +227,7 @@ fn measure(tensor: &Tensor, encoding: ElementEncoding) -> Result<usize> {
             let mut len = 0;
             for_each_integers(tensor, encoding, &mut |integers, dtype| {
                 len += Kernel::best().encoded_len(integers, widening(dtype));
-                check_len(len).map(drop)
+                check_message_size(len).map(drop)
             })?;
             len
         }

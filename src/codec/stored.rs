@@ -6,7 +6,7 @@ use crate::wire::packed::{Kernel, PackedError, VarintType};
 use crate::wire::{Full, Output, varint};
 
 /// What a `bytes` object takes beside its contents. A short string is mostly this.
-const STRING_OVERHEAD: usize = 33;
+pub(super) const STRING_OVERHEAD: usize = 33;
 
 #[derive(Debug)]
 pub struct Stored<'a> {

@@ -4,6 +4,7 @@ mod array;
 mod bytes_object;
 mod codec;
 mod errors;
+mod examples;
 mod exit;
 mod gil;
 mod message;
@@ -54,6 +55,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     codec::register(module)?;
     #[cfg(feature = "server")]
     add_submodule(module, "rpc", rpc::register)?;
+    add_submodule(module, "examples", examples::register)?;
     add_submodule(module, "weights", weights::register)?;
     add_submodule(module, "message", message::register)
 }

@@ -66,3 +66,33 @@ def test_a_request_as_stock_clients_write_it():
     request.inputs["x"].CopyFrom(tf.make_tensor_proto(array))
     ours = tfserving.encode_request({"x": array}, model="m", version=2, outputs=["y"])
     assert ours == request.SerializeToString(deterministic=True)
+
+
+def test_examples_are_read_as_parse_example_reads_them():
+    rng, count = np.random.default_rng(0), 200
+    columns = {
+        "id": rng.integers(-(2**63), 2**63, count),
+        "image": rng.random((count, 2, 3), np.float32),
+        "age": [None if index % 3 else index for index in range(count)],
+        "tags": [[rng.bytes(3) for _ in range(index % 4)] for index in range(count)],
+        "tokens": [rng.integers(0, 50_000, index) for index in range(count)],
+    }
+    (context,) = tfserving.encode_examples({"id": [0], "query": ["shared"]})
+    rows = [context + row for row in tfserving.encode_examples(columns)]
+    spec = {
+        "id": tf.io.FixedLenFeature([], tf.int64),
+        "image": tf.io.FixedLenFeature([2, 3], tf.float32),
+        "age": tf.io.FixedLenFeature([], tf.int64, -1),
+        "query": tf.io.FixedLenFeature([], tf.string),
+        "tags": tf.io.RaggedFeature(tf.string),
+        "tokens": tf.io.RaggedFeature(tf.int64),
+    }
+    theirs = tf.io.parse_example(rows, spec)
+    ours = tfserving.decode_examples(rows, dict.fromkeys(spec) | {"age": -1, "image": np.zeros((2, 3))})
+    for name in ("id", "image", "age", "query"):
+        assert_same(ours[name], theirs[name].numpy())
+    for name in ("tags", "tokens"):
+        assert [row.tolist() for row in ours[name]] == theirs[name].to_list() == list(map(list, columns[name]))
+    assert_same(ours["id"], columns["id"])
+    assert_same(ours["image"], columns["image"])
+    assert_same(tfserving.decode_examples(tf.constant(rows), ["id"])["id"], columns["id"])

@@ -109,9 +109,9 @@ fn entries_of<'py>(mapping: &Bound<'py, PyAny>, role: &str) -> Result<Bound<'py,
 /// Replaces `value` with an array that [`borrow`] can view without running Python code.
 #[inline(always)]
 fn make_plain(value: &mut Bound<'_, PyAny>) -> Result<(), Failure> {
-    match value.cast_exact::<PyUntypedArray>() {
-        Ok(array) if dtypes::builtin(&array.dtype()).is_some() => Ok(()),
-        _ => convert(value).map(|array| *value = array),
+    match dtypes::of_plain_array(value) {
+        Some(_) => Ok(()),
+        None => convert(value).map(|array| *value = array),
     }
 }
 

@@ -162,13 +162,25 @@ pub unsafe fn new_view<'py>(
     }
 }
 
+/// A writable vector with the little-endian numbers in `bytes`.
+#[allow(unsafe_code)]
+pub fn copy_numbers<'py>(py: Python<'py>, dtype: DType, bytes: &[u8]) -> Result<Bound<'py, PyAny>, Failure> {
+    assert!(dtype != DType::String && bytes.len().is_multiple_of(dtype.size()));
+    // SAFETY: with null data, numpy allocates; here, as many bytes as are copied.
+    unsafe {
+        let array = new_array(py, dtype, &[bytes.len() / dtype.size()], ptr::null(), true)?;
+        ptr::copy_nonoverlapping(bytes.as_ptr(), data_of(&array), bytes.len());
+        Ok(array)
+    }
+}
+
 /// An object array of `bytes`. `strings` gives each one with the number of elements that it fills.
 #[allow(unsafe_code)]
-pub fn new_strings<'py, 's>(
+pub fn new_strings<'py>(
     py: Python<'py>,
     shape: &[usize],
     writable: bool,
-    strings: impl FnOnce(&mut dyn FnMut(&'s [u8], usize) -> Result<(), Error>) -> Result<(), Error>,
+    strings: impl FnOnce(&mut dyn FnMut(&[u8], usize) -> Result<(), Error>) -> Result<(), Error>,
 ) -> Result<Bound<'py, PyAny>, Failure> {
     // SAFETY: with null data, numpy allocates.
     let array = unsafe { new_array(py, DType::String, shape, ptr::null(), writable) }?;

@@ -1,7 +1,7 @@
 //! numpy's dtype objects for the core's element types.
 
 use numpy::npyffi::NPY_TYPES;
-use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
@@ -41,9 +41,14 @@ pub fn from_numpy(descriptor: &Bound<'_, PyArrayDescr>) -> Result<(DType, bool),
     }
 }
 
-/// The element type, if it is one of numpy's own.
+/// The element type of an exact ndarray, if that is one of numpy's own.
 #[inline]
-pub fn builtin(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+pub fn of_plain_array(value: &Bound<'_, PyAny>) -> Option<DType> {
+    builtin(&value.cast_exact::<PyUntypedArray>().ok()?.dtype())
+}
+
+#[inline]
+fn builtin(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     let number = usize::try_from(descriptor.num()).ok()?;
     BY_NUMBER.get(number).copied().flatten()
 }

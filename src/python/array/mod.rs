@@ -6,6 +6,6 @@ pub mod dtypes;
 mod names;
 
 pub use borrow::Borrowed;
-pub use create::{ArrayMaker, Memory, Ownership};
 #[cfg(feature = "server")]
-pub use create::{new_strings, new_view};
+pub use create::new_view;
+pub use create::{ArrayMaker, Memory, Ownership, copy_numbers, new_strings};

@@ -1,0 +1,186 @@
+//! Columns of Python values to and from serialized Examples. `tfserving/_examples.py` prepares and shapes them.
+
+use numpy::{PyArray1, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyMemoryError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
+
+use super::array::{Borrowed, copy_numbers, dtypes, new_strings};
+
+use super::errors::{EncodeError, Failure, decode_error, encode_error};
+use super::exit;
+use super::gil::detach_if_large;
+use crate::codec::examples::{Column, ExampleWriter, FeatureType, read_examples};
+use crate::tensor::{DType, Error, MAX_RANK, invalid};
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<DecodedFeature>()?;
+    module.add_function(wrap_pyfunction!(decode, module)?)?;
+    module.add_function(wrap_pyfunction!(encode, module)?)
+}
+
+/// Serialize `rows` Examples. Each column is a list of rows, or an array of int64, float32 or float64.
+#[pyfunction]
+fn encode<'py>(py: Python<'py>, columns: Vec<(String, Bound<'py, PyAny>)>, rows: usize) -> PyResult<Bound<'py, PyAny>> {
+    exit::protect_thread();
+    let mut owners = Vec::new();
+    let collect = |(name, values): (String, Bound<'py, PyAny>)| {
+        let mut collector = Collector { column: Column::new(name), owners: &mut owners };
+        match values.cast::<PyList>() {
+            Ok(list) => collector.push_rows(list),
+            Err(_) => collector.push_dense(&values, rows),
+        }
+        .map(|()| collector.column)
+    };
+    let columns = columns.into_iter().map(collect).collect::<Result<Vec<_>, _>>();
+    let columns = columns.map_err(Failure::while_encoding)?;
+    let mut writer = ExampleWriter::new(&columns).map_err(encode_error)?;
+    let serialized = new_strings(py, &[rows], true, |visit| (0..rows).try_for_each(|_| visit(writer.next_row()?, 1)));
+    serialized.map_err(Failure::while_encoding)
+}
+
+/// Fills a column whose strings point into `owners`, which must outlive every use of it.
+struct Collector<'o, 'py> {
+    column: Column<'py>,
+    owners: &'o mut Vec<Bound<'py, PyAny>>,
+}
+
+impl<'py> Collector<'_, 'py> {
+    fn push_dense(&mut self, array: &Bound<'py, PyAny>, rows: usize) -> Result<(), Failure> {
+        let size = array.cast::<PyUntypedArray>().map_err(PyErr::from)?.len();
+        let pushed = self.push_array(array);
+        pushed.map_err(|failure| {
+            failure.map(|error| self.column.locate(error, self.column.count() / (size / rows.max(1)).max(1)))
+        })?;
+        self.column.end_rows(rows);
+        Ok(())
+    }
+
+    fn push_array(&mut self, array: &Bound<'py, PyAny>) -> Result<(), Failure> {
+        let borrowed = Borrowed::one(array)?;
+        let tensor = &borrowed.tensors()[0].1;
+        // A broadcast array can be far larger than memory.
+        self.column.numbers.try_reserve(tensor.size()).map_err(|error| PyMemoryError::new_err(error.to_string()))?;
+        Ok(tensor.for_each_chunk(&mut |chunk| self.column.push_numbers(tensor.dtype, chunk))?)
+    }
+
+    fn push_rows(&mut self, rows: &Bound<'py, PyList>) -> Result<(), Failure> {
+        // pandas marks a missing string or list with NaN, and keeps the mark in `tolist()` and `to_numpy()`.
+        let is_nan = |row: &Bound<PyAny>| row.cast_exact::<PyFloat>().is_ok_and(|float| float.value().is_nan());
+        let nan_is_missing =
+            rows.iter().find(|row| !row.is_none() && !is_nan(row)).is_some_and(|row| row.len().is_ok());
+        for (index, row) in rows.iter().enumerate() {
+            if !(nan_is_missing && is_nan(&row))
+                && self.push(row, 0).map_err(|failure| failure.map(|error| self.column.locate(error, index)))?
+            {
+                self.column.end_row(index);
+            }
+        }
+        Ok(())
+    }
+
+    /// Pushes a value, or all those of a list or an array. Returns false for a missing one.
+    #[inline]
+    fn push(&mut self, value: Bound<'py, PyAny>, depth: usize) -> Result<bool, Failure> {
+        if let Ok(float) = value.cast_exact::<PyFloat>() {
+            self.column.push_numbers(DType::Float64, &float.value().to_le_bytes())?;
+        } else if value.is_instance_of::<PyInt>() {
+            let integer: i64 = value.extract().map_err(|_| invalid!("{value} does not fit int64"))?;
+            self.column.push_numbers(DType::Int64, &integer.to_le_bytes())?;
+        } else if let Some(string) = contents(&value)? {
+            #[allow(unsafe_code)]
+            // SAFETY: `bytes` and `str` never change or move their contents, and `owners` keeps the object.
+            let string = unsafe { &*(string as *const [u8]) };
+            self.owners.push(value);
+            self.column.push_string(string)?;
+        } else if value.is_none() {
+            return Ok(false);
+        } else {
+            return self.push_other(value, depth + 1);
+        }
+        Ok(true)
+    }
+
+    fn push_other(&mut self, value: Bound<'py, PyAny>, depth: usize) -> Result<bool, Failure> {
+        static PLAIN_VALUE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let py = value.py();
+        if depth > MAX_RANK {
+            return Err(invalid!("lists nest deeper than {MAX_RANK} levels").into());
+        }
+        let mut push_item = |item| match self.push(item, depth)? {
+            true => Ok(()),
+            false => Err(Failure::from(invalid!("a row can be missing, but not one of its values"))),
+        };
+        if let Ok(list) = value.cast::<PyList>() {
+            list.iter().try_for_each(&mut push_item)?;
+        } else if let Ok(tuple) = value.cast::<PyTuple>() {
+            tuple.iter().try_for_each(&mut push_item)?;
+        } else if dtypes::of_plain_array(&value).is_some_and(|dtype| NUMBERS.contains(&dtype)) {
+            // `np.array([])` holds floats only for want of a better guess.
+            if value.cast::<PyUntypedArray>().is_ok_and(|array| !array.is_empty()) {
+                self.push_array(&value)?;
+            }
+        } else {
+            return match PLAIN_VALUE.import(py, "tensorwire.tfserving._examples", "plain_value")?.call1((value,)) {
+                Ok(plain) => self.push(plain, depth),
+                Err(error) if error.is_instance_of::<EncodeError>(py) => Err(invalid!("{}", error.value(py)).into()),
+                Err(error) => Err(error.into()),
+            };
+        }
+        Ok(true)
+    }
+}
+
+const NUMBERS: [DType; 3] = [DType::Int64, DType::Float32, DType::Float64];
+
+#[inline]
+fn contents<'a>(value: &'a Bound<'_, PyAny>) -> Result<Option<&'a [u8]>, Error> {
+    if let Ok(bytes) = value.cast_exact::<PyBytes>() {
+        Ok(Some(bytes.as_bytes()))
+    } else if let Ok(text) = value.cast::<PyString>() {
+        text.to_str().map(|text| Some(text.as_bytes())).map_err(|_| invalid!("the str has no UTF-8 form"))
+    } else {
+        Ok(None)
+    }
+}
+
+/// One feature in all rows.
+#[pyclass(frozen, get_all, module = "tensorwire._native.examples")]
+struct DecodedFeature {
+    name: String,
+    /// The values of all rows, end to end. None if no row has a list to show their type.
+    values: Option<Py<PyAny>>,
+    /// The number of values in each row, or -1 where it lacks the feature. None if all rows agree.
+    lengths: Option<Py<PyArray1<i64>>>,
+}
+
+/// Read the features that occur in `rows`, or those of them that are `wanted`.
+#[pyfunction]
+fn decode(
+    py: Python<'_>,
+    rows: Vec<Bound<'_, PyBytes>>,
+    wanted: Option<Vec<String>>,
+    max_bytes: usize,
+) -> PyResult<Vec<DecodedFeature>> {
+    exit::protect_thread();
+    let rows: Vec<&[u8]> = rows.iter().map(|row| row.as_bytes()).collect();
+    let size = rows.iter().map(|row| row.len()).sum();
+    let columns = detach_if_large(py, size, || read_examples(&rows, wanted.as_deref(), max_bytes));
+    let convert = |column: Column| {
+        let values = column.feature_type.map(|feature_type| match feature_type {
+            FeatureType::Bytes => new_strings(py, &[column.count()], true, |visit| {
+                column.strings.iter().try_for_each(|string| visit(string, 1))
+            }),
+            _ => copy_numbers(py, feature_type.dtype(), &column.numbers),
+        });
+        let lengths = column.width(rows.len()).is_none().then(|| {
+            let mut lengths = vec![-1; rows.len()];
+            column.rows().for_each(|(row, values)| lengths[row] = values.len() as i64);
+            PyArray1::from_vec(py, lengths).unbind()
+        });
+        let values = values.transpose().map_err(Failure::while_decoding)?.map(Bound::unbind);
+        Ok(DecodedFeature { name: column.name, values, lengths })
+    };
+    columns.map_err(decode_error)?.into_iter().map(convert).collect()
+}
