@@ -15,18 +15,23 @@ pub enum Source {
 #[derive(Debug)]
 pub struct Mistake {
     pub file: Option<String>,
-    /// In bytes from the start of the file's text.
-    pub offset: Option<usize>,
+    /// The line and the byte within it, both from 1.
+    pub place: Option<(usize, usize)>,
     pub message: String,
 }
 
 impl From<protox::Error> for Mistake {
     fn from(error: protox::Error) -> Self {
-        // Where two places clash, the later one is the mistake.
-        let offset = error.labels().and_then(|labels| labels.map(|label| label.offset()).max());
         let message = error.help().map_or_else(|| error.to_string(), |help| format!("{error} ({help})"));
-        Self { file: error.file().map(Into::into), offset, message }
+        Self { file: error.file().map(Into::into), place: place(&error), message }
     }
+}
+
+/// From the `file:line:column: message` form, because the error's labels are misplaced on a line that is not ASCII.
+fn place(error: &protox::Error) -> Option<(usize, usize)> {
+    let concise = format!("{error:?}");
+    let mut numbers = concise.strip_prefix(error.file()?)?.split(':').skip(1).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 struct Lookup<F>(F);

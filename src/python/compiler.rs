@@ -13,6 +13,7 @@ pyo3::create_exception!(tensorwire._native.compiler, CompileError, PyValueError,
 /// `find` gives a name's text, its serialized descriptor, or `None`. What it raises passes through.
 #[pyfunction]
 fn compile(py: Python<'_>, names: Vec<String>, find: Py<PyAny>) -> PyResult<Vec<u8>> {
+    super::exit::protect_thread();
     let raised = Rc::new(Cell::new(None));
     let keep = Rc::clone(&raised);
     let compiled = compiler::compile(&names, move |name| {
@@ -35,7 +36,7 @@ fn source(find: &Bound<'_, PyAny>, name: &str) -> PyResult<Option<Source>> {
 fn exception(py: Python<'_>, mistake: Mistake) -> PyResult<PyErr> {
     let error = CompileError::new_err(mistake.message);
     error.value(py).setattr("file", mistake.file)?;
-    error.value(py).setattr("offset", mistake.offset)?;
+    error.value(py).setattr("place", mistake.place)?;
     Ok(error)
 }
 

@@ -3,6 +3,7 @@
 mod array;
 mod bytes_object;
 mod codec;
+mod compiler;
 mod errors;
 mod examples;
 mod exit;
@@ -56,6 +57,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     #[cfg(feature = "server")]
     add_submodule(module, "rpc", rpc::register)?;
     add_submodule(module, "examples", examples::register)?;
+    add_submodule(module, "compiler", compiler::register)?;
     add_submodule(module, "weights", weights::register)?;
     add_submodule(module, "message", message::register)
 }

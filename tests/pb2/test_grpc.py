@@ -50,6 +50,23 @@ def test_a_method_that_is_not_overridden(address):
     assert caught.value.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
+def test_a_servicer_needs_only_some_of_the_methods(stack):
+    class Plain:
+        def ServerLive(self, request, context):
+            return pb2.ServerLiveResponse(live=True)
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    with pytest.raises(AttributeError, match="has none of the methods"):
+        pb2_grpc.add_GRPCInferenceServiceServicer_to_server(object(), server)
+    pb2_grpc.add_GRPCInferenceServiceServicer_to_server(Plain(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    stack.callback(server.stop, None)
+    stub = pb2_grpc.GRPCInferenceServiceStub(stack.enter_context(grpc.insecure_channel(f"127.0.0.1:{port}")))
+    assert stub.ServerLive(pb2.ServerLiveRequest()).live
+    assert stub.ServerReady.future(pb2.ServerReadyRequest()).code() == grpc.StatusCode.UNIMPLEMENTED
+
+
 def test_aio():
     class Async(pb2_grpc.GRPCInferenceServiceServicer):
         async def ServerLive(self, request, context):

@@ -1,5 +1,6 @@
 """The generated modules: that they are current, import alone, and live beside other runtimes."""
 
+import pickle
 import runpy
 from importlib import import_module
 from pathlib import Path
@@ -13,8 +14,9 @@ MODULES = [f"tensorwire.{path.parent.name}.{path.stem}" for path in sorted(PACKA
 
 
 def test_generated_files_are_current():
-    generated = runpy.run_path(str(ROOT / "scripts" / "generate_pb2.py"))["generate"]()
-    assert generated == {path: path.read_text(encoding="utf-8") for path in PACKAGE.glob("*/*_pb2*.py*")}
+    generated = runpy.run_path(str(ROOT / "scripts" / "bundle_schemas.py"))["generate"]()
+    committed = PACKAGE.glob("*/*_pb2*.py*")
+    assert generated == {path.relative_to(PACKAGE.parent): path.read_text(encoding="utf-8") for path in committed}
 
 
 def test_modules_hold_what_their_descriptors_list():
@@ -26,6 +28,23 @@ def test_modules_hold_what_their_descriptors_list():
         for name, descriptor in module.DESCRIPTOR.enum_types_by_name.items():
             assert [getattr(module, value.name) for value in descriptor.values] == getattr(module, name).values()
     assert import_module("tensorwire.tfserving.error_codes_pb2").NOT_FOUND == 5
+
+
+def test_the_well_known_types_keep_their_names_among_tfservings_modules():
+    from tensorwire.protobuf import any_pb2, wrappers_pb2
+    from tensorwire.tfserving.any_pb2 import Any
+
+    assert Any is any_pb2.Any and import_module("tensorwire.tfserving").wrappers_pb2 is wrappers_pb2
+    stored = b"ctensorwire.tfserving.wrappers_pb2\nInt64Value\n)R}Vserialized\nC\x02\x08\x07sb."
+    assert pickle.loads(stored) == wrappers_pb2.Int64Value(value=7)
+
+
+def test_the_pool_has_tfservings_types_whichever_modules_were_imported():
+    code = """
+        from tensorwire.tfserving import any_pb2
+        print(any_pb2.DESCRIPTOR.pool.FindMessageTypeByName("tensorflow.Example").name)
+    """
+    assert run_python(code) == "Example\n"
 
 
 def test_importing_needs_neither_numpy_nor_protobuf():

@@ -5,6 +5,7 @@ from typing import Any, Protocol, Self, TypeAlias, final, type_check_only
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Buffer
 
+from . import compiler as compiler
 from . import examples as examples
 from . import message as message
 from . import rpc as rpc

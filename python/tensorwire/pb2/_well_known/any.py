@@ -1,8 +1,8 @@
-"""`google.protobuf.Any` for the bundled schemas, which must work without Google's package."""
+"""The methods of `google.protobuf.Any`."""
 
 from typing import Any
 
-from ._message import full_name_of
+from .._message import full_name_of
 
 
 class AnyMethods:
