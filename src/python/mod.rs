@@ -4,6 +4,7 @@ mod array;
 mod bytes_object;
 mod codec;
 mod compiler;
+mod config;
 mod errors;
 mod examples;
 mod exit;
@@ -58,6 +59,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_submodule(module, "rpc", rpc::register)?;
     add_submodule(module, "examples", examples::register)?;
     add_submodule(module, "compiler", compiler::register)?;
+    add_submodule(module, "config", config::register)?;
     add_submodule(module, "weights", weights::register)?;
     add_submodule(module, "message", message::register)
 }

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Buffer
 
 from . import compiler as compiler
+from . import config as config
 from . import examples as examples
 from . import message as message
 from . import rpc as rpc
