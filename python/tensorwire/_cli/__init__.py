@@ -8,9 +8,10 @@ from importlib import import_module
 from .. import __version__
 
 _COMMANDS = {
-    "serve": "serve an ONNX model, a folder of model versions or a Python function",
+    "serve": "serve ONNX models, SavedModels, repositories of them, or Python functions",
     "predict": "call a server with .npy or .npz inputs",
-    "inspect": "list the tensors in a model file or a saved message",
+    "inspect": "list the tensors in a model file or a saved message, or a SavedModel's signatures",
+    "generate": "turn .proto files into Python modules",
 }
 
 
