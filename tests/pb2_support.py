@@ -32,20 +32,28 @@ DEFAULTS = {
 KEY_KINDS = ["string", "bool", "int32", "int64", "uint32", "uint64", "sint32", "fixed64", "sfixed32"]
 
 
+def feature(**features):
+    return {"options": {"features": features}}
+
+
 def every_kind_file(syntax):
-    """A file whose message `All` has each kind of field that `syntax` allows, in each shape."""
+    """A file whose message `All` has each kind of field that `syntax` allows, in each shape.
+
+    With "editions" it has each feature, set at each level, and extensions, one of which holds a MessageSet.
+    """
     file = FileDescriptorProto(name=f"every_kind_{syntax}.proto", package=syntax, syntax=syntax)
     colors = {"ZERO": 0, "ONE": 1, "UNO": 1, "FAR": 1000, "NEGATIVE": -2}
     values = [{"name": name, "number": number} for name, number in colors.items()]
     file.enum_type.add(name="Color", value=values, options={"allow_alias": True})
     every, leaf = file.message_type.add(name="All"), file.message_type.add(name="Leaf")
-    types = {"enum": "Color", "message": "All", "leaf": "Leaf", "group": "All.Group"}
+    types = {"enum": "Color", "message": "All", "leaf": "Leaf", "group": "All.Group", "closed": "Closed", "set": "Set"}
 
     def add(message, name, kind, label="optional", **more):
         more.setdefault("type_name", f".{syntax}.{types[kind]}" if kind in types else None)
-        more.setdefault("number", len(message.field) + 1)
-        kind = "message" if kind == "leaf" else kind
-        message.field.append(Field(name=name, type=f"TYPE_{kind.upper()}", label=f"LABEL_{label.upper()}", **more))
+        fields = message.extension if "extendee" in more else message.field
+        more.setdefault("number", len(fields) + (1001 if "extendee" in more else 1))
+        kind = {"leaf": "message", "set": "message", "closed": "enum"}.get(kind, kind)
+        fields.append(Field(name=name, type=f"TYPE_{kind.upper()}", label=f"LABEL_{label.upper()}", **more))
 
     def add_map(name, key, value):
         entry = every.nested_type.add(name=f"{name.title().replace('_', '')}Entry", options={"map_entry": True})
@@ -66,8 +74,17 @@ def every_kind_file(syntax):
         add(every, f"choice_{kind}", kind, oneof_index=0)
     for kind, default in DEFAULTS.items():
         if kind not in ("string", "bytes"):
-            add(every, f"other_packing_{kind}", kind, "repeated", options={"packed": syntax == "proto2"})
-        if syntax == "proto2":
+            options = feature(repeated_field_encoding="EXPANDED") if syntax == "editions" else {}
+            add(
+                every,
+                f"other_packing_{kind}",
+                kind,
+                "repeated",
+                **options or {"options": {"packed": syntax == "proto2"}},
+            )
+        if syntax == "editions":
+            add(every, f"default_{kind}", kind, default_value=default, **feature(field_presence="EXPLICIT"))
+        elif syntax == "proto2":
             add(every, f"default_{kind}", kind, default_value=default)
         else:
             add(every, f"optional_{kind}", kind, proto3_optional=True, oneof_index=len(every.oneof_decl))
@@ -78,6 +95,29 @@ def every_kind_file(syntax):
         add(every.nested_type.add(name="Groups"), "number", "int32")
         add(every, "groups", "group", "repeated", type_name=".proto2.All.Groups")
         every.extension_range.add(start=1000, end=2000)
+    if syntax == "editions":
+        file.MergeFrom(FileDescriptorProto(edition="EDITION_2023", **feature(field_presence="IMPLICIT")))
+        file.enum_type.add(name="Closed", value=[{"name": "C1", "number": 1}], **feature(enum_type="CLOSED"))
+        leaf.field[0].options.features.field_presence = "LEGACY_REQUIRED"
+        add(every, "one_closed", "closed", **feature(field_presence="EXPLICIT"))
+        add(every, "many_closed", "closed", "repeated")
+        add(every, "unchecked", "string", **feature(utf8_validation="NONE"))
+        add(every, "delimited", "message", **feature(message_encoding="DELIMITED"))
+        add(every, "many_delimited", "leaf", "repeated", **feature(message_encoding="DELIMITED"))
+        add(every, "choice_delimited", "leaf", **feature(message_encoding="DELIMITED"))
+        every.field[-1].oneof_index = 0
+        every.field.sort(key=lambda field: field.HasField("oneof_index"))
+        every.extension_range.add(start=1000, end=2000)
+        for kind in [*DEFAULTS, "message", "leaf", "closed"]:
+            add(file, f"extra_{kind}", kind, extendee=".editions.All")
+            add(file, f"extras_{kind}", kind, "repeated", extendee=".editions.All")
+        add(file, "extra_delimited", "message", extendee=".editions.All", **feature(message_encoding="DELIMITED"))
+        add(file, "extra_set", "set", extendee=".editions.All")
+        file.message_type.add(
+            name="Set", options={"message_set_wire_format": True}, extension_range=[{"start": 4, "end": 2**31 - 1}]
+        )
+        add(leaf, "item", "leaf", extendee=".editions.Set", number=2**30)
+        add(every, "item", "message", extendee=".editions.Set", number=5)
     add(every, "far", "int32", number=2**29 - 1)
     return file
 

@@ -3,12 +3,13 @@
 use std::any::Any;
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
-use std::ops::{Deref, Range};
-use std::rc::Rc;
+use std::ops::Deref;
 
 use bytes::Bytes;
 
+use super::counted::Rc;
 use super::memory::{out_of_memory, with_capacity};
+use super::schema::Generation;
 
 /// Immutable bytes that belong to a binding, such as a Python `bytes` object.
 pub trait Foreign: Any {
@@ -54,6 +55,8 @@ pub(super) enum Form {
 struct Source {
     storage: Storage,
     form: Form,
+    /// Which extensions the data was checked for.
+    generation: Generation,
 }
 
 /// Part of a shared buffer.
@@ -65,13 +68,13 @@ pub struct Span {
 }
 
 impl Span {
-    pub(super) fn new(storage: Storage, form: Form) -> Self {
+    pub(super) fn new(storage: Storage, form: Form, generation: Generation) -> Self {
         let end = u32::try_from(storage.bytes().len()).unwrap_or_else(|_| out_of_memory());
-        Self { source: Rc::new(Source { storage, form }), start: 0, end }
+        Self { source: Rc::new(Source { storage, form, generation }), start: 0, end }
     }
 
     pub(super) fn empty() -> Self {
-        Self::new(Storage::Owned(Bytes::new()), Form::Regular)
+        Self::new(Storage::Owned(Bytes::new()), Form::Regular, Generation::now())
     }
 
     #[inline(always)]
@@ -90,8 +93,15 @@ impl Span {
     }
 
     #[inline(always)]
-    pub(super) fn slice(&self, range: Range<usize>) -> Self {
-        Self { source: self.source.clone(), start: self.start + range.start as u32, end: self.start + range.end as u32 }
+    pub(super) fn generation(&self) -> Generation {
+        self.source.generation
+    }
+
+    /// The span of `part`, which lies within `bytes`, this span's own.
+    #[inline(always)]
+    pub(super) fn part(&self, bytes: &[u8], part: &[u8]) -> Self {
+        let start = self.start + (part.as_ptr().addr() - bytes.as_ptr().addr()) as u32;
+        Self { source: self.source.clone(), start, end: start + part.len() as u32 }
     }
 
     /// The same bytes for another message, which then keeps at most twice their size alive.
@@ -99,7 +109,7 @@ impl Span {
         if self.len() >= self.source.storage.bytes().len() / 2 {
             self.clone()
         } else {
-            Self::new(Storage::copy_of(self.bytes()), self.form())
+            Self::new(Storage::copy_of(self.bytes()), self.form(), self.generation())
         }
     }
 
@@ -140,7 +150,7 @@ impl Blob {
     }
 
     pub fn stored(storage: Storage) -> Self {
-        Self::Shared(Span::new(storage, Form::Regular))
+        Self::Shared(Span::new(storage, Form::Regular, Generation::now()))
     }
 
     /// The binding's own object, if this is the whole of one.

@@ -1,30 +1,10 @@
-//! Undoes the opening of a message that was only read. One pass over a graph then reuses a few
-//! warm allocations, where it would keep an object for every part.
+//! Undoes the opening of a message that was only read. A pass over a graph then reuses a few warm
+//! allocations, where it would keep an object for every part.
 
-use std::rc::Rc;
-
-use super::list::{Items, List};
+use super::counted::Rc;
+use super::list::Items;
 use super::node::State;
 use super::value::Value;
-
-impl List {
-    /// Starts a pass over the list, and returns whether it should close the elements behind it.
-    /// Only the first does, so that repeated passes find everything open.
-    pub fn begin_pass(&self) -> bool {
-        self.field.message.is_some() && !self.link.has_been_walked.replace(true)
-    }
-
-    /// Turns an element back into wire data, if it is unchanged and nothing refers to any part of it.
-    pub fn close(&self, index: usize) {
-        if let Items::Values(values) = &mut *self.items.borrow_mut()
-            && let Value::Node(node) = &values[index]
-            && let Some(span) = node.wire()
-            && values[index].is_unshared()
-        {
-            values[index] = Value::Unopened(span);
-        }
-    }
-}
 
 impl State {
     fn is_unshared(&self) -> bool {
@@ -36,6 +16,17 @@ impl State {
 }
 
 impl Value {
+    /// Turns a message back into wire data, if it is unchanged and nothing refers to any part of it.
+    #[inline]
+    pub(super) fn close(&mut self) {
+        if let Self::Node(node) = self
+            && let Some(span) = node.wire()
+            && self.is_unshared()
+        {
+            *self = Self::Unopened(span);
+        }
+    }
+
     fn is_unshared(&self) -> bool {
         match self {
             Self::Node(node) => Rc::strong_count(node) == 1 && node.state.borrow().is_unshared(),

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::fmt;
 use std::ptr::NonNull;
-use std::rc::{Rc, Weak};
 
+use super::counted::{Rc, Weak};
 use super::node::Node;
 
 /// How far below its root a message may be. This bounds every recursion over a tree, `drop` included.
@@ -21,10 +21,34 @@ impl fmt::Display for TooDeep {
 
 impl std::error::Error for TooDeep {}
 
-/// The depth of a child.
-#[inline(always)]
-pub(super) fn below(depth: u16) -> Result<u16, TooDeep> {
-    if depth < MAX_TREE_DEPTH { Ok(depth + 1) } else { Err(TooDeep) }
+/// A binding's name for a tree of messages, such as the number of its lock.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tree(pub u16);
+
+/// Where a message is. Nothing moves between trees or levels, so this never changes.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    pub tree: Tree,
+    depth: u16,
+}
+
+impl Place {
+    #[inline(always)]
+    pub fn root(tree: Tree) -> Self {
+        Self { tree, depth: 0 }
+    }
+
+    /// The place of a child that is handed out or added.
+    #[inline(always)]
+    pub fn below(self) -> Result<Self, TooDeep> {
+        if self.depth < MAX_TREE_DEPTH { Ok(self.deeper()) } else { Err(TooDeep) }
+    }
+
+    /// The place of a child that is already there, as wire data of bounded depth.
+    #[inline(always)]
+    pub(super) fn deeper(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
 }
 
 /// Where a binding notes its own object for a message or a container, while that object lives.
@@ -45,34 +69,26 @@ pub(super) struct Link {
     /// The message to tell of the first write.
     parent: Cell<Option<Weak<Node>>>,
     standing: Cell<Standing>,
-    /// Set in a list by the first pass over it.
-    pub has_been_walked: Cell<bool>,
-    /// A container is as deep as its message. Nothing moves between trees, so this never changes.
-    pub depth: u16,
+    /// A container is where its message is.
+    pub place: Place,
 }
 
 impl Link {
     #[inline(always)]
-    pub fn new(depth: u16) -> Self {
-        Self::parsed(depth, None)
+    pub fn new(place: Place) -> Self {
+        Self::parsed(place, None)
     }
 
     #[inline(always)]
-    pub fn stub(depth: u16, parent: &Rc<Node>) -> Self {
-        Self { parent: Some(Rc::downgrade(parent)).into(), standing: Standing::Stub.into(), ..Self::new(depth) }
+    pub fn stub(place: Place, parent: &Rc<Node>) -> Self {
+        Self { parent: Some(Rc::downgrade(parent)).into(), standing: Standing::Stub.into(), ..Self::new(place) }
     }
 
     /// For what is opened out of a message. `parent` is that message, if it is unchanged.
     #[inline(always)]
-    pub fn parsed(depth: u16, parent: Option<Weak<Node>>) -> Self {
+    pub fn parsed(place: Place, parent: Option<Weak<Node>>) -> Self {
         let standing = if parent.is_some() { Standing::Parsed } else { Standing::Written };
-        Self {
-            handle: Cell::new(None),
-            parent: parent.into(),
-            standing: standing.into(),
-            has_been_walked: false.into(),
-            depth,
-        }
+        Self { handle: Cell::new(None), parent: parent.into(), standing: standing.into(), place }
     }
 
     /// For an element of this container, which reports its first write to the same message.
@@ -80,7 +96,7 @@ impl Link {
     pub fn of_element(&self) -> Self {
         let parent = self.parent.take();
         self.parent.set(parent.clone());
-        Self::parsed(self.depth + 1, parent)
+        Self::parsed(self.place.deeper(), parent)
     }
 
     #[inline(always)]

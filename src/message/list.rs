@@ -2,15 +2,19 @@
 
 use std::cell::{Ref, RefCell};
 use std::ops::Range;
-use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::link::{Handle, Link, TooDeep, below};
-use super::memory::reserve;
+use super::counted::Rc;
+use super::link::{Handle, Link, Place, TooDeep};
+use super::memory::{collect, push, reserve};
 use super::node::Node;
+use super::numbers::{Numbers, append_array, append_number, load};
 use super::schema::Field;
 use super::value::Value;
+
+/// Opening an element closes the one this far behind it. Loop variables still refer to parts of the last few.
+const LAG: usize = 4;
 
 pub struct List {
     pub field: &'static Field,
@@ -19,10 +23,8 @@ pub struct List {
 }
 
 /// Most lists in a graph hold one or two elements, which need no allocation of their own.
-#[derive(Clone)]
 pub(super) enum Items {
-    /// A little-endian array, of the field's width.
-    Numbers(SmallVec<[u8; 32]>),
+    Numbers(Numbers),
     Values(SmallVec<[Value; 2]>),
 }
 
@@ -30,47 +32,30 @@ impl Items {
     #[inline(always)]
     pub fn push(&mut self, field: &Field, value: Value) {
         match (self, value) {
-            (Self::Numbers(numbers), Value::Bits(bits)) => {
-                reserve(numbers, field.width());
-                match field.width() {
-                    8 => numbers.extend_from_slice(&bits.to_le_bytes()),
-                    4 => numbers.extend_from_slice(&(bits as u32).to_le_bytes()),
-                    _ => numbers.push(bits as u8),
-                }
-            }
-            (Self::Values(values), value) => {
-                reserve(values, 1);
-                values.push(value);
-            }
+            (Self::Numbers(numbers), Value::Bits(bits)) => append_number(numbers, field, bits),
+            (Self::Values(values), value) => push(values, value),
             _ => unreachable!("a list of numbers is given numbers"),
         }
     }
 
-    pub fn append(&mut self, other: &mut Self) {
+    /// After this, [`Self::append`] of `other` needs no memory.
+    pub fn make_room(&mut self, other: &Self) {
         match (self, other) {
-            (Self::Numbers(ours), Self::Numbers(theirs)) if ours.is_empty() => std::mem::swap(ours, theirs),
-            (Self::Numbers(ours), Self::Numbers(theirs)) => append_array(ours, theirs),
-            (Self::Values(ours), Self::Values(theirs)) => {
-                reserve(ours, theirs.len());
-                ours.append(theirs);
-            }
-            _ => unreachable!("both lists are of one field"),
+            (Self::Numbers(ours), Self::Numbers(theirs)) if !ours.is_empty() => reserve(ours, theirs.len()),
+            (Self::Values(ours), Self::Values(theirs)) if !ours.is_empty() => reserve(ours, theirs.len()),
+            _ => {}
         }
     }
-}
 
-pub(super) fn append_array(numbers: &mut SmallVec<[u8; 32]>, array: &[u8]) {
-    reserve(numbers, array.len());
-    numbers.extend_from_slice(array);
-}
-
-/// The bits of one element of [`Items::Numbers`].
-#[inline(always)]
-pub(super) fn load(field: &Field, element: &[u8]) -> u64 {
-    match *element {
-        [a, b, c, d] => field.narrow(u32::from_le_bytes([a, b, c, d]).into()),
-        [byte] => byte.into(),
-        _ => u64::from_le_bytes(element.try_into().expect("a number has one, four or eight bytes")),
+    pub fn append(&mut self, other: &mut Self) {
+        self.make_room(other);
+        match (self, other) {
+            (Self::Numbers(ours), Self::Numbers(theirs)) if ours.is_empty() => std::mem::swap(ours, theirs),
+            (Self::Values(ours), Self::Values(theirs)) if ours.is_empty() => std::mem::swap(ours, theirs),
+            (Self::Numbers(ours), Self::Numbers(theirs)) => ours.extend_from_slice(theirs),
+            (Self::Values(ours), Self::Values(theirs)) => ours.append(theirs),
+            _ => unreachable!("both lists are of one field"),
+        }
     }
 }
 
@@ -84,6 +69,11 @@ impl List {
     #[inline(always)]
     pub fn handle(&self) -> &Handle {
         &self.link.handle
+    }
+
+    #[inline(always)]
+    pub fn place(&self) -> Place {
+        self.link.place
     }
 
     #[inline(always)]
@@ -113,11 +103,14 @@ impl List {
 
     #[inline]
     pub fn child(&self, index: usize) -> Result<Rc<Node>, TooDeep> {
-        below(self.link.depth)?;
-        match &mut *self.items.borrow_mut() {
-            Items::Values(values) => Ok(values[index].node(self.field, || self.link.of_element()).clone()),
-            Items::Numbers(_) => unreachable!("the list holds messages"),
+        self.place().below()?;
+        let Items::Values(values) = &mut *self.items.borrow_mut() else { unreachable!("the list holds messages") };
+        if matches!(values[index], Value::Unopened(_))
+            && let Some(behind) = index.checked_sub(LAG)
+        {
+            values[behind].close();
         }
+        Ok(values[index].node(self.field, || self.link.of_element()).clone())
     }
 
     /// The elements as a little-endian array, if they are numbers.
@@ -132,12 +125,7 @@ impl List {
     /// An empty message that may become an element.
     #[inline]
     pub fn new_element(&self) -> Result<Rc<Node>, TooDeep> {
-        Ok(Node::empty(self.field, Link::new(below(self.link.depth)?)))
-    }
-
-    /// A copy of `message` that may become an element.
-    pub fn copy_element(&self, message: &Node) -> Result<Value, TooDeep> {
-        message.snapshot(below(self.link.depth)?)
+        Ok(Node::empty(self.field, Link::new(self.place().below()?)))
     }
 
     /// Makes the message that holds this list present.
@@ -188,19 +176,23 @@ impl List {
     }
 
     /// Replaces `range` with `values`.
-    pub fn splice(&self, range: Range<usize>, values: impl IntoIterator<Item = Value>) {
+    pub fn splice(&self, range: Range<usize>, values: impl IntoIterator<Item = Value, IntoIter: ExactSizeIterator>) {
         self.touch();
+        let values = values.into_iter();
+        let growth = values.len().saturating_sub(range.len());
         match &mut *self.items.borrow_mut() {
             Items::Numbers(numbers) => {
                 let width = self.field.width();
                 let mut new = Items::Numbers(SmallVec::new());
-                values.into_iter().for_each(|value| new.push(self.field, value));
+                values.for_each(|value| new.push(self.field, value));
+                reserve(numbers, growth * width);
                 numbers.drain(range.start * width..range.end * width);
                 if let Items::Numbers(new) = new {
                     numbers.insert_from_slice(range.start * width, &new);
                 }
             }
             Items::Values(old) => {
+                reserve(old, growth);
                 old.drain(range.clone());
                 old.insert_many(range.start, values);
             }
@@ -209,7 +201,7 @@ impl List {
 
     /// Keeps the elements at `indices`, in that order. No index may repeat.
     pub fn rearrange(&self, indices: impl Iterator<Item = usize>) {
-        let values: Vec<Value> = indices.map(|index| self.read(index, Value::clone)).collect();
+        let values: SmallVec<[Value; 8]> = collect(indices.map(|index| self.read(index, Value::clone)));
         self.splice(0..self.len(), values);
     }
 }

@@ -2,17 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
-use std::rc::Rc;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::blob::Blob;
-use super::link::{Handle, Link, TooDeep, below};
-use super::memory::out_of_memory;
+use super::counted::Rc;
+use super::descriptor::Kind;
+use super::link::{Handle, Link, Place, TooDeep};
+use super::memory::{collect, out_of_memory};
 use super::node::Node;
-use super::schema::{Field, Kind};
+use super::schema::Field;
 use super::value::Value;
 
 /// Up to this many keys, a search is faster than a hash.
@@ -68,22 +69,34 @@ impl Pairs {
         (0..self.len()).map(|index| self.at(index))
     }
 
+    /// After this, `more` keys can be added with no large allocation.
+    #[inline]
+    pub fn make_room(&mut self, more: usize) {
+        match self {
+            Self::Few(pairs) if pairs.len() + more <= FEW => {}
+            Self::Few(pairs) => {
+                let mut many = IndexMap::default();
+                many.try_reserve(pairs.len() + more).unwrap_or_else(|_| out_of_memory());
+                many.extend(pairs.drain(..));
+                *self = Self::Many(Box::new(many));
+            }
+            Self::Many(pairs) => pairs.try_reserve(more).unwrap_or_else(|_| out_of_memory()),
+        }
+    }
+
     /// Adds a key that is known to be new.
     #[inline]
     pub fn push(&mut self, key: Blob, value: Value) {
+        self.make_room(1);
         match self {
-            Self::Few(pairs) if pairs.len() < FEW => pairs.push((key, value)),
-            Self::Few(pairs) => *self = Self::Many(Box::new(pairs.drain(..).chain([(key, value)]).collect())),
-            Self::Many(pairs) => {
-                pairs.try_reserve(1).unwrap_or_else(|_| out_of_memory());
-                pairs.insert(key, value);
-            }
+            Self::Few(pairs) => pairs.push((key, value)),
+            Self::Many(pairs) => drop(pairs.insert(key, value)),
         }
     }
 
     /// The pairs in upb's order, which it prints forwards and serializes backwards.
     pub fn sorted(&self, key_field: &Field) -> SmallVec<[(&Blob, &Value); FEW]> {
-        let mut pairs: SmallVec<[(&Blob, &Value); FEW]> = self.iter().collect();
+        let mut pairs: SmallVec<[(&Blob, &Value); FEW]> = collect(self.iter());
         pairs.sort_unstable_by(|(a, _), (b, _)| compare_keys(key_field.kind, a, b));
         pairs
     }
@@ -130,6 +143,11 @@ impl Map {
         &self.link.handle
     }
 
+    #[inline(always)]
+    pub fn place(&self) -> Place {
+        self.link.place
+    }
+
     /// Changes whenever a key is added or removed.
     pub fn version(&self) -> u32 {
         self.version.get()
@@ -173,7 +191,7 @@ impl Map {
 
     #[inline]
     pub fn child(&self, index: usize) -> Result<Rc<Node>, TooDeep> {
-        below(self.link.depth)?;
+        self.place().below()?;
         Ok(self
             .pairs
             .borrow_mut()
@@ -190,7 +208,7 @@ impl Map {
         }
         let field = self.field.entry_fields().1;
         let value = match field.message {
-            Some(_) => Value::Node(Node::empty(field, Link::new(below(self.link.depth)?))),
+            Some(_) => Value::Node(Node::empty(field, Link::new(self.place().below()?))),
             None => Value::default_of(field),
         };
         self.insert(Blob::copy_of(key), value);

@@ -2,16 +2,16 @@
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::ptr;
-use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::blob::{Form, Span, Storage};
-use super::link::{Handle, Link, TooDeep, below};
+use super::blob::{Form, Span};
+use super::counted::Rc;
+use super::link::{Handle, Link, Place, TooDeep, Tree};
 use super::list::List;
 use super::map::Map;
 use super::schema::{Field, MessageType, UNKNOWN};
-use super::validate::{ParseError, validate};
+use super::validate::Valid;
 use super::value::{Entries, Value};
 
 pub struct Node {
@@ -30,13 +30,13 @@ pub(super) enum State {
 impl Node {
     /// An empty message with no parent.
     #[inline]
-    pub fn new(ty: &'static MessageType) -> Rc<Self> {
-        Self::with(ty, Link::new(0), State::Open(Entries::default()))
+    pub fn new(ty: &'static MessageType, tree: Tree) -> Rc<Self> {
+        Self::with(ty, Link::new(Place::root(tree)), State::Open(Entries::default()))
     }
 
-    pub fn parse(ty: &'static MessageType, input: Storage) -> Result<Rc<Self>, ParseError> {
-        let form = validate(ty, input.bytes())?;
-        Ok(Self::with(ty, Link::new(0), State::Unopened(Span::new(input, form))))
+    #[inline]
+    pub fn parsed(data: Valid, tree: Tree) -> Rc<Self> {
+        Self::with(data.ty, Link::new(Place::root(tree)), State::Unopened(data.into_span()))
     }
 
     #[inline(always)]
@@ -61,15 +61,20 @@ impl Node {
         })
     }
 
-    /// The link of a message or a container, at `depth`, that is opened out of this message.
+    /// The link of a message or a container, at `place`, that is opened out of this message.
     #[inline(always)]
-    fn link_part(self: &Rc<Self>, depth: u16) -> Link {
-        Link::parsed(depth, (!self.link.is_written()).then(|| Rc::downgrade(self)))
+    fn link_part(self: &Rc<Self>, place: Place) -> Link {
+        Link::parsed(place, (!self.link.is_written()).then(|| Rc::downgrade(self)))
     }
 
     #[inline(always)]
     pub fn handle(&self) -> &Handle {
         &self.link.handle
+    }
+
+    #[inline(always)]
+    pub fn place(&self) -> Place {
+        self.link.place
     }
 
     #[inline(always)]
@@ -94,7 +99,7 @@ impl Node {
 
     /// The fields, for what leaves the message's value as it is: opening a part, or adding a stub.
     #[inline(always)]
-    fn opened(&self) -> RefMut<'_, Entries> {
+    pub(super) fn opened(&self) -> RefMut<'_, Entries> {
         RefMut::map(self.state.borrow_mut(), |state| {
             if let State::Unopened(_) = state {
                 self.open(state);
@@ -108,14 +113,14 @@ impl Node {
 
     #[inline(never)]
     fn open(&self, state: &mut State) {
-        if let State::Unopened(span) = std::mem::replace(state, State::Open(Entries::default()))
-            && let State::Open(entries) = state
+        let State::Unopened(span) = state else { return };
+        // The data stays until it is open, which may run out of memory.
+        let entries = Entries::of_wire(self.ty, span, self.place());
+        if let State::Unopened(span) = std::mem::replace(state, State::Open(entries))
+            && span.form() != Form::Irregular
         {
-            entries.merge_wire(self.ty, &span, self.link.depth);
-            if span.form() != Form::Irregular {
-                self.origin.set(Some(span));
-                self.link.mark_parsed();
-            }
+            self.origin.set(Some(span));
+            self.link.mark_parsed();
         }
     }
 
@@ -133,12 +138,12 @@ impl Node {
     /// The message in a singular field, or a stub.
     #[inline]
     pub fn child(self: &Rc<Self>, field: &'static Field) -> Result<Rc<Self>, TooDeep> {
-        let depth = below(self.link.depth)?;
+        let place = self.place().below()?;
         let mut entries = self.opened();
         match entries.find(field) {
-            Ok(index) => Ok(entries.0[index].value.node(field, || self.link_part(depth)).clone()),
+            Ok(index) => Ok(entries.0[index].value.node(field, || self.link_part(place)).clone()),
             Err(index) => {
-                let stub = Self::empty(field, Link::stub(depth, self));
+                let stub = Self::empty(field, Link::stub(place, self));
                 entries.insert(index, field, Value::Node(stub.clone()));
                 Ok(stub)
             }
@@ -147,16 +152,16 @@ impl Node {
 
     #[inline]
     pub fn list(self: &Rc<Self>, field: &'static Field) -> Rc<List> {
-        let depth = self.link.depth;
-        let stub = || Value::List(List::new(field, Link::stub(depth, self)));
-        self.opened().slot(field, stub).list(field, || self.link_part(depth)).clone()
+        let place = self.place();
+        let stub = || Value::List(List::new(field, Link::stub(place, self)));
+        self.opened().slot(field, stub).list(field, || self.link_part(place)).clone()
     }
 
     #[inline]
     pub fn map(self: &Rc<Self>, field: &'static Field) -> Rc<Map> {
-        let depth = self.link.depth;
-        let stub = || Value::Map(Map::new(field, Link::stub(depth, self)));
-        self.opened().slot(field, stub).map(field, || self.link_part(depth)).clone()
+        let place = self.place();
+        let stub = || Value::Map(Map::new(field, Link::stub(place, self)));
+        self.opened().slot(field, stub).map(field, || self.link_part(place)).clone()
     }
 
     #[inline]
@@ -170,9 +175,19 @@ impl Node {
         entries.case(Some(oneof), &UNKNOWN).map(|index| entries.0[index].field)
     }
 
-    /// The known fields that are set, in order of number.
+    /// The fields and extensions that are set, in order of number.
     pub fn present_fields(&self) -> SmallVec<[&'static Field; 8]> {
-        self.entries().present().map(|entry| entry.field).filter(|&field| !ptr::eq(field, &UNKNOWN)).collect()
+        let mut fields: SmallVec<[_; 8]> =
+            self.entries().present().map(|entry| entry.field).filter(|&field| !ptr::eq(field, &UNKNOWN)).collect();
+        if fields.last().is_some_and(|field| field.is_extension()) {
+            fields.sort_unstable_by_key(|field| field.number);
+        }
+        fields
+    }
+
+    /// Whether this is an unset field that has never been written to.
+    pub fn is_stub(&self) -> bool {
+        self.link.is_stub()
     }
 
     /// Comes before every write, and makes this message present in its parent.
@@ -214,13 +229,5 @@ impl Node {
         if let State::Open(entries) = self.state.replace(State::Open(Entries::default())) {
             entries.0.iter().for_each(|entry| entry.value.detach());
         }
-    }
-
-    /// On an error, no field has changed.
-    pub fn merge_from_wire(&self, input: Storage) -> Result<(), ParseError> {
-        self.touch();
-        let form = validate(self.ty, input.bytes())?;
-        self.merge(Value::Unopened(Span::new(input, form)));
-        Ok(())
     }
 }

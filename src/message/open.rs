@@ -1,174 +1,173 @@
 //! Turns valid wire data into values, one level at a time.
 
-use std::rc::Rc;
-
 use super::blob::{Blob, Form, Span};
-use super::link::Link;
-use super::list::{Items, List, append_array};
+use super::counted::Rc;
+use super::link::{Link, Place};
+use super::list::{Items, List};
 use super::map::Map;
-use super::memory::reserve;
-use super::schema::{Field, MessageType, Shape, UNKNOWN, wire_type};
-use super::tokens::{Token, Tokens};
+use super::memory::append;
+use super::message_set::{self, Item};
+use super::numbers::append_packed;
+use super::schema::{Field, MessageType, Shape, UNKNOWN};
 use super::value::{Entries, Entry, Value};
 use super::write::write_rejected_entry;
-use crate::wire::{WireType, packed, varint};
+use crate::wire::{Reader, Token, WireType};
 
-/// The value of a token that is not a packed run.
-#[inline(always)]
-fn value_of(field: &Field, span: &Span, token: &Token) -> Value {
-    if field.message.is_some() {
-        Value::Unopened(span.slice(token.contents.clone()))
-    } else if token.is(WireType::Len) {
-        Value::Blob(Blob::Shared(span.slice(token.contents.clone())))
-    } else {
-        Value::Bits(field.decode(token.number))
+/// A span with its bytes at hand, so that what is read from them can refer to it.
+#[derive(Clone, Copy)]
+pub(super) struct Data<'a> {
+    pub span: &'a Span,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Data<'a> {
+    #[inline(always)]
+    pub fn of(span: &'a Span) -> Self {
+        Self { span, bytes: span.bytes() }
+    }
+
+    #[inline(always)]
+    pub fn part(self, part: &[u8]) -> Span {
+        self.span.part(self.bytes, part)
+    }
+
+    /// The value of a token that is not a packed run.
+    #[inline(always)]
+    pub fn value(self, field: &Field, token: &Token) -> Value {
+        if field.message.is_some() {
+            Value::Unopened(self.part(token.raw))
+        } else if token.is(WireType::Len) {
+            Value::Blob(Blob::Shared(self.part(token.raw)))
+        } else {
+            Value::Bits(field.decode(token.number))
+        }
+    }
+
+    /// The key and the value in a regular entry of a map.
+    #[inline(always)]
+    pub fn pair(self, map: &Field, entry: &Token) -> (Blob, Value) {
+        let ((key_field, value_field), mut parts) = (map.entry_fields(), Reader::new(entry.raw));
+        let key = self.value(key_field, &parts.valid_token().expect("a regular entry has a key"));
+        (Map::key_of(key), self.value(value_field, &parts.valid_token().expect("a regular entry has a value")))
     }
 }
 
 impl Entries {
-    pub fn of_wire(ty: &MessageType, span: &Span, depth: u16) -> Self {
+    #[inline(always)]
+    pub fn of_wire(ty: &MessageType, span: &Span, place: Place) -> Self {
         let mut entries = Self::default();
-        entries.merge_wire(ty, span, depth);
+        entries.merge_wire(ty, span, place);
         entries
     }
 
-    /// Merges a serialized message into these fields of a message at `depth`.
+    /// Merges a serialized message into these fields of a message at `place`.
     #[inline]
-    pub fn merge_wire(&mut self, ty: &MessageType, span: &Span, depth: u16) {
+    pub fn merge_wire(&mut self, ty: &MessageType, span: &Span, place: Place) {
         if span.form() == Form::Irregular {
-            self.merge_irregular(ty, span, depth);
+            self.merge_irregular(ty, Data::of(span), place);
         } else if self.0.is_empty() {
-            self.open_regular(ty, span);
+            self.open_regular(ty, Data::of(span));
         } else {
-            self.merge_all(Self::of_wire(ty, span, depth), depth);
+            self.merge_all(Self::of_wire(ty, span, place), place);
         }
     }
 
     /// In regular data each field comes once, in order, and unknown fields come last.
-    fn open_regular(&mut self, ty: &MessageType, span: &Span) {
-        let (table, data) = (ty.table(), span.bytes());
-        let mut tokens = Tokens::new(data);
-        let mut next = tokens.next();
-        while let Some(token) = next {
-            let Some(field) = table.numbered(token.key >> 3).filter(|field| field.key == token.key) else {
-                return self.unknown().extend_from_slice(&data[token.start..]);
+    fn open_regular(&mut self, ty: &MessageType, data: Data) {
+        let mut reader = Reader::new(data.bytes);
+        while let start @ [_, ..] = reader.rest() {
+            let token = reader.valid_token().expect("there is more");
+            let Some(field) = ty.for_key(data.span.generation(), token.key) else {
+                return append(self.unknown(), start);
             };
-            next = tokens.next();
             let value = if field.is_singular() {
-                value_of(field, span, &token)
+                data.value(field, &token)
             } else {
-                while next.as_ref().is_some_and(|next| next.key == token.key) {
-                    next = tokens.next();
-                }
-                Value::Run(span.slice(token.start..next.as_ref().map_or(data.len(), |next| next.start)))
+                reader.skip_valid_run(token.key);
+                Value::Run(data.part(reader.since(start)))
             };
             if self.0.len() == self.0.inline_size() {
                 // Straight to a size that few messages outgrow.
-                self.0.grow(table.all.len().min(6));
+                self.0.grow(ty.fields().len().clamp(3, 6));
             }
             self.0.push(Entry { field, value });
         }
     }
 
     #[inline(never)]
-    fn merge_irregular(&mut self, ty: &MessageType, span: &Span, depth: u16) {
-        let data = span.bytes();
-        let mut unknown = Vec::new();
-        for token in Tokens::new(data) {
-            let raw = &data[token.start..token.end];
-            match ty.table().for_key(token.key) {
-                None => unknown.extend_from_slice(raw),
-                Some(field) if !token.is(WireType::Len) && !field.admits(token.number) => {
-                    unknown.extend_from_slice(raw)
+    fn merge_irregular(&mut self, ty: &MessageType, data: Data, place: Place) {
+        let (mut unknown, generation) = (Vec::new(), data.span.generation());
+        for token in Reader::new(data.bytes).valid_tokens() {
+            match ty.for_key(generation, token.key) {
+                None if ty.is_message_set && token.key == message_set::START_KEY => {
+                    let Some(item) = Item::of(&token) else { continue };
+                    match ty.extension_in(generation, item.number) {
+                        Some(field) => self.merge(field, Value::Unopened(data.part(item.message)), place),
+                        None => item.write(&mut unknown),
+                    }
                 }
-                Some(field) if field.is_singular() => self.merge(field, value_of(field, span, &token), depth),
+                None => append(&mut unknown, token.whole),
+                Some(field) if !token.is(WireType::Len) && !field.admits(token.number) => {
+                    append(&mut unknown, token.whole)
+                }
+                Some(field) if field.is_singular() => self.merge(field, data.value(field, &token), place),
                 Some(field) if field.shape == Shape::Repeated => {
-                    let list = self.merged_list(field, depth);
-                    list.items.borrow_mut().append_token(field, span, &token, &mut unknown);
+                    let list = self.merged_list(field, place);
+                    list.items.borrow_mut().append_token(field, data, &token, &mut unknown);
                 }
                 Some(field) => {
-                    let entry = Self::of_wire(field.message_type(), &span.slice(token.contents), depth);
-                    self.merge_entry(field, entry, depth, &mut unknown);
+                    let entry = Self::of_wire(field.message_type(), &data.part(token.raw), place);
+                    self.merge_entry(field, entry, place, &mut unknown);
                 }
             }
         }
         if !unknown.is_empty() {
-            self.unknown().append(&mut unknown);
+            self.merge(&UNKNOWN, Value::Unknown(unknown.into()), place);
         }
     }
 
     /// Like upb, keeps the whole of an entry among the unknown fields if any part of it is unknown.
-    fn merge_entry(&mut self, field: &'static Field, entry: Self, depth: u16, unknown: &mut Vec<u8>) {
+    fn merge_entry(&mut self, field: &'static Field, entry: Self, place: Place, unknown: &mut Vec<u8>) {
         if entry.get(&UNKNOWN).is_some() {
             return write_rejected_entry(field, &entry, unknown);
         }
         let part = |part| entry.get(part).map_or_else(|| Value::default_of(part), |found| found.value.clone());
         let (key_field, value_field) = field.entry_fields();
-        self.merged_map(field, depth).insert(Map::key_of(part(key_field)), part(value_field));
+        self.merged_map(field, place).insert(Map::key_of(part(key_field)), part(value_field));
     }
 }
 
 impl Items {
     #[inline(always)]
-    fn append_token(&mut self, field: &Field, span: &Span, token: &Token, unknown: &mut Vec<u8>) {
-        if token.is(WireType::Len) && field.width() != 0 {
-            self.append_packed(field, &span.bytes()[token.contents.clone()], unknown);
-        } else {
-            self.push(field, value_of(field, span, token));
+    fn append_token(&mut self, field: &Field, data: Data, token: &Token, unknown: &mut Vec<u8>) {
+        match self {
+            Self::Numbers(numbers) if token.is(WireType::Len) => append_packed(numbers, field, token.raw, unknown),
+            _ => self.push(field, data.value(field, token)),
         }
-    }
-
-    fn append_packed(&mut self, field: &Field, mut run: &[u8], unknown: &mut Vec<u8>) {
-        let Self::Numbers(numbers) = self else { unreachable!("only numbers are packed") };
-        if wire_type(field.kind) != WireType::Varint {
-            return append_array(numbers, run);
-        }
-        let (width, mut end) = (field.width(), numbers.len());
-        // Eight bytes are stored each time, and the next number overwrites those beyond the width.
-        let room = packed::count(run) * width + 8 - width;
-        reserve(numbers, room);
-        numbers.resize(end + room, 0);
-        let array = &mut **numbers;
-        while let Ok(wire) = varint::read(&mut run) {
-            if field.admits(wire) {
-                array[end..end + 8].copy_from_slice(&field.decode(wire).to_le_bytes());
-                end += width;
-            } else {
-                varint::write(u64::from(field.number) << 3, unknown);
-                varint::write(wire, unknown);
-            }
-        }
-        numbers.truncate(end);
     }
 }
 
 impl List {
     pub(super) fn of_run(field: &'static Field, run: &Span, link: Link) -> Rc<Self> {
-        let list = Self::new(field, link);
-        {
-            let mut items = list.items.borrow_mut();
-            for token in Tokens::new(run.bytes()) {
-                items.append_token(field, run, &token, &mut Vec::new());
-            }
+        let (list, data) = (Self::new(field, link), Data::of(run));
+        let (mut items, mut reader, mut unknown) = (list.items.borrow_mut(), Reader::new(data.bytes), Vec::new());
+        while let Some(token) = reader.valid_token() {
+            items.append_token(field, data, &token, &mut unknown);
         }
+        drop(items);
         list
     }
 }
 
 impl Map {
     pub(super) fn of_run(field: &'static Field, run: &Span, link: Link) -> Rc<Self> {
-        let map = Self::new(field, link);
-        let (key_field, value_field) = field.entry_fields();
-        let data = run.bytes();
-        {
-            let mut pairs = map.pairs.borrow_mut();
-            for Token { contents, .. } in Tokens::new(data) {
-                let mut parts = Tokens::new(&data[contents.clone()]);
-                let entry = run.slice(contents);
-                let mut part = |field| value_of(field, &entry, &parts.next().expect("a regular entry has both parts"));
-                pairs.push(Self::key_of(part(key_field)), part(value_field));
-            }
+        let (map, data) = (Self::new(field, link), Data::of(run));
+        let (mut pairs, mut reader) = (map.pairs.borrow_mut(), Reader::new(data.bytes));
+        while let Some(entry) = reader.valid_token() {
+            let (key, value) = data.pair(field, &entry);
+            pairs.push(key, value);
         }
+        drop(pairs);
         map
     }
 }
@@ -201,8 +200,8 @@ impl Value {
     /// A run opened for the time being, for whoever must look inside but keeps nothing.
     pub(super) fn of_run(field: &'static Field, run: &Span) -> Self {
         match field.shape {
-            Shape::Map => Self::Map(Map::of_run(field, run, Link::new(0))),
-            _ => Self::List(List::of_run(field, run, Link::new(0))),
+            Shape::Map => Self::Map(Map::of_run(field, run, Link::new(Place::default()))),
+            _ => Self::List(List::of_run(field, run, Link::new(Place::default()))),
         }
     }
 }

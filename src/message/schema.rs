@@ -2,40 +2,55 @@
 //! or a field is one plain pointer.
 
 use std::any::Any;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{OnceLock, PoisonError, RwLock};
 
 use foldhash::HashMap;
-pub use prost_types::field_descriptor_proto::Type as Kind;
 
-use super::validate::Check;
+use super::descriptor::Kind;
 use crate::wire::WireType;
 
-pub struct File {
-    pub name: String,
-    pub imports: Vec<&'static File>,
-    /// Nested messages too, each after the message that holds it.
-    pub messages: Vec<&'static MessageType>,
-    pub enums: Vec<&'static EnumType>,
+/// How many extensions had been linked at some moment. Data that was checked then holds any later
+/// extension as an unknown field, as it would in upb.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Generation(u32);
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+/// Whether any extension holds a message with required fields.
+static REQUIRED_IN_EXTENSIONS: AtomicBool = AtomicBool::new(false);
+
+impl Generation {
+    #[inline(always)]
+    pub fn now() -> Self {
+        Self(GENERATION.load(Ordering::Acquire))
+    }
 }
 
 pub struct EnumType {
     pub full_name: String,
     pub values: Vec<(String, i32)>,
-    /// A proto2 enum: a number that it does not name is kept among the unknown fields.
+    /// Whether a number that it does not name is kept among the unknown fields.
     pub closed: bool,
 }
 
+#[derive(Default)]
 pub struct MessageType {
     pub full_name: String,
     pub oneofs: Vec<String>,
     /// For a binding's own use: its class for this type.
     pub binding: OnceLock<Box<dyn Any + Send + Sync>>,
     pub(super) is_map_entry: bool,
+    pub(super) is_message_set: bool,
+    pub(super) extension_ranges: Vec<Range<u32>>,
+    /// By number. Any file may add to them at any time.
+    pub(super) extensions: RwLock<HashMap<u32, &'static Field>>,
     /// Set after the type exists, because types refer to each other in cycles.
     pub(super) fields: OnceLock<FieldTable>,
     pub(super) reaches_map: AtomicBool,
     pub(super) reaches_required: AtomicBool,
+    pub(super) reaches_extendable: AtomicBool,
 }
 
 pub(super) struct FieldTable {
@@ -48,14 +63,28 @@ pub(super) struct FieldTable {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// A proto3 scalar, for which zero is the same as absent.
+    /// A scalar for which zero is the same as absent.
     Implicit,
     Explicit,
     Repeated,
     Map,
 }
 
+/// What the validator does with a field's value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Check {
+    Message,
+    Map,
+    Text,
+    Bytes,
+    Packed,
+    Varint,
+    Fixed,
+    Group,
+}
+
 pub struct Field {
+    /// For an extension, its full name.
     pub name: String,
     pub number: u32,
     /// Its place among the fields of its message.
@@ -70,11 +99,17 @@ pub struct Field {
     pub default_bits: u64,
     pub default_bytes: Vec<u8>,
     pub(super) packed: bool,
+    /// An extension of a MessageSet.
+    pub(super) is_item: bool,
+    /// For an extension, the first generation that knows it.
+    pub(super) since: Option<Generation>,
+    /// Its place in the order of writing: fields by number, then extensions by number.
+    pub(super) rank: u32,
     /// The key that the writer gives this field.
     pub(super) key: u32,
     pub(super) check: Check,
-    /// The lowest number that may follow this field in regular data.
-    pub(super) next_number: u32,
+    /// The lowest rank that may follow this field in regular data.
+    pub(super) next_rank: u32,
     /// A bit that the members of a oneof share.
     pub(super) oneof_bit: u64,
 }
@@ -93,9 +128,12 @@ pub(super) static UNKNOWN: Field = Field {
     default_bits: 0,
     default_bytes: Vec::new(),
     packed: false,
+    is_item: false,
+    since: None,
+    rank: u32::MAX,
     key: 0,
     check: Check::Bytes,
-    next_number: u32::MAX,
+    next_rank: u32::MAX,
     oneof_bit: 0,
 };
 
@@ -140,22 +178,57 @@ impl MessageType {
         self.oneofs.iter().position(|oneof| oneof.as_bytes() == name).map(|index| index as u16)
     }
 
-    pub(super) fn reaches_map(&self) -> bool {
-        self.reaches_map.load(Ordering::Relaxed)
+    pub fn is_extendable(&self) -> bool {
+        !self.extension_ranges.is_empty()
+    }
+
+    pub(super) fn leaves_to_extensions(&self, number: u32) -> bool {
+        self.extension_ranges.iter().any(|range| range.contains(&number))
+    }
+
+    /// The extension that has been linked under this number.
+    pub fn extension(&self, number: u32) -> Option<&'static Field> {
+        self.extensions.read().unwrap_or_else(PoisonError::into_inner).get(&number).copied()
+    }
+
+    #[inline(never)]
+    pub(super) fn extension_in(&self, generation: Generation, number: u32) -> Option<&'static Field> {
+        self.is_extendable().then(|| self.extension(number))?.filter(|field| field.since <= Some(generation))
+    }
+
+    /// Does nothing if the number is taken.
+    pub(super) fn add_extension(&self, field: Field) {
+        // A reader that sees the new generation waits on this lock until the extension is there.
+        self.extensions.write().unwrap_or_else(PoisonError::into_inner).entry(field.number).or_insert_with(|| {
+            REQUIRED_IN_EXTENSIONS.fetch_or(field.message.is_some_and(Self::reaches_required), Ordering::Relaxed);
+            let since = Some(Generation(GENERATION.fetch_add(1, Ordering::AcqRel) + 1));
+            Box::leak(Box::new(Field { since, ..field }))
+        });
+    }
+
+    /// The field or extension that takes a value with this key. Any other value is an unknown field.
+    #[inline(always)]
+    pub(super) fn for_key(&self, generation: Generation, key: u32) -> Option<&'static Field> {
+        let field = self.table().numbered(key >> 3).or_else(|| self.extension_in(generation, key >> 3))?;
+        (field.key == key || field.takes_other_packing(key)).then_some(field)
+    }
+
+    /// Whether the deterministic order may differ from that of regular data.
+    pub(super) fn needs_sorting(&self) -> bool {
+        self.is_map_entry || self.reaches_map.load(Ordering::Relaxed) || self.reaches_extendable()
+    }
+
+    pub(super) fn reaches_extendable(&self) -> bool {
+        self.reaches_extendable.load(Ordering::Relaxed)
     }
 
     pub(super) fn reaches_required(&self) -> bool {
         self.reaches_required.load(Ordering::Relaxed)
+            || (self.reaches_extendable() && REQUIRED_IN_EXTENSIONS.load(Ordering::Relaxed))
     }
 }
 
 impl FieldTable {
-    /// The field that takes a value with this key. Any other value is an unknown field.
-    #[inline(always)]
-    pub fn for_key(&self, key: u32) -> Option<&'static Field> {
-        self.numbered(key >> 3).filter(|field| field.key == key || field.takes_other_packing(key))
-    }
-
     #[inline(always)]
     pub fn numbered(&self, number: u32) -> Option<&'static Field> {
         match self.by_number.get(number as usize) {
@@ -185,6 +258,17 @@ impl Field {
     #[inline(always)]
     pub fn is_singular(&self) -> bool {
         matches!(self.shape, Shape::Implicit | Shape::Explicit)
+    }
+
+    #[inline(always)]
+    pub fn is_extension(&self) -> bool {
+        self.since.is_some()
+    }
+
+    /// Whether every value is known to be UTF-8.
+    #[inline(always)]
+    pub fn is_checked_text(&self) -> bool {
+        self.check == Check::Text
     }
 
     /// The bytes that one number takes in a list, or zero if this field does not hold numbers.

@@ -2,10 +2,11 @@
 
 use std::fmt::Write as _;
 
+use super::descriptor::Kind;
 use super::map::Map;
 use super::memory::out_of_memory;
 use super::node::Node;
-use super::schema::{Field, Kind};
+use super::schema::Field;
 use super::value::{Entries, Value};
 
 impl Node {
@@ -36,10 +37,10 @@ impl Printer {
             }
             Value::Map(map) => self.map(map),
             Value::Unopened(_) | Value::Node(_) => {
-                self.block(field, |printer| value.peek(field, |entries| printer.entries(entries)));
+                self.block(field, |printer| value.peek(field.message_type(), |entries| printer.entries(entries)));
             }
             Value::Bits(_) | Value::Blob(_) => {
-                self.line(&[&field.name, ": "]);
+                self.start_field(field, ": ");
                 write_scalar(field, value, &mut self.out);
                 self.out.push('\n');
             }
@@ -58,11 +59,16 @@ impl Printer {
     }
 
     fn block(&mut self, field: &Field, contents: impl FnOnce(&mut Self)) {
-        self.line(&[&field.name, " {\n"]);
+        self.start_field(field, " {\n");
         self.level += 1;
         contents(self);
         self.level -= 1;
         self.line(&["}\n"]);
+    }
+
+    fn start_field(&mut self, field: &Field, then: &str) {
+        let [open, close] = if field.is_extension() { ["[", "]"] } else { [""; 2] };
+        self.line(&[open, &field.name, close, then]);
     }
 
     fn line(&mut self, parts: &[&str]) {

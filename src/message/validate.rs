@@ -5,10 +5,11 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::blob::Form;
-use super::schema::{Field, Kind, MessageType, Shape, wire_type};
-use super::tokens::{MAX_KEY_LEN, Tokens};
-use crate::wire::{MAX_DEPTH, MAX_MESSAGE_BYTES, WireError, WireType, varint};
+use super::blob::{Form, Span, Storage};
+use super::descriptor::Kind;
+use super::message_set::{self, Item};
+use super::schema::{Check, Field, Generation, MessageType, Shape, wire_type};
+use crate::wire::{MAX_DEPTH, MAX_MESSAGE_BYTES, Reader, WireError, WireType};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ParseError {
@@ -31,46 +32,52 @@ impl fmt::Display for ParseError {
 
 impl std::error::Error for ParseError {}
 
-/// What the validator does with a field's value.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Check {
-    Message,
-    Map,
-    Text,
-    Bytes,
-    Packed,
-    Varint,
-    Fixed,
-    Group,
+/// Whether upb would parse `data` as a message of this type.
+pub fn validate(ty: &'static MessageType, data: &[u8]) -> Result<(), ParseError> {
+    Validator::run(ty, data).map(drop)
 }
 
-impl Check {
-    pub fn of(field: &Field, proto3: bool) -> Self {
-        match wire_type(field.kind) {
-            _ if field.packed => Self::Packed,
-            _ if field.shape == Shape::Map => Self::Map,
-            _ if field.kind == Kind::Message => Self::Message,
-            _ if field.kind == Kind::String && proto3 => Self::Text,
-            WireType::Len => Self::Bytes,
-            WireType::Varint => Self::Varint,
-            WireType::StartGroup => Self::Group,
-            _ => Self::Fixed,
-        }
-    }
+/// A serialized message that has been checked.
+pub struct Valid {
+    pub(super) ty: &'static MessageType,
+    input: Storage,
+    pub(super) form: Form,
+    generation: Generation,
+    unresolved: Vec<&'static MessageType>,
 }
 
-pub(super) fn validate(ty: &'static MessageType, data: &[u8]) -> Result<Form, ParseError> {
-    if data.len() > MAX_MESSAGE_BYTES {
-        return Err(ParseError::TooLarge(data.len()));
+impl Valid {
+    #[inline]
+    pub fn new(ty: &'static MessageType, input: Storage) -> Result<Self, ParseError> {
+        let Validator { generation, irregular, extended, unresolved, .. } = Validator::run(ty, input.bytes())?;
+        let form = match (irregular, extended) {
+            (true, _) => Form::Irregular,
+            (_, true) => Form::Extended,
+            _ => Form::Regular,
+        };
+        Ok(Self { ty, input, form, generation, unresolved })
     }
-    let mut validator = Validator { irregular: false, extended: false, cause: WireError::Truncated, within: None };
-    match validator.message(ty, data, MAX_DEPTH) {
-        Err(Stop) => {
-            Err(ParseError::Malformed { cause: validator.cause, within: &validator.within.unwrap_or(ty).full_name })
-        }
-        Ok(()) if validator.irregular => Ok(Form::Irregular),
-        Ok(()) if validator.extended => Ok(Form::Extended),
-        Ok(()) => Ok(Form::Regular),
+
+    pub fn size(&self) -> usize {
+        self.input.bytes().len()
+    }
+
+    /// The types for which the data has numbers that are left to extensions, and that none has taken.
+    pub fn unresolved(&self) -> &[&'static MessageType] {
+        &self.unresolved
+    }
+
+    /// Whether extensions have been linked since the check.
+    pub fn is_outdated(&self) -> bool {
+        self.generation != Generation::now()
+    }
+
+    pub fn check_again(self) -> Result<Self, ParseError> {
+        Self::new(self.ty, self.input)
+    }
+
+    pub(super) fn into_span(self) -> Span {
+        Span::new(self.input, self.form, self.generation)
     }
 }
 
@@ -78,17 +85,45 @@ pub(super) fn validate(ty: &'static MessageType, data: &[u8]) -> Result<Form, Pa
 struct Stop;
 
 struct Validator {
+    generation: Generation,
     irregular: bool,
     extended: bool,
+    unresolved: Vec<&'static MessageType>,
     cause: WireError,
     within: Option<&'static MessageType>,
 }
 
 impl Validator {
+    #[inline(always)]
+    fn run(ty: &'static MessageType, data: &[u8]) -> Result<Self, ParseError> {
+        if data.len() > MAX_MESSAGE_BYTES {
+            return Err(ParseError::TooLarge(data.len()));
+        }
+        let mut validator = Self {
+            generation: Generation::now(),
+            irregular: false,
+            extended: false,
+            unresolved: Vec::new(),
+            cause: WireError::Truncated,
+            within: None,
+        };
+        match validator.message(ty, data, MAX_DEPTH) {
+            Ok(()) => Ok(validator),
+            Err(Stop) => {
+                Err(ParseError::Malformed { cause: validator.cause, within: &validator.within.unwrap_or(ty).full_name })
+            }
+        }
+    }
+
     #[cold]
     fn fail(&mut self, cause: WireError) -> Stop {
         self.cause = cause;
         Stop
+    }
+
+    #[inline(always)]
+    fn ok<T>(&mut self, read: Result<T, WireError>) -> Result<T, Stop> {
+        read.map_err(|cause| self.fail(cause))
     }
 
     #[cold]
@@ -98,7 +133,7 @@ impl Validator {
 
     /// `depth` is the number of levels that may still nest below this message.
     fn message(&mut self, ty: &'static MessageType, data: &[u8], depth: usize) -> Result<(), Stop> {
-        self.fields(ty, data, depth).inspect_err(|Stop| {
+        self.fields(ty, Reader::new(data), depth).inspect_err(|Stop| {
             self.within.get_or_insert(ty);
         })
     }
@@ -112,59 +147,62 @@ impl Validator {
     }
 
     #[inline(always)]
-    fn fields(&mut self, ty: &'static MessageType, mut rest: &[u8], depth: usize) -> Result<(), Stop> {
+    fn fields(&mut self, ty: &'static MessageType, mut reader: Reader, depth: usize) -> Result<(), Stop> {
         let table = ty.table();
-        let (mut lowest_number, mut oneofs_seen) = (0, 0);
-        while !rest.is_empty() {
-            let start = rest;
-            let key = self.varint(&mut rest)?;
-            let Some(field) = table.numbered((key >> 3) as u32).filter(|field| u64::from(field.key) == key) else {
-                rest = self.unexpected(ty, start, depth)?;
-                lowest_number = u32::MAX;
+        let (mut lowest_rank, mut oneofs_seen) = (0, 0);
+        while let start @ [_, ..] = reader.rest() {
+            let key = self.ok(reader.key())?;
+            let field = table.numbered(key >> 3).or_else(|| self.extension(ty, key >> 3));
+            let Some(field) = field.filter(|field| field.key == key) else {
+                reader.go_to(self.unexpected(ty, start, depth)?);
+                lowest_rank = u32::MAX;
                 continue;
             };
-            if field.number < lowest_number || oneofs_seen & field.oneof_bit != 0 {
+            if field.rank < lowest_rank || oneofs_seen & field.oneof_bit != 0 {
                 self.note_irregular();
             }
-            if start.len() - rest.len() > MAX_KEY_LEN {
-                return Err(self.fail(WireError::BadFieldNumber));
-            }
-            lowest_number = field.next_number;
+            lowest_rank = field.next_rank;
             oneofs_seen |= field.oneof_bit;
             match field.check {
                 Check::Message => {
-                    let contents = self.delimited(&mut rest)?;
+                    let contents = self.ok(reader.delimited())?;
                     self.child(field, contents, depth)?;
                 }
-                Check::Map => rest = self.map(field, rest, depth)?,
-                Check::Group => rest = self.group(field, start, depth)?,
+                Check::Map => reader.go_to(self.map(field, reader.rest(), depth)?),
+                Check::Group => {
+                    let (_, contents) = self.ok(reader.value(key, depth))?;
+                    self.child(field, contents, depth)?;
+                }
                 Check::Packed => {
-                    let run = self.delimited(&mut rest)?;
+                    let run = self.ok(reader.delimited())?;
                     self.packed(field, run)?;
                 }
                 _ => {
-                    if self.scalar(field, &mut rest)? && field.shape == Shape::Implicit {
+                    if self.scalar(field, &mut reader)? && field.shape == Shape::Implicit {
                         self.note_irregular();
                     }
                 }
             }
+        }
+        if reader.met_padding() {
+            self.note_irregular();
         }
         Ok(())
     }
 
     /// Returns whether the value is zero or empty.
     #[inline(always)]
-    fn scalar(&mut self, field: &Field, rest: &mut &[u8]) -> Result<bool, Stop> {
+    fn scalar(&mut self, field: &Field, reader: &mut Reader) -> Result<bool, Stop> {
         match field.check {
-            Check::Varint => Ok(self.number(field, rest)? == 0),
-            Check::Fixed => match rest.split_off(..field.width()) {
-                Some(bytes) => Ok(field.shape == Shape::Implicit && bytes.iter().all(|&byte| byte == 0)),
-                None => Err(self.fail(WireError::Truncated)),
-            },
+            Check::Varint => Ok(self.number(field, reader)? == 0),
+            Check::Fixed => {
+                let bytes = self.ok(reader.take(field.width()))?;
+                Ok(field.shape == Shape::Implicit && bytes.iter().all(|&byte| byte == 0))
+            }
             check => {
-                let after_key = *rest;
-                let bytes = self.delimited(rest)?;
-                let with_following = &after_key[after_key.len() - rest.len() - bytes.len()..];
+                let after_key = reader.rest();
+                let bytes = self.ok(reader.delimited())?;
+                let with_following = &after_key[reader.since(after_key).len() - bytes.len()..];
                 if check == Check::Text && !is_short_ascii(with_following, bytes.len()) && !is_utf8(bytes) {
                     return Err(self.fail(WireError::NotUtf8 { number: field.number }));
                 }
@@ -174,36 +212,8 @@ impl Validator {
     }
 
     #[inline(always)]
-    fn varint(&mut self, rest: &mut &[u8]) -> Result<u64, Stop> {
-        match **rest {
-            [low @ ..0x80, ref after @ ..] => {
-                *rest = after;
-                Ok(low.into())
-            }
-            [low, high @ 1..0x80, ref after @ ..] => {
-                *rest = after;
-                Ok(u64::from(low & 0x7f) | u64::from(high) << 7)
-            }
-            _ => {
-                let (value, len) = self.long_varint(rest)?;
-                *rest = &rest[len..];
-                Ok(value)
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn long_varint(&mut self, data: &[u8]) -> Result<(u64, usize), Stop> {
-        let mut rest = data;
-        let value = varint::read(&mut rest).map_err(|cause| self.fail(cause))?;
-        let len = data.len() - rest.len();
-        self.irregular |= len != varint::len(value) || (len == varint::MAX_LEN && data[len - 1] != 1);
-        Ok((value, len))
-    }
-
-    #[inline(always)]
-    fn number(&mut self, field: &Field, rest: &mut &[u8]) -> Result<u64, Stop> {
-        let wire = self.varint(rest)?;
+    fn number(&mut self, field: &Field, reader: &mut Reader) -> Result<u64, Stop> {
+        let wire = self.ok(reader.varint())?;
         let fits =
             wire <= 1 || (wire < 1 << 31 && field.kind != Kind::Bool) || field.encode(field.decode(wire)) == wire;
         if !fits || !field.admits(wire) {
@@ -212,120 +222,124 @@ impl Validator {
         Ok(wire)
     }
 
-    #[inline(always)]
-    fn delimited<'a>(&mut self, rest: &mut &'a [u8]) -> Result<&'a [u8], Stop> {
-        let len = self.varint(rest)?;
-        rest.split_off(..usize::try_from(len).unwrap_or(usize::MAX)).ok_or_else(|| self.fail(WireError::Truncated))
-    }
-
     #[inline(never)]
-    fn packed(&mut self, field: &Field, mut run: &[u8]) -> Result<(), Stop> {
+    fn packed(&mut self, field: &Field, run: &[u8]) -> Result<(), Stop> {
         self.irregular |= run.is_empty();
         if wire_type(field.kind) != WireType::Varint {
             return if run.len() & (field.width() - 1) == 0 { Ok(()) } else { Err(self.fail(WireError::Truncated)) };
         }
         let small_is_regular = field.enumeration.is_none_or(|enumeration| !enumeration.closed);
-        while !run.is_empty() {
+        let mut reader = Reader::new(run);
+        while let run @ [_, ..] = reader.rest() {
             // A block of ordinary numbers is passed over at once; any other is read one by one.
-            let block = &run[..run.len().min(256)];
+            let block = &run[..run.len().min(1024)];
             let whole = block.iter().rposition(|&byte| byte < 0x80).map_or(0, |last| last + 1);
             if whole > 8 && small_is_regular && all_small(field, &block[..whole]) {
-                run = &run[whole..];
+                reader.go_to(&run[whole..]);
             } else {
-                let after_block = run.len() - block.len();
-                while run.len() > after_block {
-                    self.number(field, &mut run)?;
+                while reader.since(run).len() < block.len() {
+                    self.number(field, &mut reader)?;
                 }
             }
         }
+        self.irregular |= reader.met_padding();
         Ok(())
     }
 
     /// Takes the entries of a map for as long as they follow each other. `rest` starts after a key.
     #[inline(never)]
-    fn map<'a>(&mut self, field: &Field, mut rest: &'a [u8], depth: usize) -> Result<&'a [u8], Stop> {
-        let mut keys = SmallVec::<[&[u8]; 8]>::new();
+    fn map<'a>(&mut self, field: &Field, rest: &'a [u8], depth: usize) -> Result<&'a [u8], Stop> {
+        let (mut reader, mut keys) = (Reader::new(rest), SmallVec::<[&[u8]; 8]>::new());
         let (mut fingerprints, mut suspect) = (0u64, false);
         loop {
-            let entry = self.delimited(&mut rest)?;
+            let entry = self.ok(reader.delimited())?;
             if let Some(key) = self.entry(field, entry, depth)? {
                 let last = key.last().copied().unwrap_or_default();
                 let fingerprint = 1 << ((usize::from(last) + key.len() * 11) % 64);
                 suspect |= fingerprints & fingerprint != 0;
                 fingerprints |= fingerprint;
+                // Without the memory to look for repeats, there may be some.
+                if keys.len() == keys.capacity() && keys.try_reserve(1).is_err() {
+                    self.note_irregular();
+                }
                 if !self.irregular {
                     keys.push(key);
                 }
             }
-            let mut next = rest;
-            let regular_len = varint::len(field.key.into());
-            if rest.is_empty()
-                || varint::read(&mut next) != Ok(field.key.into())
-                || rest.len() - next.len() != regular_len
-            {
+            let mut ahead = reader;
+            if ahead.rest().is_empty() || ahead.key() != Ok(field.key) {
                 break;
             }
-            rest = next;
+            reader = ahead;
             // Repeats are found before their list can outgrow the input by much.
             if keys.len() >= 1 << 16 && keys.len().is_power_of_two() {
-                self.irregular |= has_repeats(&keys);
+                self.irregular = self.irregular || may_repeat(&keys);
             }
         }
-        self.irregular |= suspect && has_repeats(&keys);
-        Ok(rest)
+        self.irregular = self.irregular || reader.met_padding() || (suspect && may_repeat(&keys));
+        Ok(reader.rest())
     }
 
     /// Returns the wire form of the key, if the entry is one key and then one value.
     #[inline(always)]
     fn entry<'a>(&mut self, map: &Field, entry: &'a [u8], depth: usize) -> Result<Option<&'a [u8]>, Stop> {
         let (key_field, value_field) = map.entry_fields();
-        let mut rest = entry;
-        let mut key = None;
-        if depth > 0 && rest.first() == Some(&(key_field.key as u8)) {
-            rest = &rest[1..];
-            self.scalar(key_field, &mut rest)?;
-            let key_end = entry.len() - rest.len();
-            if rest.first() == Some(&(value_field.key as u8)) {
-                rest = &rest[1..];
+        let (mut reader, mut key) = (Reader::new(entry), None);
+        if depth > 0 && reader.skip_short_key(key_field.key) {
+            self.scalar(key_field, &mut reader)?;
+            let key_part = reader.since(entry);
+            if reader.skip_short_key(value_field.key) {
                 if value_field.check == Check::Message {
-                    let contents = self.delimited(&mut rest)?;
+                    let contents = self.ok(reader.delimited())?;
                     self.child(value_field, contents, depth - 1)?;
                 } else {
-                    self.scalar(value_field, &mut rest)?;
+                    self.scalar(value_field, &mut reader)?;
                 }
-                key = Some(&entry[..key_end]);
+                key = Some(key_part);
             }
         }
-        if key.is_none() || !rest.is_empty() {
+        if key.is_none() || !reader.rest().is_empty() || reader.met_padding() {
             self.note_irregular();
-            self.child(map, rest, depth)?;
+            self.child(map, reader.rest(), depth)?;
         }
         Ok(key)
     }
 
-    /// `start` begins at the group's key.
     #[inline(never)]
-    fn group<'a>(&mut self, field: &Field, start: &'a [u8], depth: usize) -> Result<&'a [u8], Stop> {
-        let token = Tokens::new(start).read(depth).map_err(|cause| self.fail(cause))?.ok_or(Stop)?;
-        self.irregular |= token.end - token.contents.end != varint::len(field.key.into());
-        self.child(field, &start[token.contents], depth)?;
-        Ok(&start[token.end..])
+    fn extension(&mut self, ty: &'static MessageType, number: u32) -> Option<&'static Field> {
+        let field = ty.extension_in(self.generation, number);
+        match field {
+            Some(field) => self.irregular |= field.is_item,
+            None if !ty.leaves_to_extensions(number) || self.unresolved.iter().any(|&met| std::ptr::eq(met, ty)) => {}
+            None => self.unresolved.push(ty),
+        }
+        field
     }
 
-    /// An unknown field, or numbers that are not packed as the schema says. `start` begins at the key.
+    /// An unknown field, an item of a MessageSet, or numbers that are not packed as the schema says.
+    /// `start` begins at the key, and the result after the value.
     #[inline(never)]
-    fn unexpected<'a>(&mut self, ty: &MessageType, start: &'a [u8], depth: usize) -> Result<&'a [u8], Stop> {
-        let token = Tokens::new(start).read(depth).map_err(|cause| self.fail(cause))?.ok_or(Stop)?;
-        match ty.table().for_key(token.key) {
+    fn unexpected<'a>(&mut self, ty: &'static MessageType, start: &'a [u8], depth: usize) -> Result<&'a [u8], Stop> {
+        let mut reader = Reader::new(start);
+        let token = self.ok(reader.token(depth))?.ok_or(Stop)?;
+        match ty.for_key(self.generation, token.key) {
+            None if ty.is_message_set && token.key == message_set::START_KEY => {
+                self.irregular = true;
+                if let Some(item) = Item::of(&token)
+                    && let Some(field) = self.extension(ty, item.number)
+                {
+                    self.child(field, item.message, depth)?;
+                }
+            }
             None => self.extended = true,
             Some(field) => {
                 self.irregular = true;
                 if token.is(WireType::Len) {
-                    self.packed(field, &start[token.contents])?;
+                    self.packed(field, token.raw)?;
                 }
             }
         }
-        Ok(&start[token.end..])
+        Ok(reader.rest())
     }
 }
 
@@ -356,10 +370,10 @@ fn all_small(field: &Field, run: &[u8]) -> bool {
 }
 
 #[inline(never)]
-fn has_repeats(keys: &[&[u8]]) -> bool {
+fn may_repeat(keys: &[&[u8]]) -> bool {
     if keys.len() <= 8 {
         return keys.iter().enumerate().any(|(index, key)| keys[..index].contains(key));
     }
-    let mut seen = foldhash::HashSet::with_capacity_and_hasher(keys.len(), Default::default());
-    !keys.iter().all(|key| seen.insert(key))
+    let mut seen = foldhash::HashSet::default();
+    seen.try_reserve(keys.len()).is_err() || !keys.iter().all(|key| seen.insert(key))
 }

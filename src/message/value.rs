@@ -1,11 +1,11 @@
 //! The values of fields, and the sorted table of them that an open message is.
 
 use std::ptr;
-use std::rc::Rc;
 
 use smallvec::SmallVec;
 
 use super::blob::{Blob, Span};
+use super::counted::Rc;
 use super::link::Link;
 use super::list::List;
 use super::map::Map;
@@ -96,7 +96,7 @@ impl Entry {
     }
 }
 
-/// The fields that have been parsed, written or handed out, in order of number. A message thus
+/// The fields that have been parsed, written or handed out, in order of rank. A message thus
 /// costs nothing for the fields that it does not use.
 #[derive(Default)]
 pub(super) struct Entries(pub SmallVec<[Entry; 2]>);
@@ -106,10 +106,10 @@ impl Entries {
     #[inline(always)]
     pub fn find(&self, field: &Field) -> Result<usize, usize> {
         if self.0.len() > 8 {
-            return self.0.binary_search_by_key(&field.number, |entry| entry.field.number);
+            return self.0.binary_search_by_key(&field.rank, |entry| entry.field.rank);
         }
-        match self.0.iter().position(|entry| entry.field.number >= field.number) {
-            Some(index) if self.0[index].field.number == field.number => Ok(index),
+        match self.0.iter().position(|entry| entry.field.rank >= field.rank) {
+            Some(index) if self.0[index].field.rank == field.rank => Ok(index),
             Some(index) => Err(index),
             None => Err(self.0.len()),
         }
@@ -167,6 +167,13 @@ impl Entries {
 
     pub fn present(&self) -> impl DoubleEndedIterator<Item = &Entry> {
         self.0.iter().filter(|entry| entry.is_present())
+    }
+
+    pub fn unknown_bytes(&self) -> &[u8] {
+        match self.0.last() {
+            Some(Entry { value: Value::Unknown(bytes), .. }) => bytes,
+            _ => &[],
+        }
     }
 
     pub fn unknown(&mut self) -> &mut Vec<u8> {

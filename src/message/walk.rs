@@ -1,10 +1,10 @@
-//! Passes over a whole tree: required fields and unknown fields.
+//! Passes over a whole tree, to find missing fields and to discard unknown ones.
 
 use std::fmt::Write as _;
 use std::ptr;
 
 use super::blob::{Form, Span};
-use super::link::Link;
+use super::link::{Link, Place};
 use super::list::Items;
 use super::map::Map;
 use super::node::{Node, State};
@@ -16,7 +16,7 @@ impl Node {
     /// Shows `read` the fields. What has to be opened for that does not stay open.
     pub(super) fn peek<R>(&self, read: impl FnOnce(&Entries) -> R) -> R {
         match &*self.state.borrow() {
-            State::Unopened(span) => read(&Entries::of_wire(self.ty, span, 0)),
+            State::Unopened(span) => read(&Entries::of_wire(self.ty, span, Place::default())),
             State::Open(entries) => read(entries),
         }
     }
@@ -38,16 +38,16 @@ impl Node {
         let mut entries = self.entries_mut();
         entries.0.retain(|entry| !ptr::eq(entry.field, &UNKNOWN));
         for entry in entries.0.iter_mut().filter(|entry| entry.field.message.is_some()) {
-            entry.value.discard_unknown(entry.field, self.link.depth);
+            entry.value.discard_unknown(entry.field, self.place());
         }
     }
 }
 
 impl Value {
-    /// [`Node::peek`] for a message in `field`.
-    pub(super) fn peek<R>(&self, field: &Field, read: impl FnOnce(&Entries) -> R) -> R {
+    /// [`Node::peek`] for a message of this type.
+    pub(super) fn peek<R>(&self, ty: &MessageType, read: impl FnOnce(&Entries) -> R) -> R {
         match self {
-            Self::Unopened(span) => read(&Entries::of_wire(field.message_type(), span, 0)),
+            Self::Unopened(span) => read(&Entries::of_wire(ty, span, Place::default())),
             Self::Node(node) => node.peek(read),
             _ => unreachable!("a message field holds messages"),
         }
@@ -62,20 +62,20 @@ impl Value {
         }
     }
 
-    fn discard_unknown(&mut self, field: &'static Field, depth: u16) {
+    fn discard_unknown(&mut self, field: &'static Field, place: Place) {
         if self.wire().is_some_and(|span| span.form() == Form::Regular) {
             return;
         }
         if let Self::Unopened(_) | Self::Node(_) = self {
-            self.node(field, || Link::new(depth + 1)).discard_unknown();
+            self.node(field, || Link::new(place.deeper())).discard_unknown();
         } else if field.shape == Shape::Map {
-            let mut pairs = self.map(field, || Link::new(depth)).pairs.borrow_mut();
+            let mut pairs = self.map(field, || Link::new(place)).pairs.borrow_mut();
             let value_field = field.entry_fields().1;
             for index in (0..pairs.len()).filter(|_| value_field.message.is_some()) {
-                pairs.value_mut(index).discard_unknown(value_field, depth);
+                pairs.value_mut(index).discard_unknown(value_field, place);
             }
-        } else if let Items::Values(values) = &mut *self.list(field, || Link::new(depth)).items.borrow_mut() {
-            values.iter_mut().for_each(|value| value.discard_unknown(field, depth));
+        } else if let Items::Values(values) = &mut *self.list(field, || Link::new(place)).items.borrow_mut() {
+            values.iter_mut().for_each(|value| value.discard_unknown(field, place));
         }
     }
 }
@@ -85,7 +85,7 @@ fn find_missing(ty: &MessageType, entries: &Entries, path: &mut String, missing:
     missing.extend(ty.fields().iter().filter(unset).map(|field| format!("{path}{}", field.name)));
     for entry in entries.present().filter(|entry| entry.field.message.is_some_and(MessageType::reaches_required)) {
         let len = path.len();
-        path.push_str(&entry.field.name);
+        path.push_str(entry.field.name.rsplit('.').next().unwrap_or_default());
         find_missing_within(entry.field, &entry.value, path, missing);
         path.truncate(len);
     }
@@ -114,7 +114,7 @@ fn find_missing_within(field: &'static Field, value: &Value, path: &mut String, 
         }
         _ => {
             path.push('.');
-            value.peek(field, |entries| find_missing(field.message_type(), entries, path, missing));
+            value.peek(field.message_type(), |entries| find_missing(field.message_type(), entries, path, missing));
         }
     }
 }

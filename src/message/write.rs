@@ -2,18 +2,22 @@
 //! Large values stay where they are until the whole size is known, and are then copied once.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use bytes::Bytes;
 
 use super::blob::{Blob, Form, Span, Storage};
-use super::list::{Items, List, load};
+use super::counted::Rc;
+use super::descriptor::Kind;
+use super::link::Place;
+use super::list::{Items, List};
 use super::map::Map;
-use super::memory::with_capacity;
+use super::memory::{append, reserve_vec, with_capacity};
+use super::message_set;
 use super::node::{Node, State};
-use super::schema::{Field, Kind, MessageType, wire_type};
-use super::value::{Entries, Value};
-use crate::wire::{Outline, REFERENCE, WireType, varint};
+use super::numbers::{encode_many, load};
+use super::schema::{Field, Generation, MessageType, wire_type};
+use super::value::{Entries, Entry, Value};
+use crate::wire::{Outline, REFERENCE, Reader, WireType, varint};
 
 /// The largest scratch buffer that a thread keeps for its next message.
 const MAX_SPARE: usize = 4 << 20;
@@ -22,7 +26,7 @@ thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
-/// The order of a map's entries.
+/// The order of a map's entries, and of extensions.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
     Stored,
@@ -33,6 +37,7 @@ pub enum Order {
 enum Piece {
     Span(Span),
     Numbers(Rc<List>),
+    Varints(Vec<u8>),
 }
 
 /// A message's wire form. It refers to the message's lists, so use it before they change.
@@ -74,11 +79,11 @@ impl Node {
     }
 }
 
-/// An open message as an unopened one.
-pub(super) fn freeze(entries: &Entries) -> Span {
+/// An open message as an unopened one. None of its unknown fields may be an extension in `generation`.
+pub(super) fn freeze(entries: &Entries, generation: Generation) -> Span {
     let mut out = Serialized::new(Order::Stored);
     out.entries(entries);
-    Span::new(Storage::Owned(out.to_vec().into()), out.form)
+    Span::new(Storage::Owned(out.to_vec().into()), out.form, generation)
 }
 
 /// Appends a map entry that has unknown parts to a message's unknown fields.
@@ -86,7 +91,7 @@ pub(super) fn write_rejected_entry(map: &Field, entry: &Entries, unknown: &mut V
     let mut out = Serialized::new(Order::Stored);
     out.entries(entry);
     out.header(map.key, 0);
-    out.for_each_chunk(|chunk| unknown.extend_from_slice(chunk));
+    out.for_each_chunk(|chunk| append(unknown, chunk));
 }
 
 impl Drop for Serialized {
@@ -128,6 +133,7 @@ impl Serialized {
             match piece {
                 Piece::Span(span) => take(span.bytes()),
                 Piece::Numbers(list) => take(&list.numbers().expect("the list holds numbers")),
+                Piece::Varints(run) => take(run),
             }
             from = to;
         }
@@ -175,11 +181,8 @@ impl Serialized {
     }
 
     fn long_varint(&mut self, value: u64) {
-        let bytes = self.claim(varint::len(value));
-        for (index, byte) in bytes.iter_mut().enumerate() {
-            *byte = (value >> (7 * index)) as u8 | 0x80;
-        }
-        bytes[bytes.len() - 1] &= 0x7f;
+        let mut slots = self.claim(varint::len(value)).iter_mut();
+        varint::encode(value, |byte| *slots.next().expect("the value was measured") = byte);
     }
 
     /// The key and the length of what has been written since the size was `mark`.
@@ -190,6 +193,7 @@ impl Serialized {
     }
 
     fn defer(&mut self, piece: Piece, len: usize) {
+        reserve_vec(&mut self.pieces, 1);
         self.pieces.push((self.scratch.len() - self.start, piece));
         self.pieces_len += len;
     }
@@ -216,10 +220,10 @@ impl Serialized {
 
     /// Whether unopened data may go out as it stands. An outline looks for what is large inside.
     #[inline(always)]
-    fn may_copy(&mut self, span: &Span, has_maps: impl FnOnce() -> bool) -> bool {
+    fn may_copy(&mut self, span: &Span, ty: Option<&MessageType>) -> bool {
         let may = span.form() != Form::Irregular
             && self.copies
-            && !(self.order == Order::Sorted && has_maps())
+            && !(self.order == Order::Sorted && ty.is_some_and(MessageType::needs_sorting))
             && !(self.references.is_some() && span.len() >= Blob::LARGE);
         if may {
             self.form = self.form.max(span.form());
@@ -228,7 +232,7 @@ impl Serialized {
     }
 
     fn node(&mut self, node: &Node) {
-        if let Some(span) = node.wire().filter(|span| self.may_copy(span, || node.ty.reaches_map())) {
+        if let Some(span) = node.wire().filter(|span| self.may_copy(span, Some(node.ty))) {
             return self.span(&span);
         }
         match &*node.state.borrow() {
@@ -239,7 +243,7 @@ impl Serialized {
 
     #[inline(always)]
     fn unopened(&mut self, ty: &MessageType, span: &Span) {
-        if self.may_copy(span, || ty.reaches_map()) {
+        if self.may_copy(span, Some(ty)) {
             self.span(span);
         } else {
             self.reopened(ty, span);
@@ -248,15 +252,26 @@ impl Serialized {
 
     #[inline(never)]
     fn reopened(&mut self, ty: &MessageType, span: &Span) {
-        self.entries(&Entries::of_wire(ty, span, 0));
+        self.entries(&Entries::of_wire(ty, span, Place::default()));
     }
 
     fn entries(&mut self, entries: &Entries) {
+        if self.order == Order::Sorted && entries.0.iter().any(|entry| entry.field.is_extension()) {
+            return self.sorted_extensions(entries);
+        }
         for entry in entries.0.iter().rev() {
             if entry.is_present() {
                 self.value(entry.field, &entry.value);
             }
         }
+    }
+
+    /// upb's deterministic mode has them from the highest number to the lowest.
+    #[inline(never)]
+    fn sorted_extensions(&mut self, entries: &Entries) {
+        let mut all: Vec<&Entry> = entries.present().collect();
+        all.split_mut(|entry| !entry.field.is_extension()).for_each(<[_]>::reverse);
+        all.iter().rev().for_each(|entry| self.value(entry.field, &entry.value));
     }
 
     /// A value with its key.
@@ -279,15 +294,12 @@ impl Serialized {
                 self.header(field.key, mark);
             }
             Value::Unopened(_) | Value::Node(_) => {
-                if field.kind == Kind::Group {
-                    self.varint((field.key + 1).into());
+                if field.kind == Kind::Group || field.is_item {
+                    self.group(field, value);
+                } else {
+                    self.message(field, value);
+                    self.header(field.key, mark);
                 }
-                match value {
-                    Value::Node(node) => self.node(node),
-                    Value::Unopened(span) => self.unopened(field.message_type(), span),
-                    _ => {}
-                }
-                if field.kind == Kind::Group { self.varint(field.key.into()) } else { self.header(field.key, mark) }
             }
             Value::Run(run) => self.run(field, run),
             Value::List(list) => self.list(list),
@@ -297,6 +309,31 @@ impl Serialized {
                 self.form = Form::Irregular;
                 self.bytes(bytes);
             }
+        }
+    }
+
+    #[inline(always)]
+    fn message(&mut self, field: &Field, value: &Value) {
+        match value {
+            Value::Node(node) => self.node(node),
+            Value::Unopened(span) => self.unopened(field.message_type(), span),
+            _ => unreachable!("a message field holds messages"),
+        }
+    }
+
+    /// A message between two keys: a group, or an item of a MessageSet.
+    #[inline(never)]
+    fn group(&mut self, field: &Field, value: &Value) {
+        self.varint(if field.is_item { message_set::END_KEY } else { field.key + 1 }.into());
+        let mark = self.size();
+        self.message(field, value);
+        if !field.is_item {
+            return self.varint(field.key.into());
+        }
+        self.form = Form::Irregular;
+        self.header(message_set::MESSAGE_KEY, mark);
+        for number in [field.number, message_set::NUMBER_KEY, message_set::START_KEY] {
+            self.varint(number.into());
         }
     }
 
@@ -311,12 +348,11 @@ impl Serialized {
 
     #[inline(never)]
     fn run(&mut self, field: &'static Field, run: &Span) {
-        if self.may_copy(run, || field.message.is_some_and(|ty| ty.is_map_entry || ty.reaches_map())) {
+        if self.may_copy(run, field.message) {
             return self.span(run);
         }
         if field.packed && self.references.is_some() {
-            let mut contents = run.bytes();
-            let _key_and_length = (varint::read(&mut contents), varint::read(&mut contents));
+            let contents = Reader::new(run.bytes()).valid_token().expect("a run is never empty").raw;
             if self.refer(field, contents.len(), || run.share().slice(run.len() - contents.len()..)) {
                 return;
             }
@@ -340,14 +376,20 @@ impl Serialized {
                     self.defer(Piece::Numbers(list.clone()), numbers.len());
                 }
             }
-            Items::Numbers(numbers) => {
-                for element in numbers.rchunks_exact(field.width()) {
-                    self.number(field, load(field, element));
-                    if !field.packed {
-                        self.varint(field.key.into());
+            Items::Numbers(numbers) => match field.packed.then(|| encode_many(field, numbers)).flatten() {
+                Some(run) => {
+                    let len = run.len();
+                    self.defer(Piece::Varints(run), len);
+                }
+                None => {
+                    for element in numbers.rchunks_exact(field.width()) {
+                        self.number(field, load(field, element));
+                        if !field.packed {
+                            self.varint(field.key.into());
+                        }
                     }
                 }
-            }
+            },
         }
         if field.packed {
             self.header(field.key, mark);

@@ -43,6 +43,12 @@ impl<'a> Reader<'a> {
         self.rest
     }
 
+    /// Goes on at `rest`, a later part of the same data.
+    #[inline(always)]
+    pub fn go_to(&mut self, rest: &'a [u8]) {
+        self.rest = rest;
+    }
+
     /// Whether any varint so far took more bytes than a writer gives it.
     #[inline(always)]
     pub fn met_padding(&self) -> bool {
@@ -67,6 +73,31 @@ impl<'a> Reader<'a> {
         Ok(Some(Token { key, number, raw, whole: self.since(start) }))
     }
 
+    /// The next field of data that is known to be valid, such as what a writer made.
+    #[inline(always)]
+    pub fn valid_token(&mut self) -> Option<Token<'a>> {
+        // A writer may nest more deeply than a parser allows, though never without bound.
+        self.token(usize::MAX).expect("the data is valid")
+    }
+
+    /// Passes over the valid fields with this key that come next.
+    #[inline(always)]
+    pub fn skip_valid_run(&mut self, key: u32) {
+        let mut ahead = *self;
+        while !ahead.rest.is_empty() && ahead.key() == Ok(key) {
+            ahead.value(key, usize::MAX).expect("the data is valid");
+            *self = ahead;
+        }
+    }
+
+    #[inline(always)]
+    pub fn valid_tokens(mut self) -> impl Iterator<Item = Token<'a>> {
+        std::iter::from_fn(
+            #[inline(always)]
+            move || self.valid_token(),
+        )
+    }
+
     #[inline(always)]
     pub fn key(&mut self) -> Result<u32, WireError> {
         if let [key @ 8..0x80, ref rest @ ..] = *self.rest {
@@ -78,6 +109,12 @@ impl<'a> Reader<'a> {
             Ok(key @ 8..) if before - self.rest.len() <= MAX_KEY_LEN => Ok(key),
             _ => Err(WireError::BadFieldNumber),
         }
+    }
+
+    /// Passes over `key`, which takes one byte, if it comes next.
+    #[inline(always)]
+    pub fn skip_short_key(&mut self, key: u32) -> bool {
+        self.rest.strip_prefix(&[key as u8]).map(|rest| self.rest = rest).is_some()
     }
 
     /// What follows `key`: the `number` and the `raw` of a [`Token`].

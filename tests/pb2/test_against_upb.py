@@ -32,6 +32,8 @@ ROUNDS = int(os.environ.get("PB2_ROUNDS", 100))
 CLASSES = [
     every_kind("proto2")[0],
     every_kind("proto3")[0],
+    every_kind("editions")[0],
+    tw.pb2.message_class(every_kind("editions")[0].DESCRIPTOR.file.message_types_by_name["Set"]),
     MIL_pb2.Operation,
     grpc_service_pb2.ModelInferRequest,
     inference_pb2.Reply,
@@ -78,6 +80,19 @@ def is_map(field):
     return field.message_type is not None and field.message_type.GetOptions().map_entry
 
 
+def extensions_of(descriptor):
+    return sorted(descriptor.file.pool.FindAllExtensions(descriptor), key=lambda field: field.number)
+
+
+def printed(value):
+    """upb prints extensions in the order in which they were set."""
+    return sorted(str(value).splitlines()) if value.DESCRIPTOR.file.package == "editions" else str(value)
+
+
+def unknown(fields):
+    return [(f.field_number, f.wire_type, unknown(f.data) if f.wire_type == 3 else f.data) for f in fields]
+
+
 def serialized(value):
     try:
         return value.SerializePartialToString(deterministic=True)
@@ -94,7 +109,9 @@ def through_stored_order(ours):
 def plain(value):
     """What a value means, in a form that does not depend on its runtime."""
     if is_message(value):
-        return serialized(value), [(f.name, plain(v)) for f, v in value.ListFields()]
+        # upb lists a repeated extension that was emptied.
+        fields = [(f.name, plain(v)) for f, v in value.ListFields() if not f.is_repeated or len(v)]
+        return serialized(value), fields, unknown(tw.pb2.UnknownFieldSet(value))
     if isinstance(value, Mapping):
         return {key: plain(value[key]) for key in value if not isinstance(key, bytes)}
     if isinstance(value, MutableSequence | tuple):
@@ -153,9 +170,12 @@ class Source(random.Random):
 
     def wire(self, descriptor, depth=3, odd=0.0):
         """Wire data. With `odd`, it has what no writer makes: repeats, disorder, padding and unknown fields."""
-        fields = list(descriptor.fields)
+        fields = [*descriptor.fields, *extensions_of(descriptor)]
         if not descriptor.GetOptions().map_entry or self.chance(odd):
-            fields = sorted(self.sample(fields, min(len(fields), self.randrange(6))), key=lambda field: field.number)
+            fields = sorted(
+                self.sample(fields, min(len(fields), self.randrange(6))),
+                key=lambda field: (field.is_extension, field.number),
+            )
         if not self.chance(odd):
             fields = list({field.containing_oneof or field: field for field in fields}.values())
         parts = []
@@ -176,6 +196,9 @@ class Source(random.Random):
 
         if field.message_type:
             contents = self.wire(field.message_type, depth - 1, odd) if depth > 0 else b""
+            if field.containing_type.GetOptions().message_set_wire_format:
+                parts = [delimited(2, field.number + self.chance(odd)), delimited(3, contents), delimited(4, 1)]
+                return b"\x0b" + b"".join(self.choices(parts, k=3) if self.chance(odd) else parts[:2]) + b"\x0c"
             return key(3) + contents + key(4) if field.type == Field.TYPE_GROUP else delimited(field.number, contents)
         if field.type in (Field.TYPE_STRING, Field.TYPE_BYTES):
             return delimited(
@@ -208,7 +231,15 @@ class Source(random.Random):
         stepped = [np.s_[::2], np.s_[::-1]] if length else []
         return self.choice([np.s_[:], np.s_[1:], np.s_[:2], np.s_[-2:], np.s_[1:3], np.s_[1:1], *stepped])
 
+    def extension_step(self, field):
+        steps = [(field, lambda this: this.Extensions[field])] * 4
+        steps += [(None, lambda this, value: operator.setitem(this.Extensions, field, value), self.value(field))] * 3
+        steps += [(None, method, field) for method in ("HasExtension", "ClearExtension")]
+        return self.choice([*steps, (None, lambda this: field in this.Extensions)])
+
     def message_step(self, descriptor):
+        if (extensions := extensions_of(descriptor)) and self.chance(0.3 if descriptor.fields else 0.9):
+            return self.extension_step(extensions[(self.focus + self.randrange(6)) % len(extensions)])
         if not descriptor.fields:
             return None, "SetInParent"
         # A few fields, so that steps meet.
@@ -229,7 +260,7 @@ class Source(random.Random):
         if roll < 0.82:
             return None, self.choice(["ParseFromString", "MergeFromString"]), self.message(descriptor).data
         if roll < 0.93:
-            return None, self.choice(["Clear", "SetInParent", "IsInitialized", "ByteSize", str, copy.deepcopy])
+            return None, self.choice(["Clear", "SetInParent", "IsInitialized", "ByteSize", printed, copy.deepcopy])
         return None, lambda this, keywords: type(this)(**keywords), self.keywords(descriptor, 3)
 
     def list_step(self, field, length):
@@ -239,7 +270,10 @@ class Source(random.Random):
         steps += [(None, method, value) for method in ("remove", operator.contains)]
         steps += [(None, method) for method in (len, list, repr, "reverse", "clear", copy.deepcopy)]
         steps += [(field, "pop"), (field, "pop", self.randrange(-3, 4)), (None, operator.delitem, index)]
-        steps += [(None, operator.eq, values), (None, lambda this: this.sort(key=str, reverse=True))]
+        steps += [
+            (None, operator.eq, values),
+            (None, lambda this: this.sort(key=printed if field.message_type else str, reverse=True)),
+        ]
         if field.message_type:
             steps += [(field, lambda this, keywords: this.add(**keywords), self.keywords(field.message_type))] * 4
         else:
@@ -281,6 +315,8 @@ def test_operations(cls):
             field, action, *arguments = step
             if action == "ClearField" and is_other_case(theirs, arguments[0]):
                 continue
+            if action == "ByteSize" and OLD_UPB and not ours.IsInitialized():
+                continue  # It checks required fields here, and crashes on naming one in a repeated extension.
             if action is operator.contains and isinstance(theirs, Mapping) and not theirs:
                 continue  # Releases of upb differ on whether an unset map checks the key.
             log.append(f"[{at}] {getattr(action, '__name__', action)} {str(arguments)[:300]}")
@@ -292,7 +328,7 @@ def test_operations(cls):
 
             (our_result, got), (their_result, expected) = outcome(apply, ours, True), outcome(apply, theirs, False)
             if action == "ByteSize" and expected == "EncodeError":
-                continue  # upb before 7 checks required fields here, and later ones do for an unset child.
+                continue  # upb checks the required fields of an unset child here.
             if action is operator.setitem and isinstance(arguments[0], slice) and got.endswith("Error"):
                 # upb has resized the list by now, and of two faults it may name the other.
                 theirs[:] = ours
@@ -301,7 +337,7 @@ def test_operations(cls):
             if OLD_UPB and action == "extend":
                 del ours[len(theirs) :]
             if OLD_UPB and action in ("CopyFrom", "MergeFrom", "MergeFromString"):
-                held = [entry if plain(entry[2]) not in ([], {}, (b"", [])) else held[0] for entry in held]
+                held = [entry if plain(entry[2]) not in ([], {}, (b"", [], [])) else held[0] for entry in held]
             if field and (is_message(their_result) or is_container(their_result)):
                 known = [(a is our_result, b is their_result) for _, a, b in held]
                 if not (OLD_UPB and is_container(their_result)):
@@ -317,6 +353,14 @@ def test_operations(cls):
         assert [plain(ours) for _, ours, _ in held] == [plain(theirs) for _, _, theirs in held], "\n".join(log)
 
 
+def is_refused_for_a_field_number(cls, data):
+    try:
+        cls.FromString(data)
+    except tw.DecodeError as error:
+        return "field number" in str(error)
+    return False
+
+
 @for_each_class
 def test_wire_data(cls):
     upb = googles(cls)
@@ -325,6 +369,8 @@ def test_wire_data(cls):
         source = Source(seed)
         data = source.wire(cls.DESCRIPTOR, odd=source.choice([0, 0.03, 0.3]))
         data = source.damage(data) if seed % 2 else data
+        if OLD_UPB and cls.__name__ == "Set" and is_refused_for_a_field_number(cls, data):
+            continue  # It took a field numbered zero inside an item.
         (_, got), (theirs, expected) = outcome(cls.FromString, data), outcome(upb.FromString, data)
         assert got == expected, data
         if theirs is None:
@@ -335,8 +381,10 @@ def test_wire_data(cls):
         assert upb.FromString(ours.SerializePartialToString()) == upb.FromString(theirs.SerializePartialToString()), (
             data
         )
-        for read in (str, operator.methodcaller("IsInitialized")):
+        for read in (printed, operator.methodcaller("IsInitialized")):
             assert outcome(read, ours)[1] == outcome(read, theirs)[1], data
+        other = source.message(cls.DESCRIPTOR).data if seed % 3 else theirs.SerializePartialToString()
+        assert (cls.FromString(data) == cls.FromString(other)) == (theirs == upb.FromString(other)), (data, other)
         for each in (ours, theirs):
             each.MergeFromString(data)
         assert plain(ours) == plain(theirs), data

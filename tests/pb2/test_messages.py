@@ -12,8 +12,7 @@ from collections import abc
 import numpy as np
 import pytest
 import tensorwire as tw
-from google.protobuf import descriptor_pb2, json_format, message, struct_pb2, timestamp_pb2
-from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf import json_format, message, struct_pb2, timestamp_pb2
 from pb2_support import DEFAULTS, every_kind, googles
 from tensorwire import tfserving
 from tensorwire.onnx.onnx_ml_pb2 import NodeProto
@@ -109,18 +108,6 @@ def test_message_class():
     assert tw.pb2.message_class(TensorProto.DESCRIPTOR) is TensorProto
     with pytest.raises(TypeError, match="DESCRIPTOR"):
         tw.pb2.message_class(UpbProto2)
-    file = descriptor_pb2.FileDescriptorProto(name="new.proto", syntax="editions", edition="EDITION_2023")
-    file.message_type.add(name="New")
-    descriptor = DescriptorPool().AddSerializedFile(file.SerializeToString()).message_types_by_name["New"]
-    with pytest.raises(ValueError, match=r"new\.proto uses editions"):
-        tw.pb2.message_class(descriptor)
-
-
-def test_extensions_are_kept_as_unknown_fields():
-    extended = Proto2.FromString(b"\xc0\x3e\x05")
-    assert copy.deepcopy(extended).SerializeToString() == b"\xc0\x3e\x05"
-    with pytest.raises(AttributeError, match="unknown fields"):
-        _ = extended.Extensions
 
 
 def test_containers_are_collections():

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._native.message import File
+from .._native.message import Extension, File
+from . import _containers  # noqa: F401  The native classes derive from these.
 from ._descriptors import Describer
 from ._enums import EnumTypeWrapper
+from ._extensions import Linked
 from ._message import Message
 
 
@@ -29,10 +31,14 @@ def define(file: File, module: str, describer: Describer, mixins: Callable[[str]
             top_level[name] = value
 
     for index, (full_name, fields) in enumerate(file.messages()):
-        cls = classes[full_name] = file.new_class(index, [Message, *mixins(full_name)])
+        bases = mixins(full_name)
+        cls = classes[full_name] = file.new_class(index, [*bases, Message], describer.metaclass)
+        for base in bases:
+            if contains := getattr(base, "__contains__", None):
+                cls.__contains__ = contains
         cls.__module__ = module
         cls.__qualname__ = full_name.removeprefix(f"{file.package}.") if file.package else full_name
-        cls._full_name, cls._field_numbers, cls._describer = full_name, fields, describer
+        cls._full_name, cls._field_numbers, cls._describer, cls._extensions = full_name, fields, describer, {}
         for name, number in fields:
             setattr(cls, f"{name.upper()}_FIELD_NUMBER", number)
         scope, _, name = full_name.rpartition(".")
@@ -43,4 +49,30 @@ def define(file: File, module: str, describer: Describer, mixins: Callable[[str]
         place(scope, name, EnumTypeWrapper(full_name, values, describer))
         for label, number in values:
             place(scope, label, number)
+
+    for extension in file.extensions():
+        scope, _, name = extension.full_name.rpartition(".")
+        place(scope, f"{name.upper()}_FIELD_NUMBER", extension.number)
+        if scope in classes:
+            place(scope, name, _Handle(Linked(extension, describer)))
+    link_extensions(file, describer, [])
     return Definitions(file, classes, top_level)
+
+
+def link_extensions(file: File, describer: Describer, scope: list[File]) -> None:
+    """Add the extensions of `file` to those of their messages that are in its imports or in `scope`."""
+
+    def announce(cls: type[Message], extension: Extension) -> None:
+        cls._extensions[extension.number] = Linked(extension, describer)
+
+    file.link_extensions(scope, announce)
+
+
+class _Handle:
+    """The class attribute for a nested extension. Making its value may import Google's package."""
+
+    def __init__(self, linked: Linked) -> None:
+        self._linked = linked
+
+    def __get__(self, instance: object, cls: type) -> Any:
+        return self._linked.describer.extension(self._linked.extension)

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from .._native.message import Extension
+
 T = TypeVar("T")
 
 
@@ -38,8 +40,12 @@ def _named(full_name: str, **facts: object) -> Named:
 class Describer:
     """Finds descriptors in the pool that `pool` returns, which is None without protobuf."""
 
+    metaclass: type[type] = type
+    """That of the message classes."""
+
     def __init__(self, pool: Callable[[], Any]) -> None:
         self._pool = pool
+        self._extensions: dict[str, Any] = {}
 
     def file(self, name: str, package: str) -> Any:
         return pool.FindFileByName(name) if (pool := self._pool()) else Named(name, package=package)
@@ -54,4 +60,17 @@ class Describer:
         if self._pool():
             by_name = self.message(message).fields_by_name
             return tuple(by_name[name] for name, _ in numbers)
-        return tuple(_named(f"{message}.{name}", number=number) for name, number in numbers)
+        return tuple(_named(f"{message}.{name}", number=number, is_extension=False) for name, number in numbers)
+
+    def extension(self, extension: Extension) -> Any:
+        """Return the handle that `Extensions` takes, which is always the same object."""
+        name = extension.full_name
+        if name in self._extensions:
+            return self._extensions[name]
+        if pool := self._pool():
+            return self._extensions.setdefault(name, pool.FindExtensionByName(name))
+        handle = _named(name, number=extension.number, is_extension=True, containing_type=_named(extension.extendee))
+        return self._extensions.setdefault(name, handle)
+
+    def link_extensions(self, cls: type[Any]) -> None:
+        """Make `cls` take every extension that is known for it. Most are linked when their file is defined."""

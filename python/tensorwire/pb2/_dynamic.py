@@ -8,16 +8,45 @@ from functools import cache
 from typing import Any
 
 from .._native.message import File
-from ._classes import Definitions, define
+from ._classes import Definitions, define, link_extensions
 from ._descriptors import Describer
-from ._message import NO_EXTENSIONS, Message
+from ._message import Message
 
 LOCK = RLock()
 """Held while classes are made, so that no schema gets two."""
 
 BUNDLED_POOLS: dict[object, Callable[[str], Definitions]] = {}
 
+INSTALLED: dict[Any, type[Message]] = {}
+"""The classes that stand in a module of an installed package, by their descriptors."""
+
 _defined: dict[Any, Definitions] = {}
+
+
+class MessageMeta(type):
+    """An installed class counts our own class of the same full name as its subclass, since it takes its messages."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return type(instance) is cls or (isinstance(instance, Message) and issubclass(type(instance), cls))
+
+    def __subclasscheck__(cls: Any, other: Any) -> bool:
+        if type(other) is type and getattr(other, "_full_name", None) == cls._full_name:
+            return cls.DESCRIPTOR in INSTALLED
+        return type.__subclasscheck__(cls, other)
+
+
+class _PoolDescriber(Describer):
+    """For a pool of Google's, which may gain files at any time."""
+
+    metaclass = MessageMeta
+
+    def link_extensions(self, cls: type[Any]) -> None:
+        for extension in self._pool().FindAllExtensions(cls.DESCRIPTOR):
+            if extension.number not in cls._extensions:
+                types = filter(None, [extension.containing_type, extension.message_type, extension.enum_type])
+                with LOCK:
+                    scope = [_definitions(type.file).file for type in types]
+                    link_extensions(_definitions(extension.file).file, self, scope)
 
 
 def message_class(descriptor: Any) -> type[Any]:
@@ -38,13 +67,11 @@ def _definitions(file: Any) -> Definitions:
         return BUNDLED_POOLS[file.pool](file.name)
     if file not in _defined:
         messages = list(_with_nested(file.message_types_by_name.values()))
-        # Not every import: one that only brings options may use editions, or be large.
+        # Not every import: one that only brings options may be large.
         types = (field.message_type or field.enum_type for message in messages for field in message.fields)
         needed = dict.fromkeys(type.file for type in types if type and type.file is not file)
         native = File(file.serialized_pb, [_definitions(other).file for other in needed])
-        _defined[file] = define(native, "tensorwire.pb2", Describer(lambda: file.pool), _mixins)
-        for message in messages:
-            _complete(_defined[file].classes[message.full_name], message)
+        _defined[file] = define(native, "tensorwire.pb2", _PoolDescriber(lambda: file.pool), _mixins)
     return _defined[file]
 
 
@@ -56,25 +83,28 @@ def _with_nested(messages: Iterable[Any]) -> Iterator[Any]:
 
 def _mixins(full_name: str) -> list[type]:
     from google.protobuf.internal.well_known_types import WKTBASES
-    from google.protobuf.message import Message as GoogleMessage
 
-    return [GoogleMessage, WKTBASES[full_name]] if full_name in WKTBASES else [GoogleMessage]
-
-
-def _complete(cls: Any, descriptor: Any) -> None:
-    if descriptor.full_name == "google.protobuf.Struct":
-        cls.__contains__ = lambda self, key: key in self.fields
-    elif descriptor.full_name == "google.protobuf.ListValue":
-        cls.__contains__ = lambda self, value: value in self.items()
-    if descriptor.is_extendable:
-        cls.Extensions = property(_refuse_extensions)
-    for extension in descriptor.extensions:
-        setattr(cls, extension.name, extension)
-        setattr(cls, f"{extension.name.upper()}_FIELD_NUMBER", extension.number)
+    return [*_CONTAINS.get(full_name, []), WKTBASES[full_name]] if full_name in WKTBASES else []
 
 
-def _refuse_extensions(message: Message) -> None:
-    raise AttributeError(NO_EXTENSIONS)
+class _StructContains:
+    __slots__ = ()
+
+    def __contains__(self: Any, key: str) -> bool:
+        return key in self.fields
+
+
+class _ListValueContains:
+    __slots__ = ()
+
+    def __contains__(self: Any, value: object) -> bool:
+        return value in self.items()
+
+
+_CONTAINS: dict[str, list[type]] = {
+    "google.protobuf.Struct": [_StructContains],
+    "google.protobuf.ListValue": [_ListValueContains],
+}
 
 
 @cache

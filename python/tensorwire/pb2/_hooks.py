@@ -30,6 +30,10 @@ def serialize_if_named(value: Any, full_name: str) -> bytes | None:
     return value.SerializePartialToString() if full_name_of(type(value)) == full_name else None
 
 
+def link_extensions(cls: Any) -> None:
+    cls._describer.link_extensions(cls)
+
+
 def copy_buffer(value: Any) -> bytes | None:
     """Return the bytes of a buffer in row-major order, or None if `value` is not one."""
     try:

@@ -1,9 +1,13 @@
 """Makes other packages' generated modules build their classes on this runtime."""
 
 import sys
+from functools import cache
+from importlib import import_module
 from typing import Any
 
-from ._dynamic import message_class
+from ._dynamic import INSTALLED, MessageMeta, message_class
+from ._message import Message
+from ._unknown import UnknownFieldSet
 
 _REFUSED = {
     "tensorflow": "its native code needs Google's own message objects",
@@ -20,12 +24,24 @@ def install(*packages: str) -> None:
     """
     for package in packages:
         _check(package)
-    from google.protobuf import reflection
-
-    patched: Any = reflection
-    if not isinstance(patched.GeneratedProtocolMessageType, _Metaclass):
-        patched.GeneratedProtocolMessageType = _Metaclass(patched.GeneratedProtocolMessageType)
+    _patch_protobuf()
     _installed.update(packages)
+
+
+@cache
+def _patch_protobuf() -> None:
+    """Google's package goes on as before for every class that is not ours."""
+    reflection: Any = import_module("google.protobuf.reflection")
+    reflection.GeneratedProtocolMessageType = _Metaclass(reflection.GeneratedProtocolMessageType)
+
+    unknown_fields: Any = import_module("google.protobuf.unknown_fields")
+    unknown_fields.UnknownFieldSet = _UnknownFieldSet(unknown_fields.UnknownFieldSet)
+
+    # The message factory and generic services find a descriptor's class here.
+    descriptor: Any = import_module("google.protobuf.descriptor").Descriptor
+    if native := getattr(descriptor, "_C_DESCRIPTOR_CLASS", None):
+        original = native._concrete_class
+        native._concrete_class = property(lambda self: INSTALLED.get(self) or original.__get__(self))
 
 
 def _within(module: str, package: str) -> bool:
@@ -53,29 +69,45 @@ def _check(package: str) -> None:
         raise ModuleNotFoundError(f"No module named {top!r}", name=top)
 
 
-class _Metaclass:
-    """Takes the place of Google's metaclass, and acts as it does for every package that is not installed."""
+class _StandIn:
+    """Takes the place of one of Google's classes, in calls, in type checks and as a base."""
+
+    _ours: type
 
     def __init__(self, original: type) -> None:
         self._original = original
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self._original | self._ours)
+
+    def __subclasscheck__(self, cls: type) -> bool:
+        return issubclass(cls, self._original | self._ours)
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (self._original,)
+
+
+class _Metaclass(_StandIn):
+    _ours = MessageMeta
 
     def __call__(self, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
         module = _generated_module()
         if not _is_installed(module):
             return self._original(name, bases, namespace)
-        cls = message_class(namespace["DESCRIPTOR"])
+        descriptor = namespace["DESCRIPTOR"]
+        cls = INSTALLED[descriptor] = message_class(descriptor)
+        if not hasattr(descriptor, "_concrete_class"):
+            descriptor._concrete_class = cls  # Google's runtime in pure Python has a plain attribute.
         # The real module, and not the one that protoc guessed, so that the class pickles by name.
         cls.__module__ = module
         return cls
 
-    def __instancecheck__(self, instance: object) -> bool:
-        return isinstance(instance, self._original)
 
-    def __subclasscheck__(self, cls: type) -> bool:
-        return issubclass(cls, self._original)
+class _UnknownFieldSet(_StandIn):
+    _ours = UnknownFieldSet
 
-    def __mro_entries__(self, bases: object) -> tuple[type]:
-        return (self._original,)
+    def __call__(self, message: Any) -> Any:
+        return UnknownFieldSet(message) if isinstance(message, Message) else self._original(message)
 
 
 def _generated_module() -> str:

@@ -8,6 +8,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 from ._descriptors import Describer, lazy_class_attribute
+from ._extensions import ExtensionDict, Linked, number_of
+from ._googles_base import Placeholder, derive_when_loaded
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -22,8 +24,11 @@ class AnyMessage(Protocol):
 M = TypeVar("M", bound=AnyMessage)
 
 
-class Message:
-    """A protobuf message, with the methods of `google.protobuf.message.Message`."""
+class Message(Placeholder):
+    """A protobuf message, with the methods of `google.protobuf.message.Message`.
+
+    It is a subclass of that too, from the moment that anything imports it.
+    """
 
     __module__ = "tensorwire.pb2"
     __slots__ = ()
@@ -31,6 +36,7 @@ class Message:
     _full_name: ClassVar[str]
     _field_numbers: ClassVar[list[tuple[str, int]]]
     _describer: ClassVar[Describer]
+    _extensions: ClassVar[dict[int, Linked]]
 
     @lazy_class_attribute
     def DESCRIPTOR(cls: Any) -> Any:
@@ -60,6 +66,9 @@ class Message:
         def ListFields(self) -> list[tuple[Any, Any]]: ...
         def FindInitializationErrors(self) -> list[str]: ...
         def __contains__(self, field_name: str) -> bool: ...
+        def _list_unknown(self, make: Callable[[int, int, Any], Any]) -> list[Any]: ...
+        def _has_extension(self, number: int) -> bool: ...
+        def _clear_extension(self, number: int) -> None: ...
 
     def IsInitialized(self, errors: list[str] | None = None) -> bool:
         """Return whether every required field is set. The paths of the others are added to `errors`."""
@@ -68,14 +77,31 @@ class Message:
             errors.extend(missing)
         return not missing
 
+    @property
+    def Extensions(self) -> ExtensionDict:
+        """The values of the extensions, by the handles that their modules hold."""
+        if not hasattr(self, "_get_extension"):
+            raise AttributeError(f"{self._full_name} has no extension ranges")
+        return ExtensionDict(self)
+
     def HasExtension(self, field_descriptor: object) -> bool:
-        raise NotImplementedError(NO_EXTENSIONS)
+        """Return whether an extension that is not repeated is set."""
+        number = number_of(self, field_descriptor)
+        return self._has_extension(number)
 
     def ClearExtension(self, field_descriptor: object) -> None:
-        raise NotImplementedError(NO_EXTENSIONS)
+        """Unset an extension."""
+        number = number_of(self, field_descriptor)
+        self._clear_extension(number)
+
+    @classmethod
+    def _extension_handle(cls, number: int) -> Any:
+        extension, describer = cls._extensions[number]
+        return describer.extension(extension)
 
     def UnknownFields(self) -> object:
-        raise NotImplementedError("unknown fields are kept, but to list them, convert the message to Google's class")
+        """Raise NotImplementedError, as upb does."""
+        raise NotImplementedError("use tensorwire.pb2.UnknownFieldSet(message)")
 
     # The state is Google's, so a pickle of an installed package's class opens on either runtime.
     def __getstate__(self) -> dict[str, bytes]:
@@ -93,7 +119,7 @@ class Message:
         return empty_message, (schema_of(cls.DESCRIPTOR.file), cls._full_name), self.__getstate__()
 
 
-NO_EXTENSIONS = "tensorwire keeps extensions as unknown fields; to use them, convert the message to Google's class"
+derive_when_loaded(Message)
 
 
 def _is_importable(cls: type) -> bool:

@@ -5,7 +5,8 @@ use pyo3::ffi::{self, Py_ssize_t, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::call::{Object, borrow};
+use super::call::borrow;
+use super::object::{Object, Reply};
 
 pub struct Arguments<'a, 'py> {
     pub positional: &'a [Object<'py>],
@@ -35,6 +36,14 @@ impl<'a, 'py> Arguments<'a, 'py> {
             Some(index) => Err(missing_argument(parameters[index])),
             None => Ok(values.map(|value| value.expect("none is missing"))),
         }
+    }
+
+    /// A method with no parameters and no result.
+    #[inline(always)]
+    pub fn act(&self, py: Python<'py>, action: impl FnOnce()) -> Reply<'py> {
+        self.optional([])?;
+        action();
+        Ok(py.None().into_bound(py))
     }
 
     #[inline(never)]

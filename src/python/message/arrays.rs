@@ -4,7 +4,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use super::buffers::with_vector;
-use super::call::Object;
+use super::object::Object;
+use crate::message::memory::with_capacity;
 use crate::message::{Field, Kind, List};
 
 /// numpy's code for the elements of a list, or `None` for strings and bytes.
@@ -60,7 +61,9 @@ fn extend_from(list: &List, format: &[u8], size: usize, data: &[u8]) -> Option<(
 }
 
 fn convert<const FROM: usize, const TO: usize>(data: &[u8], element: impl Fn([u8; FROM]) -> [u8; TO]) -> Vec<u8> {
-    data.as_chunks().0.iter().map(|&bytes| element(bytes)).collect::<Vec<_>>().into_flattened()
+    let mut converted = with_capacity(data.len() / FROM);
+    converted.extend(data.as_chunks().0.iter().map(|&bytes| element(bytes)));
+    converted.into_flattened()
 }
 
 fn integers<T: Copy + Ord + Into<i128>, const N: usize>(

@@ -1,4 +1,4 @@
-//! Python's memory, without a copy: `bytes` that a message holds, and vectors that it reads.
+//! Python's memory: `bytes` that a message holds, vectors that it reads, and large objects that it fills.
 
 use std::ptr::NonNull;
 
@@ -6,8 +6,9 @@ use bytes::Bytes;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use smallvec::SmallVec;
 
-use super::call::Object;
+use super::object::{Object, Reply};
 use crate::message::Foreign;
 use crate::python::bytes_object::share;
 
@@ -39,6 +40,28 @@ impl Foreign for HeldBytes {
 
     fn share(&self) -> Bytes {
         share(&self.object)
+    }
+}
+
+/// Like `PyByteArray::new`, which panics where this raises `MemoryError`.
+#[allow(unsafe_code)]
+pub fn new_bytearray<'py>(py: Python<'py>, bytes: &[u8]) -> Reply<'py> {
+    // SAFETY: the call copies a valid slice, and returns a new reference or sets an exception.
+    unsafe {
+        Bound::from_owned_ptr_or_err(py, ffi::PyByteArray_FromStringAndSize(bytes.as_ptr().cast(), bytes.len() as _))
+    }
+}
+
+/// Like `PyList::new`, which panics where this raises `MemoryError`.
+#[allow(unsafe_code)]
+pub fn new_list<'py>(py: Python<'py>, items: SmallVec<[Object<'py>; 8]>) -> Reply<'py> {
+    // SAFETY: each slot of the new list takes over a reference before any Python code can run.
+    unsafe {
+        let list = Bound::from_owned_ptr_or_err(py, ffi::PyList_New(items.len() as _))?;
+        for (index, item) in items.into_iter().enumerate() {
+            ffi::PyList_SetItem(list.as_ptr(), index as _, item.into_ptr());
+        }
+        Ok(list)
     }
 }
 

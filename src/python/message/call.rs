@@ -4,6 +4,7 @@
 //! or a `PyErr`: functions hold `Bound` references, and either return an error or pass it to
 //! [`discard`].
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
@@ -12,11 +13,24 @@ use pyo3::exceptions::{PyMemoryError, PySystemError};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 
-use super::object::{Instance, Payload};
-use crate::message::OutOfMemory;
+use super::lock::locked;
+use super::object::{Instance, Object, Payload};
+use crate::message::memory::OutOfMemory;
+use crate::python::exit::protect_thread;
 
-pub type Object<'py> = Bound<'py, PyAny>;
-pub type Reply<'py> = PyResult<Object<'py>>;
+/// Turns running out of memory, or a panic, into an exception.
+#[inline(always)]
+pub fn catching<R>(body: impl FnOnce() -> PyResult<R>) -> PyResult<R> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| Err(exception_for(payload)))
+}
+
+#[cold]
+fn exception_for(payload: Box<dyn Any + Send>) -> PyErr {
+    match payload.is::<OutOfMemory>() {
+        true => PyMemoryError::new_err(()),
+        false => PySystemError::new_err("tensorwire panicked; please report what it printed"),
+    }
+}
 
 /// Drops an error now.
 #[cold]
@@ -42,22 +56,33 @@ impl<T: Payload, F: Copy> Call<T, F> {
         const { assert!(size_of::<F>() == 0) };
         // SAFETY: the caller's promises; a `Copy` type of no size has one value, with no bytes.
         let (py, function) = unsafe { (Python::assume_attached(), ptr::dangling::<F>().read()) };
-        match catch_unwind(AssertUnwindSafe(|| body(py, function))) {
-            Ok(Ok(result)) => return result,
-            Ok(Err(error)) => raise(py, error),
-            Err(payload) if payload.is::<OutOfMemory>() => raise(py, PyMemoryError::new_err(())),
-            Err(_) => raise(py, PySystemError::new_err("tensorwire panicked; please report what it printed")),
-        }
-        failure
+        protect_thread();
+        catching(|| body(py, function)).unwrap_or_else(|error| {
+            raise(py, error);
+            failure
+        })
     }
 
-    /// [`Self::guard`] for a slot of an instance.
+    /// [`Self::guard`] for a slot of an instance, with the lock of its tree.
     ///
     /// # Safety
     ///
     /// As for `guard`, and `this` is an instance that holds a `T` and outlives the call.
     #[inline(always)]
     pub unsafe fn enter<'py, R>(
+        this: *mut PyObject,
+        failure: R,
+        body: impl FnOnce(Python<'py>, &T, F) -> PyResult<R>,
+    ) -> R {
+        // SAFETY: the caller's promises.
+        unsafe { Self::enter_unlocked(this, failure, |py, this, f| locked(py, this.tree(), || body(py, this, f))) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::enter`], and `body` takes the lock before it looks into the payload.
+    #[inline(always)]
+    pub unsafe fn enter_unlocked<'py, R>(
         this: *mut PyObject,
         failure: R,
         body: impl FnOnce(Python<'py>, &T, F) -> PyResult<R>,

@@ -10,12 +10,12 @@ use std::ptr::{self, null_mut};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, Py_ssize_t, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyTuple, PyType};
 
 use super::arguments::{Arguments, arguments};
-use super::call::{Call, Object, Reply, borrow};
-use super::object::{ClassOf, Instance, Payload, dealloc};
-use crate::message::Field;
+use super::call::{Call, borrow};
+use super::object::{ClassOf, Instance, Object, Payload, Reply, dealloc};
+use crate::message::{Field, MessageType};
 
 fn leak_text(text: &str) -> *const c_char {
     CString::new(text.replace('\0', "")).unwrap_or_default().into_raw()
@@ -49,7 +49,23 @@ pub struct Class<T> {
     methods: Vec<(&'static str, ffi::PyMethodDef)>,
     properties: Vec<ffi::PyGetSetDef>,
     flags: c_uint,
+    /// What [`message_type`] finds.
+    message: Option<&'static MessageType>,
     payload: PhantomData<T>,
+}
+
+/// The type that a class was given, which is noted just before its table of properties.
+///
+/// # Safety
+///
+/// [`Class::create`] made this very class, with a type.
+#[allow(unsafe_code)]
+#[inline(always)]
+unsafe fn message_type(class: *mut PyObject) -> &'static MessageType {
+    // SAFETY: the caller's promise. CPython keeps the pointer that it was given, and the table is leaked.
+    unsafe {
+        &*(*ffi::PyType_GetSlot(class.cast(), ffi::Py_tp_getset).cast::<ffi::PyGetSetDef>().sub(1)).closure.cast()
+    }
 }
 
 const GIVEN: &str = "CPython passes an object here";
@@ -57,8 +73,15 @@ const GIVEN: &str = "CPython passes an object here";
 impl<T: Payload> Class<T> {
     pub fn new() -> Self {
         let flags = (ffi::Py_TPFLAGS_DEFAULT | ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION) as c_uint;
-        Self { slots: Vec::new(), methods: Vec::new(), properties: Vec::new(), flags, payload: PhantomData }
-            .slot(ffi::Py_tp_dealloc, dealloc::<T> as *mut c_void)
+        Self {
+            slots: Vec::new(),
+            methods: Vec::new(),
+            properties: Vec::new(),
+            flags,
+            message: None,
+            payload: PhantomData,
+        }
+        .slot(ffi::Py_tp_dealloc, dealloc::<T> as *mut c_void)
     }
 
     fn slot(mut self, slot: c_int, pfunc: *mut c_void) -> Self {
@@ -94,15 +117,6 @@ impl<T: Payload> Class<T> {
             -> *mut PyObject, or null_mut(), { f(py, this).map(Bound::into_ptr) }
         str(Py_tp_str, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
             -> *mut PyObject, or null_mut(), { f(py, this).map(Bound::into_ptr) }
-        /// Answers `==` if given true, and `!=` if given false. Instances become unhashable.
-        equality(Py_tp_richcompare, Fn(&T, &Object<'py>, bool) -> Reply<'py>)
-            |py, this, f, other: *mut PyObject, operator: c_int| -> *mut PyObject, or null_mut(), {
-            match operator {
-                ffi::Py_EQ | ffi::Py_NE => f(this, borrow(py, &other).expect(GIVEN), operator == ffi::Py_EQ),
-                _ => Ok(py.NotImplemented().into_bound(py)),
-            }
-            .map(Bound::into_ptr)
-        }
         /// Takes keyword arguments only.
         init(Py_tp_init, Fn(&T, &Bound<'py, PyDict>) -> PyResult<()>)
             |py, this, f, positional: *mut PyObject, keywords: *mut PyObject| -> c_int, or -1, {
@@ -113,21 +127,51 @@ impl<T: Payload> Class<T> {
         }
     }
 
+    /// Answers `==` if given true, and `!=` if given false. Instances become unhashable.
+    /// The function is entered with no lock, because it may need two.
+    #[allow(unsafe_code)]
+    pub fn equality<F: Copy + for<'py> Fn(&T, &Object<'py>, bool) -> Reply<'py>>(self, _: F) -> Self {
+        unsafe extern "C" fn slot<T: Payload, F: Copy + for<'py> Fn(&T, &Object<'py>, bool) -> Reply<'py>>(
+            this: *mut PyObject,
+            other: *mut PyObject,
+            operator: c_int,
+        ) -> *mut PyObject {
+            // SAFETY: as for every slot, and the function takes its own locks.
+            unsafe {
+                Call::<T, F>::enter_unlocked(this, null_mut(), |py, this, f| {
+                    match operator {
+                        ffi::Py_EQ | ffi::Py_NE => f(this, borrow(py, &other).expect(GIVEN), operator == ffi::Py_EQ),
+                        _ => Ok(py.NotImplemented().into_bound(py)),
+                    }
+                    .map(Bound::into_ptr)
+                })
+            }
+        }
+        self.slot(ffi::Py_tp_richcompare, slot::<T, F> as *mut c_void)
+    }
+
     /// Makes an instance its own iterator.
     pub fn self_iterating(self) -> Self {
         self.slot(ffi::Py_tp_iter, ffi::PyObject_SelfIter as *mut c_void)
     }
 
     #[allow(unsafe_code)]
-    pub fn constructor<F: Copy + for<'py> Fn(&Object<'py>) -> Reply<'py>>(mut self, _: F) -> Self {
-        unsafe extern "C" fn slot<T: Payload, F: Copy + for<'py> Fn(&Object<'py>) -> Reply<'py>>(
+    pub fn constructor<F>(mut self, ty: &'static MessageType, _: F) -> Self
+    where
+        F: Copy + for<'py> Fn(Python<'py>, &'static MessageType) -> Reply<'py>,
+    {
+        unsafe extern "C" fn slot<
+            T: Payload,
+            F: Copy + for<'py> Fn(Python<'py>, &'static MessageType) -> Reply<'py>,
+        >(
             class: *mut PyObject,
             _: *mut PyObject,
             _: *mut PyObject,
         ) -> *mut PyObject {
-            // SAFETY: CPython calls this attached, with a live class. The builder was given an `F`.
-            unsafe { Call::<T, F>::guard(null_mut(), |py, f| f(borrow(py, &class).expect(GIVEN)).map(Bound::into_ptr)) }
+            // SAFETY: CPython calls this attached, with the class, which has no subclass. The builder was given an `F`.
+            unsafe { Call::<T, F>::guard(null_mut(), |py, f| f(py, message_type(class)).map(Bound::into_ptr)) }
         }
+        self.message = Some(ty);
         self.flags &= !(ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION as c_uint);
         self.slot(ffi::Py_tp_new, slot::<T, F> as *mut c_void)
     }
@@ -158,26 +202,27 @@ impl<T: Payload> Class<T> {
     }
 
     #[allow(unsafe_code)]
-    pub fn class_method<F>(self, signature: &'static str, _: F) -> Self
+    pub fn class_method<F>(mut self, ty: &'static MessageType, signature: &'static str, _: F) -> Self
     where
-        F: Copy + for<'py> Fn(&Object<'py>, &Arguments<'_, 'py>) -> Reply<'py>,
+        F: Copy + for<'py> Fn(&'static MessageType, &Arguments<'_, 'py>) -> Reply<'py>,
     {
         unsafe extern "C" fn slot<
             T: Payload,
-            F: Copy + for<'py> Fn(&Object<'py>, &Arguments<'_, 'py>) -> Reply<'py>,
+            F: Copy + for<'py> Fn(&'static MessageType, &Arguments<'_, 'py>) -> Reply<'py>,
         >(
             class: *mut PyObject,
             values: *const *mut PyObject,
             count: Py_ssize_t,
             names: *mut PyObject,
         ) -> *mut PyObject {
-            // SAFETY: CPython calls this attached, with live objects. The builder was given an `F`.
+            // SAFETY: as in `constructor`, and the arguments outlive the call.
             unsafe {
                 Call::<T, F>::guard(null_mut(), |py, f| {
-                    f(borrow(py, &class).expect(GIVEN), &arguments(py, values, count, &names)).map(Bound::into_ptr)
+                    f(message_type(class), &arguments(py, values, count, &names)).map(Bound::into_ptr)
                 })
             }
         }
+        self.message = Some(ty);
         self.add_method(signature, slot::<T, F>, ffi::METH_CLASS)
     }
 
@@ -231,8 +276,14 @@ impl<T: Payload> Class<T> {
     }
 
     /// `mixins` are Python classes with empty `__slots__`.
-    pub fn build<'py>(self, py: Python<'py>, name: &str, mixins: &[Object<'py>]) -> PyResult<ClassOf<T>> {
-        let layout = T::layout(py)?.bind(py).as_any();
+    pub fn build<'py>(
+        self,
+        py: Python<'py>,
+        name: &str,
+        mixins: &[Object<'py>],
+        layout: &ClassOf<T>,
+    ) -> PyResult<ClassOf<T>> {
+        let layout = layout.bind(py).as_any();
         self.create(name, PyTuple::new(py, mixins.iter().chain([layout]).collect::<Vec<_>>())?)
     }
 
@@ -240,10 +291,13 @@ impl<T: Payload> Class<T> {
     fn create(mut self, name: &str, bases: Bound<'_, PyTuple>) -> PyResult<ClassOf<T>> {
         let py = bases.py();
         let methods: Vec<_> = self.methods.drain(..).map(|method| method.1).chain([Default::default()]).collect();
-        let properties: Vec<_> = self.properties.drain(..).chain([Default::default()]).collect();
+        let closure = self.message.map_or(null_mut(), |ty| ptr::from_ref(ty).cast_mut().cast());
+        let note = ffi::PyGetSetDef { closure, ..Default::default() };
+        let properties: Vec<_> =
+            [note].into_iter().chain(self.properties.drain(..)).chain([Default::default()]).collect();
         self = self
             .slot(ffi::Py_tp_methods, methods.leak().as_mut_ptr().cast())
-            .slot(ffi::Py_tp_getset, properties.leak().as_mut_ptr().cast())
+            .slot(ffi::Py_tp_getset, properties.leak().as_mut_ptr().wrapping_add(1).cast())
             .slot(0, null_mut());
         let mut spec = ffi::PyType_Spec {
             name: leak_text(&format!("tensorwire.pb2.{name}")),
@@ -263,4 +317,16 @@ impl<T: Payload> Class<T> {
         // SAFETY: the class was just made with this size and `dealloc`, and checked for extras.
         Ok(unsafe { ClassOf::new(class.cast_into()?) })
     }
+}
+
+/// Gives a class that nothing else has seen yet a metaclass, for which the stable ABI has no call before 3.12.
+#[allow(unsafe_code)]
+pub fn set_metaclass(class: &Bound<'_, PyType>, metaclass: Bound<'_, PyType>) -> PyResult<()> {
+    let plain = class.get_type();
+    if !metaclass.is_subclass(&plain)? || metaclass.getattr("__basicsize__")?.ne(plain.getattr("__basicsize__")?)? {
+        return Err(PyTypeError::new_err("a metaclass may add nothing to `type` but methods"));
+    }
+    // SAFETY: both lay their instances out alike. The class is never freed, so it keeps the reference.
+    unsafe { (*class.as_ptr()).ob_type = metaclass.into_ptr().cast() };
+    Ok(())
 }

@@ -1,16 +1,14 @@
-//! Values between Python and messages, with upb's checks and exception types.
-
-use std::rc::Rc;
+//! Scalars between Python and messages, with upb's checks and exception types.
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyByteArray, PyBytes, PyFloat, PyInt, PyString};
 
 use super::buffers::HeldBytes;
-use super::call::{Object, Reply, discard};
+use super::call::discard;
 use super::hooks;
-use super::object::message_of;
-use crate::message::{Blob, Field, Kind, MessageType, Node, Storage, Value};
+use super::object::{Object, Reply};
+use crate::message::{Blob, Field, Kind, Storage, Value};
 use crate::python::bytes_object::new_bytes;
 
 #[inline(always)]
@@ -37,9 +35,9 @@ pub fn to_python<'py>(py: Python<'py>, field: &Field, value: Option<&Value>) -> 
             Some(held) => Ok(held.object(py)),
             None => new_bytes(py, blob),
         },
-        Some(Value::Blob(blob)) => text(py, blob),
+        Some(Value::Blob(blob)) => text(py, field, blob),
         _ if field.kind == Kind::Bytes => new_bytes(py, &field.default_bytes),
-        _ if field.kind == Kind::String => text(py, &field.default_bytes),
+        _ if field.kind == Kind::String => text(py, field, &field.default_bytes),
         _ => Ok(number(py, field.kind, field.default_bits)),
     }
 }
@@ -55,19 +53,15 @@ fn number(py: Python<'_>, kind: Kind, bits: u64) -> Object<'_> {
     }
 }
 
+/// upb gives a string that is not UTF-8, where the schema allows one, as `bytes`. That is found out
+/// here, because making the decoder's exception could start the collector.
 #[inline(always)]
-fn text<'py>(py: Python<'py>, bytes: &[u8]) -> Reply<'py> {
-    PyString::from_bytes(py, bytes).map(Bound::into_any).or_else(|error| undecodable(py, bytes, error))
-}
-
-/// proto2 does not check its strings, and upb gives one that is not UTF-8 as `bytes`.
-#[cold]
-fn undecodable<'py>(py: Python<'py>, bytes: &[u8], error: PyErr) -> Reply<'py> {
-    if !error.is_instance_of::<PyValueError>(py) {
-        return Err(error);
+fn text<'py>(py: Python<'py>, field: &Field, bytes: &[u8]) -> Reply<'py> {
+    if field.is_checked_text() || bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok() {
+        PyString::from_bytes(py, bytes).map(Bound::into_any)
+    } else {
+        new_bytes(py, bytes)
     }
-    discard(py, error);
-    new_bytes(py, bytes)
 }
 
 /// This may run Python code, so no message may be borrowed.
@@ -154,12 +148,12 @@ fn truth(field: &Field, object: &Object<'_>) -> PyResult<bool> {
 
 /// Tells numpy's types without importing it.
 #[inline(never)]
-pub fn is_named(object: &Object<'_>, name: &str) -> PyResult<bool> {
+fn is_named(object: &Object<'_>, name: &str) -> PyResult<bool> {
     Ok(object.get_type().name()? == name)
 }
 
 #[inline(always)]
-pub fn text_of<'a>(field: &Field, object: &'a Object<'_>) -> PyResult<&'a [u8]> {
+fn text_of<'a>(field: &Field, object: &'a Object<'_>) -> PyResult<&'a [u8]> {
     if let Ok(text) = object.cast_exact::<PyString>().or_else(|_| object.cast::<PyString>()) {
         return text.to_str().map(str::as_bytes);
     }
@@ -169,6 +163,23 @@ pub fn text_of<'a>(field: &Field, object: &'a Object<'_>) -> PyResult<&'a [u8]> 
         PyString::from_bytes(object.py(), bytes)?;
     }
     Ok(bytes)
+}
+
+/// The name of a field or a oneof.
+#[inline(always)]
+pub fn name_of<'a>(name: &'a Object<'_>) -> PyResult<&'a [u8]> {
+    if let Ok(name) = name.cast_exact::<PyString>().or_else(|_| name.cast::<PyString>()) {
+        return name.to_str().map(str::as_bytes);
+    }
+    let not_text = |_| PyValueError::new_err(format!("Expected a field name, but got non-string argument {name}."));
+    name.cast::<PyBytes>().map(PyBytesMethods::as_bytes).map_err(not_text)
+}
+
+/// Shows `then` the bytes that stand for a key of `map`.
+#[inline(always)]
+pub fn with_key<R>(map: &Field, key: &Object<'_>, then: impl FnOnce(&[u8]) -> R) -> PyResult<R> {
+    let field = map.entry_fields().0;
+    Ok(if field.kind == Kind::String { then(text_of(field, key)?) } else { then(&bits_of(field, key)?.to_le_bytes()) })
 }
 
 #[inline(always)]
@@ -214,33 +225,6 @@ pub fn storage_of(object: &Object<'_>) -> PyResult<Storage> {
         Some(bytes) => Ok(Storage::Foreign(Box::new(HeldBytes::new(bytes)))),
         None => Err(PyTypeError::new_err(format!("expected bytes or a buffer, got {}", object.get_type().name()?))),
     }
-}
-
-pub fn parse(ty: &'static MessageType, data: &Object<'_>) -> PyResult<Rc<Node>> {
-    Node::parse(ty, storage_of(data)?).map_err(|error| hooks::decode_error(data.py(), ty, &error))
-}
-
-/// `object` as a message of this type. One of the same full name from another runtime is copied.
-#[inline]
-pub fn as_message(ty: &'static MessageType, object: &Object<'_>) -> PyResult<Option<Rc<Node>>> {
-    match message_of(object) {
-        Some(node) if std::ptr::eq(node.ty, ty) => Ok(Some(node.clone())),
-        _ => {
-            let data = hooks::call(object.py(), "serialize_if_named", (object, &ty.full_name))?;
-            if data.is_none() { Ok(None) } else { parse(ty, &data).map(Some) }
-        }
-    }
-}
-
-#[inline]
-pub fn require_message(ty: &'static MessageType, object: &Object<'_>) -> PyResult<Rc<Node>> {
-    as_message(ty, object)?.ok_or_else(|| wrong_message(ty, object))
-}
-
-#[cold]
-pub fn wrong_message(ty: &MessageType, object: &Object<'_>) -> PyErr {
-    let (expected, found) = (&ty.full_name, object.get_type());
-    PyTypeError::new_err(format!("Parameter must be instance of same class: expected {expected} got {found}."))
 }
 
 fn describe(field: &Field) -> String {

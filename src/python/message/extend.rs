@@ -4,16 +4,17 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use smallvec::SmallVec;
 
-use super::call::Object;
-use super::convert::{bits_of, from_python, require_message};
-use super::object::message_of;
-use super::{arrays, fields};
-use crate::message::{List, Value, reserve};
+use super::arrays;
+use super::convert::{bits_of, from_python};
+use super::messages::{copy_for, require_message};
+use super::object::Object;
+use crate::message::memory::{push, reserve};
+use crate::message::{List, Value};
 
 #[inline(always)]
 pub fn new_element(list: &List, value: &Object<'_>) -> PyResult<Value> {
     match list.field.message {
-        Some(ty) => Ok(list.copy_element(&*require_message(ty, value)?)?),
+        Some(ty) => copy_for(value.py(), &*require_message(ty, value)?, list.place().below()?),
         None => from_python(list.field, value),
     }
 }
@@ -37,12 +38,6 @@ pub fn collect(
     let mut values = SmallVec::new();
     for_each(source, |value| convert(value).map(|value| push(&mut values, value)))?;
     Ok(values)
-}
-
-#[inline(always)]
-fn push(values: &mut SmallVec<[Value; 4]>, value: Value) {
-    reserve(values, 1);
-    values.push(value);
 }
 
 /// Appends all of the values, or on an error none.
@@ -72,20 +67,4 @@ pub fn extend_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
     let result = for_each(source, |value| new_element(list, value).map(|message| push(&mut messages, message)));
     list.extend(messages);
     result
-}
-
-/// As `extend`, but a constructor also takes dicts.
-pub fn init_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
-    let messages = collect(source, |value| {
-        if message_of(value).is_some() {
-            return new_element(list, value);
-        }
-        let node = list.new_element()?;
-        fields::init_message(&node, value).map(|()| Value::Node(node))
-    })?;
-    // As in upb, an empty list leaves the field unset, so that it follows a later `CopyFrom`.
-    if !messages.is_empty() {
-        list.extend(messages);
-    }
-    Ok(())
 }

@@ -1,17 +1,14 @@
-//! Reading, assigning and initializing the fields of a message.
+//! Reading and assigning the fields of a message.
 
-use std::rc::Rc;
-
-use pyo3::exceptions::{PyAttributeError, PyValueError};
+use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
 
-use super::call::{Object, Reply};
 use super::class::Class;
-use super::convert::{as_message, from_python, to_python, wrong_message};
+use super::convert::{from_python, to_python};
+use super::messages::assign_native;
+use super::object::{Object, Reply};
 use super::registry::{wrap_list, wrap_map, wrap_message};
-use super::{extend, hooks, map};
-use crate::message::{Field, MessageType, Node, Shape};
+use crate::message::{Field, Node, Rc, Shape};
 
 /// Gives `class` a descriptor for `field`, with the code for just that kind of field.
 pub fn define(class: Class<Rc<Node>>, field: &'static Field) -> Class<Rc<Node>> {
@@ -57,73 +54,20 @@ fn cannot_delete() -> PyErr {
 }
 
 fn set_composite(node: &Rc<Node>, field: &'static Field, value: Option<&Object<'_>>) -> PyResult<()> {
-    let value = value.ok_or_else(cannot_delete)?;
+    assign(node, field, value.ok_or_else(cannot_delete)?, PyAttributeError::new_err)
+}
+
+/// Any field. `refuse` makes the exception for one that cannot be assigned.
+pub fn assign(node: &Rc<Node>, field: &'static Field, value: &Object<'_>, refuse: fn(String) -> PyErr) -> PyResult<()> {
     if field.is_singular() {
+        if field.message.is_none() {
+            return set_scalar(node, field, Some(value));
+        }
         node.touch();
         if assign_native(&node.child(field)?, value)? {
             return Ok(());
         }
     }
     let kind = if field.is_singular() { "message" } else { "map or repeated" };
-    Err(PyAttributeError::new_err(format!(
-        "Assignment not allowed to {kind} field \"{}\" in protocol message object.",
-        field.name
-    )))
-}
-
-/// Sets a well-known type from its Python counterpart, such as a `Timestamp` from a `datetime`.
-fn assign_native(node: &Rc<Node>, value: &Object<'_>) -> PyResult<bool> {
-    let py = value.py();
-    Ok(node.ty.full_name.starts_with("google.protobuf.")
-        && hooks::call(py, "assign_native", (wrap_message(py, node.clone())?, value))?.is_truthy()?)
-}
-
-/// The name of a field or a oneof.
-#[inline(always)]
-pub fn name_of<'a>(name: &'a Object<'_>) -> PyResult<&'a [u8]> {
-    if let Ok(name) = name.cast_exact::<PyString>().or_else(|_| name.cast::<PyString>()) {
-        return name.to_str().map(str::as_bytes);
-    }
-    let not_text = |_| PyValueError::new_err(format!("Expected a field name, but got non-string argument {name}."));
-    name.cast::<PyBytes>().map(PyBytesMethods::as_bytes).map_err(not_text)
-}
-
-#[cold]
-pub fn no_such(ty: &MessageType, kind: &str, name: &Object<'_>) -> PyErr {
-    PyValueError::new_err(format!("Protocol message {} has no \"{name}\" {kind}.", ty.name()))
-}
-
-pub fn init_all(node: &Rc<Node>, values: &Bound<'_, PyDict>) -> PyResult<()> {
-    node.touch();
-    values.iter().try_for_each(|(name, value)| init(node, &name, &value))
-}
-
-/// One keyword argument of a constructor.
-pub fn init(node: &Rc<Node>, name: &Object<'_>, value: &Object<'_>) -> PyResult<()> {
-    let field = node.ty.field_named(name_of(name)?).ok_or_else(|| no_such(node.ty, "field", name))?;
-    match field.shape {
-        _ if value.is_none() => Ok(()),
-        Shape::Map => map::init(&node.map(field), value),
-        Shape::Repeated if field.message.is_some() => extend::init_messages(&node.list(field), value),
-        Shape::Repeated => extend::extend_scalars(&node.list(field), value),
-        _ if field.message.is_some() => init_message(&node.child(field)?, value),
-        _ => set_scalar(node, field, Some(value)),
-    }
-}
-
-/// Fills a message from another, from a dict of its fields, or from a native value.
-pub fn init_message(node: &Rc<Node>, value: &Object<'_>) -> PyResult<()> {
-    if let Ok(values) = value.cast::<PyDict>() {
-        node.touch();
-        if node.ty.full_name == "google.protobuf.Struct" && assign_native(node, value)? {
-            return Ok(());
-        }
-        // A copy, because converting a value may run code that changes the dict.
-        return init_all(node, &values.copy()?);
-    }
-    match as_message(node.ty, value)? {
-        Some(source) => Ok(node.merge_from(&source)?),
-        None if assign_native(node, value)? => Ok(()),
-        None => Err(wrong_message(node.ty, value)),
-    }
+    Err(refuse(format!("Assignment not allowed to {kind} field \"{}\" in protocol message object.", field.name)))
 }

@@ -1,14 +1,15 @@
 //! A `.proto` file, from which `tensorwire.pb2` makes classes and modules.
 
-use prost::Message as _;
-use prost_types::FileDescriptorProto;
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use super::call::Object;
-use super::{fields, methods, registry};
-use crate::message::{File, SchemaError};
+use super::class::{Class, set_metaclass};
+use super::object::Object;
+use super::registry::{self, CLASSES, Classes, class_of};
+use super::{extensions, fields, map, methods, repeated};
+use crate::message::{Extension, File, SchemaError};
+use crate::python::exit::protect_thread;
 
 impl From<SchemaError> for PyErr {
     fn from(error: SchemaError) -> Self {
@@ -18,24 +19,42 @@ impl From<SchemaError> for PyErr {
 
 type Numbered = Vec<(&'static str, i64)>;
 
+#[pyclass(frozen, name = "Extension", module = "tensorwire._native.message")]
+pub struct PyExtension(&'static Extension);
+
+#[pymethods]
+impl PyExtension {
+    #[getter]
+    fn full_name(&self) -> &str {
+        &self.0.full_name
+    }
+
+    #[getter]
+    fn number(&self) -> u32 {
+        self.0.number()
+    }
+
+    #[getter]
+    fn extendee(&self) -> &str {
+        self.0.extendee()
+    }
+}
+
 #[pyclass(frozen, name = "File", module = "tensorwire._native.message")]
 pub struct PyFile {
     file: &'static File,
-    descriptor: FileDescriptorProto,
+}
+
+fn files(files: &[Bound<'_, PyFile>]) -> Vec<&'static File> {
+    files.iter().map(|file| file.get().file).collect()
 }
 
 #[pymethods]
 impl PyFile {
     #[new]
     fn new(serialized: &[u8], imports: Vec<Bound<'_, Self>>) -> PyResult<Self> {
-        let descriptor = FileDescriptorProto::decode(serialized).map_err(SchemaError::from)?;
-        let imports = imports.iter().map(|import| import.get().file).collect();
-        Ok(Self { file: File::build(&descriptor, imports)?, descriptor })
-    }
-
-    #[staticmethod]
-    fn read_set(serialized: &[u8]) -> PyResult<Vec<Self>> {
-        Ok(File::build_set(serialized)?.into_iter().map(|(file, descriptor)| Self { file, descriptor }).collect())
+        protect_thread();
+        Ok(Self { file: File::build(serialized, files(&imports))? })
     }
 
     #[getter]
@@ -45,12 +64,15 @@ impl PyFile {
 
     #[getter]
     fn package(&self) -> &str {
-        self.descriptor.package()
+        &self.file.package
     }
 
     fn imports(&self) -> Vec<(&str, bool)> {
-        let names = self.descriptor.dependency.iter().zip(0..);
-        names.map(|(name, index)| (&**name, self.descriptor.public_dependency.contains(&index))).collect()
+        self.file.imports.iter().map(|import| (&*import.name, import.is_public)).collect()
+    }
+
+    fn extensions(&self) -> Vec<PyExtension> {
+        self.file.extensions.iter().map(PyExtension).collect()
     }
 
     fn messages(&self) -> Vec<(&str, Numbered)> {
@@ -64,10 +86,52 @@ impl PyFile {
     }
 
     /// Makes the class of the message at `index` in `messages`.
-    fn new_class<'py>(&self, py: Python<'py>, index: usize, mixins: Vec<Object<'py>>) -> PyResult<Bound<'py, PyType>> {
+    fn new_class<'py>(
+        &self,
+        index: usize,
+        mixins: Vec<Object<'py>>,
+        metaclass: Bound<'py, PyType>,
+    ) -> PyResult<Bound<'py, PyType>> {
+        protect_thread();
+        let py = metaclass.py();
         let ty = *self.file.messages.get(index).ok_or_else(|| PyIndexError::new_err(index))?;
-        let class = ty.fields().iter().fold(methods::class(), fields::define).build(py, ty.name(), &mixins)?;
+        let layout = &CLASSES.get_or_try_init(py, || build_classes(py))?.message;
+        let class = if ty.is_extendable() { extensions::define(methods::class(ty)) } else { methods::class(ty) };
+        let class = ty.fields().iter().fold(class, fields::define).build(py, ty.name(), &mixins, layout)?;
         let object = class.bind(py).clone();
-        registry::add(py, ty, class).map(|()| object)
+        set_metaclass(&object, metaclass)?;
+        registry::add(ty, class).map(|()| object)
     }
+
+    /// Calls `announce` with a class and an extension, just before that extends it.
+    fn link_extensions(&self, scope: Vec<Bound<'_, Self>>, announce: &Object<'_>) -> PyResult<()> {
+        protect_thread();
+        self.file.link_extensions(&files(&scope), |extendee, extension| {
+            announce.call1((class_of(extendee)?.bind(announce.py()), PyExtension(extension))).map(drop)
+        })
+    }
+}
+
+fn build_classes(py: Python<'_>) -> PyResult<Classes> {
+    let containers = py.import("tensorwire.pb2._containers")?;
+    let (lists, maps, views) = (Class::layout(py)?, Class::layout(py)?, Class::layout(py)?);
+    macro_rules! extending {
+        ($name:literal, $class:expr, $layout:ident) => {
+            $class.build(py, $name, &[containers.getattr($name)?], &$layout)?
+        };
+    }
+    Ok(Classes {
+        message: Class::layout(py)?,
+        scalar_list: extending!("RepeatedScalarContainer", repeated::scalar_class(), lists),
+        message_list: extending!("RepeatedCompositeContainer", repeated::message_class(), lists),
+        list_iterator: repeated::iterator_class().build(py, "RepeatedIterator", &[], &Class::layout(py)?)?,
+        scalar_map: extending!("ScalarMapContainer", map::class(), maps),
+        message_map: extending!("MessageMapContainer", map::class(), maps),
+        map_views: [
+            extending!("KeysView", map::view_class(), views),
+            extending!("ValuesView", map::view_class(), views),
+            extending!("ItemsView", map::view_class(), views),
+        ],
+        map_iterator: map::iterator_class().build(py, "MapIterator", &[], &Class::layout(py)?)?,
+    })
 }

@@ -5,7 +5,7 @@ use pyo3::exceptions::PyRecursionError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use super::call::Reply;
+use super::object::Reply;
 use crate::message::{MessageType, ParseError, TooDeep};
 
 pub fn call<'py>(py: Python<'py>, name: &str, arguments: impl PyCallArgs<'py>) -> Reply<'py> {

@@ -1,35 +1,36 @@
 //! The methods that every message has.
 
-use std::rc::Rc;
-
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
 use super::arguments::Arguments;
-use super::call::{Object, Reply};
 use super::class::Class;
-use super::convert::{as_message, boolean, integer, none, parse, require_message, storage_of};
-use super::fields::{self, name_of, no_such};
-use super::hooks;
-use super::registry::{class_of, type_of, wrap_message};
-use crate::message::{Field, Node, Order, Shape};
+use super::convert::{boolean, integer, name_of, none, storage_of};
+use super::extensions::list_unknown;
+use super::initialize::init_all;
+use super::lock::{both_locked, locked, new_tree};
+use super::messages::{as_message, check, copy_for, no_such, parse, require_message};
+use super::object::{Object, Payload, Reply};
+use super::registry::{class_of, wrap_message};
+use super::{fields, hooks};
+use crate::message::{Field, MessageType, Node, Order, Rc, Shape};
 use crate::python::bytes_object::{Pages, filled_bytes};
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// Each class gets these anew, because CPython calls a method faster on the class that defines it.
-pub fn class() -> Class<Rc<Node>> {
+pub fn class(ty: &'static MessageType) -> Class<Rc<Node>> {
     Class::<Rc<Node>>::new()
-        .constructor(|class| wrap_message(class.py(), Node::new(type_of(class)?)))
-        .init(fields::init_all)
+        .constructor(ty, |py, ty| wrap_message(py, Node::new(ty, new_tree())))
+        .init(init_all)
         .equality(equality)
         .contains(has_field)
         .repr(text)
         .str(text)
-        .class_method("FromString($type, s)", |class, arguments| {
+        .class_method(ty, "FromString($type, s)", |ty, arguments| {
             let [data] = arguments.required(["s"])?;
-            wrap_message(class.py(), parse(type_of(class)?, data)?)
+            wrap_message(data.py(), parse(ty, data)?)
         })
         .method("ParseFromString($self, serialized)", |_, node, arguments| merge_wire(node, arguments, true))
         .method("MergeFromString($self, serialized)", |_, node, arguments| merge_wire(node, arguments, false))
@@ -42,21 +43,15 @@ pub fn class() -> Class<Rc<Node>> {
             arguments.optional([])?;
             integer(py, node.serialize(Order::Stored).size())
         })
-        .method("CopyFrom($self, other_msg)", |py, node, arguments| {
-            let source = source(node, arguments)?;
-            if !Rc::ptr_eq(node, &source) {
-                node.copy_from(&source)?;
-            }
-            none(py)
-        })
+        .method("CopyFrom($self, other_msg)", copy_from)
         .method("MergeFrom($self, other_msg)", |py, node, arguments| {
-            node.merge_from(&*source(node, arguments)?)?;
+            node.merge_copy(copy_for(py, &*source(node, arguments)?, node.place())?);
             none(py)
         })
-        .method("Clear($self)", |py, node, arguments| act(py, arguments, || node.clear()))
-        .method("SetInParent($self)", |py, node, arguments| act(py, arguments, || node.touch()))
+        .method("Clear($self)", |py, node, arguments| arguments.act(py, || node.clear()))
+        .method("SetInParent($self)", |py, node, arguments| arguments.act(py, || node.touch()))
         .method("DiscardUnknownFields($self)", |py, node, arguments| {
-            act(py, arguments, || {
+            arguments.act(py, || {
                 node.touch();
                 node.discard_unknown();
             })
@@ -81,6 +76,10 @@ pub fn class() -> Class<Rc<Node>> {
             Ok(PyList::new(py, node.missing_fields())?.into_any())
         })
         .method("ListFields($self)", list_fields)
+        .method("_list_unknown($self, make)", |_, node, arguments| {
+            let [make] = arguments.required(["make"])?;
+            node.unknown_fields(|fields| list_unknown(make, fields))
+        })
         .method("__copy__($self)", |py, node, _| copy(py, node))
         .method("__deepcopy__($self, memo=None)", |py, node, _| copy(py, node))
 }
@@ -90,27 +89,35 @@ fn text<'py>(py: Python<'py>, node: &Rc<Node>) -> Reply<'py> {
 }
 
 fn copy<'py>(py: Python<'py>, node: &Node) -> Reply<'py> {
-    let copy = Node::new(node.ty);
-    copy.merge_from(node)?;
+    let copy = Node::new(node.ty, new_tree());
+    copy.merge_copy(node.snapshot(copy.place())?);
     wrap_message(py, copy)
+}
+
+fn copy_from<'py>(py: Python<'py>, node: &Rc<Node>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {
+    let source = source(node, arguments)?;
+    if !Rc::ptr_eq(node, &source) {
+        match locked(py, source.tree(), || (!source.is_stub()).then(|| source.snapshot(node.place()))) {
+            Some(copy) => node.replace_with(copy?),
+            None => node.clear(),
+        }
+    }
+    none(py)
 }
 
 fn list_fields<'py>(py: Python<'py>, node: &Rc<Node>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {
     arguments.optional([])?;
-    let descriptors = class_of(node.ty)?.bind(py).getattr(intern!(py, "_field_descriptors"))?.cast_into::<PyTuple>()?;
+    let class = class_of(node.ty)?.bind(py);
+    let descriptors = class.getattr(intern!(py, "_field_descriptors"))?.cast_into::<PyTuple>()?;
     let pairs = PyList::empty(py);
     for field in node.present_fields() {
-        pairs.append((descriptors.get_borrowed_item(field.index)?, fields::get(py, node, field)?))?;
+        let descriptor = match field.is_extension() {
+            true => class.call_method1(intern!(py, "_extension_handle"), (field.number,))?,
+            false => descriptors.get_item(field.index)?,
+        };
+        pairs.append((descriptor, fields::get(py, node, field)?))?;
     }
     Ok(pairs.into_any())
-}
-
-/// A method with no arguments and no result.
-#[inline(always)]
-pub fn act<'py>(py: Python<'py>, arguments: &Arguments<'_, 'py>, action: impl FnOnce()) -> Reply<'py> {
-    arguments.optional([])?;
-    action();
-    none(py)
 }
 
 fn source(node: &Node, arguments: &Arguments<'_, '_>) -> PyResult<Rc<Node>> {
@@ -119,13 +126,17 @@ fn source(node: &Node, arguments: &Arguments<'_, '_>) -> PyResult<Rc<Node>> {
 
 fn merge_wire<'py>(node: &Node, arguments: &Arguments<'_, 'py>, clear: bool) -> Reply<'py> {
     let [data] = arguments.required(["serialized"])?;
-    let input = storage_of(data)?;
+    let (py, input) = (data.py(), storage_of(data)?);
+    let data = check(py, node.ty, input);
     if clear {
-        node.clear();
+        node.clear()
+    } else {
+        node.touch()
     }
-    let len = input.bytes().len();
-    node.merge_from_wire(input).map_err(|error| hooks::decode_error(data.py(), node.ty, &error))?;
-    integer(data.py(), len)
+    let data = data?;
+    let len = data.size();
+    node.merge_parsed(data);
+    integer(py, len)
 }
 
 #[inline(always)]
@@ -173,7 +184,10 @@ fn has_field(node: &Rc<Node>, name: &Object<'_>) -> PyResult<bool> {
 fn equality<'py>(node: &Rc<Node>, other: &Object<'py>, wanted: bool) -> Reply<'py> {
     let py = other.py();
     match as_message(node.ty, other)? {
-        Some(other) => boolean(py, node.equals(&other) == wanted),
-        None => hooks::call(py, "compare_native", (wrap_message(py, node.clone())?, other, wanted)),
+        Some(other) => boolean(py, both_locked(py, [node.tree(), other.tree()], || node.equals(&other)) == wanted),
+        None => {
+            let message = locked(py, node.tree(), || wrap_message(py, node.clone()))?;
+            hooks::call(py, "compare_native", (message, other, wanted))
+        }
     }
 }

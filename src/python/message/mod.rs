@@ -2,33 +2,72 @@
 //!
 //! An object is a short-lived handle on a message or a container. What is rarely called is written
 //! in Python, as base classes in `tensorwire.pb2`.
+//!
+//! Python code may change any message, and may let other threads do so. So none runs while a part
+//! of a message is borrowed, and an index is checked after the last that may. Python code runs in a
+//! conversion from an object, in a hook, and in the collector, which making a container or an
+//! exception can start. Making a number, a string, `bytes` or one of our objects runs none.
+//!
+//! Each file imports only from those that are listed before it.
+
+// Classes on the C API.
+mod lock;
+
+mod object;
+
+mod call;
 
 mod arguments;
-mod arrays;
-mod buffers;
-mod call;
+
 mod class;
-mod convert;
-mod extend;
-mod fields;
-mod file;
-mod hooks;
-mod map;
-mod methods;
-mod object;
+
+// Objects and values.
+mod payloads;
+
 mod registry;
-mod repeated;
+
+mod hooks;
+
+mod buffers;
+
+mod convert;
+
+mod messages;
+
+// Writing many values.
+mod arrays;
+
+mod extend;
+
 mod slices;
+
+mod initialize;
+
+// The classes themselves.
+mod fields;
+
+mod repeated;
+
+mod map;
+
+mod extensions;
+
+mod methods;
+
+mod file;
 
 use pyo3::prelude::*;
 
 use crate::wire::Outline;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<file::PyExtension>()?;
     module.add_class::<file::PyFile>()
 }
 
 /// The full name and the wire form of `object`, if it is one of our messages.
 pub fn outline(object: &Bound<'_, PyAny>) -> PyResult<Option<(String, Outline)>> {
-    Ok(object::message_of(object).map(|node| (node.ty.full_name.clone(), node.outline())))
+    let Some(node) = registry::message_of(object) else { return Ok(None) };
+    let outline = call::catching(|| Ok(lock::locked(object.py(), node.place().tree, || node.outline())))?;
+    Ok(Some((node.ty.full_name.clone(), outline)))
 }

@@ -1,51 +1,29 @@
-//! The instances of our classes.
-//!
-//! Payloads count references without atomics. That is sound because the module asks for the GIL,
-//! and a payload is only reached through an object, by a thread that is attached.
+//! The instances of our classes. A payload is only reached through its object, by a thread that is
+//! attached and has the lock of its tree.
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::rc::Rc;
 
 use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use super::call::{Object, Reply};
-use crate::message::{Handle, Node};
+use super::lock::locked;
+use crate::message::{Handle, Tree};
+
+pub type Object<'py> = Bound<'py, PyAny>;
+pub type Reply<'py> = PyResult<Object<'py>>;
 
 pub trait Payload: Sized + 'static {
-    /// The one base of all the classes that hold this type.
-    fn layout(py: Python<'_>) -> PyResult<&'static ClassOf<Self>>;
+    /// This must need no lock.
+    fn tree(&self) -> Tree;
 
     /// Where the payload remembers its object, if it has an identity.
     fn handle(&self) -> Option<&Handle> {
         None
     }
 }
-
-/// Makes each type a payload. `handle` is given for those that have an identity.
-macro_rules! payloads {
-    ($($type:ty $(: $handle:path)?),*) => {$(
-        impl $crate::python::message::object::Payload for $type {
-            #[inline(always)]
-            fn layout(py: Python<'_>) -> PyResult<&'static $crate::python::message::object::ClassOf<Self>> {
-                static LAYOUT: pyo3::sync::PyOnceLock<$crate::python::message::object::ClassOf<$type>> =
-                    pyo3::sync::PyOnceLock::new();
-                LAYOUT.get_or_try_init(py, || Class::layout(py))
-            }
-            $(
-                #[inline(always)]
-                fn handle(&self) -> Option<&Handle> {
-                    Some($handle(self))
-                }
-            )?
-        }
-    )*};
-}
-
-pub(super) use payloads;
 
 #[repr(C)]
 pub struct Instance<T> {
@@ -72,9 +50,9 @@ impl<T: Payload> ClassOf<T> {
     /// The payload's object: the one that is alive, or else a new one.
     #[inline(always)]
     pub fn wrap<'py>(&self, py: Python<'py>, payload: T) -> Reply<'py> {
-        if let Some(object) = payload.handle().and_then(Handle::get) {
-            // SAFETY: a handle is set only below, and `dealloc` clears it before the object goes.
-            return Ok(unsafe { Bound::from_borrowed_ptr(py, object.as_ptr().cast()) });
+        // SAFETY: a handle is set only below, and `dealloc` clears it, under the lock, before the object goes.
+        if let Some(object) = payload.handle().and_then(Handle::get).and_then(|object| unsafe { revive(py, object) }) {
+            return Ok(object);
         }
         // SAFETY: the class has this layout and no support for the cycle collector, so this is how
         // CPython itself would allocate. Both fields are set before anything can see the object.
@@ -85,7 +63,10 @@ impl<T: Payload> ClassOf<T> {
                 handle.set(Some(instance.cast()));
             }
             (&raw mut (*instance.as_ptr()).payload).write(payload);
-            Ok(Bound::from_owned_ptr(py, ffi::PyObject_Init(instance.as_ptr().cast(), self.0.as_ptr().cast())))
+            let object = ffi::PyObject_Init(instance.as_ptr().cast(), self.0.as_ptr().cast());
+            #[cfg(Py_GIL_DISABLED)]
+            ffi::PyUnstable_EnableTryIncRef(object);
+            Ok(Bound::from_owned_ptr(py, object))
         }
     }
 
@@ -100,6 +81,24 @@ impl<T: Payload> ClassOf<T> {
     }
 }
 
+/// A new reference, unless another thread has dropped the last one and waits to free the object.
+///
+/// # Safety
+///
+/// [`ClassOf::wrap`] made the object, and its memory has not been freed.
+#[allow(unsafe_code)]
+#[inline(always)]
+unsafe fn revive(py: Python<'_>, object: NonNull<()>) -> Option<Object<'_>> {
+    let object = object.as_ptr().cast();
+    // SAFETY: the caller's promise. With the GIL, nothing runs between the last reference and `dealloc`.
+    unsafe {
+        #[cfg(Py_GIL_DISABLED)]
+        return (ffi::PyUnstable_TryIncRef(object) != 0).then(|| Bound::from_owned_ptr(py, object));
+        #[cfg(not(Py_GIL_DISABLED))]
+        return Some(Bound::from_borrowed_ptr(py, object));
+    }
+}
+
 /// # Safety
 ///
 /// For CPython to call, once, on an object that [`ClassOf::wrap`] made with a `T`.
@@ -109,16 +108,13 @@ pub unsafe extern "C" fn dealloc<T: Payload>(object: *mut PyObject) {
     unsafe {
         let payload = (&raw const (*object.cast::<Instance<T>>()).payload).read();
         if let Some(handle) = payload.handle() {
-            handle.set(None);
+            locked(Python::assume_attached(), payload.tree(), || {
+                handle.set(handle.get().filter(|noted| cfg!(Py_GIL_DISABLED) && noted.as_ptr() != object.cast()));
+            });
         }
         let class = ffi::Py_TYPE(object);
         ffi::PyObject_Free(object.cast());
         ffi::Py_DECREF(class.cast());
         drop(payload);
     }
-}
-
-#[inline]
-pub fn message_of<'a>(object: &'a Object<'_>) -> Option<&'a Rc<Node>> {
-    Rc::<Node>::layout(object.py()).ok()?.payload(object)
 }

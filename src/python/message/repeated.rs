@@ -3,48 +3,36 @@
 //! Converting a value may run Python code that changes the list, so an index is checked last.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use pyo3::exceptions::{PyFutureWarning, PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
-use pyo3::types::{PyByteArray, PyList, PySlice};
+use pyo3::types::PySlice;
 use smallvec::SmallVec;
 
 use super::arguments::Arguments;
-use super::call::{Object, Reply};
+use super::arrays;
+use super::buffers::{new_bytearray, new_list};
 use super::class::Class;
 use super::convert::{from_python, none, to_python};
 use super::extend::{extend_messages, extend_scalars, for_each, new_element};
-use super::methods::act;
-use super::object::payloads;
-use super::registry::{Classes, wrap_list, wrap_message};
+use super::initialize::init_field;
+use super::lock::{locked, new_tree};
+use super::object::{Object, Payload, Reply};
+use super::payloads::ListIterator;
+use super::registry::{classes, wrap_list, wrap_message};
 use super::slices::{assign_slice, bounds, delete_slice, selected};
-use super::{arrays, fields};
-use crate::message::{List, Value};
+use crate::message::memory::{collect, push, try_collect};
+use crate::message::{List, Place, Rc, Value};
 
-/// How far behind a pass closes elements. Loop variables still refer to parts of the last few.
-const LAG: usize = 4;
-
-pub struct Cursor {
-    list: Rc<List>,
-    closes: bool,
-    next: Cell<usize>,
-}
-
-payloads!(Cursor);
-
-pub fn iterator_class() -> Class<Cursor> {
-    Class::<Cursor>::new().self_iterating().next(|py, Cursor { list, closes, next }| {
+pub fn iterator_class() -> Class<ListIterator> {
+    Class::<ListIterator>::new().self_iterating().next(|py, ListIterator { list, next }| {
         let index = next.get();
         if index >= list.len() {
             next.set(usize::MAX);
             return Ok(None);
         }
         next.set(index + 1);
-        if *closes && index >= LAG {
-            list.close(index - LAG);
-        }
         element(py, list, index).map(Some)
     })
 }
@@ -55,15 +43,11 @@ fn class() -> Class<Rc<List>> {
         .item(|py, list, index| element(py, list, position(list, index.try_into().ok(), index)?))
         .subscript(subscript)
         .assign(assign)
-        .iter(|py, list| {
-            Classes::get(py)?
-                .list_iterator
-                .wrap(py, Cursor { list: list.clone(), closes: list.begin_pass(), next: Cell::new(0) })
-        })
+        .iter(|py, list| classes(py).list_iterator.wrap(py, ListIterator { list: list.clone(), next: Cell::new(0) }))
         .repr(|py, list| Ok(elements(py, list, 0..list.len())?.repr()?.into_any()))
         .equality(|list, other, wanted| {
             let operator = if wanted { CompareOp::Eq } else { CompareOp::Ne };
-            elements(other.py(), list, 0..list.len())?.rich_compare(other, operator)
+            locked(other.py(), list.tree(), || elements(other.py(), list, 0..list.len()))?.rich_compare(other, operator)
         })
         .method("append($self, value)", |py, list, arguments| {
             if list.field.message.is_none() {
@@ -85,13 +69,13 @@ fn class() -> Class<Rc<List>> {
         .method("pop($self, index=-1)", pop)
         .method("remove($self, value)", remove)
         .method("clear($self)", |py, list, arguments| {
-            act(py, arguments, || {
+            arguments.act(py, || {
                 if !list.is_empty() {
                     list.splice(0..list.len(), [])
                 }
             })
         })
-        .method("__deepcopy__($self, memo=None)", |py, list, _| wrap_list(py, list.snapshot(0)?))
+        .method("__deepcopy__($self, memo=None)", |py, list, _| wrap_list(py, list.snapshot(Place::root(new_tree()))?))
         .method("_rearrange($self, order)", rearrange)
 }
 
@@ -100,13 +84,10 @@ pub fn scalar_class() -> Class<Rc<List>> {
         .method("extend($self, values)", |py, list, arguments| {
             extend_scalars(list, arguments.required(["values"])?[0]).and_then(|()| none(py))
         })
-        .method("_array_parts($self)", |py, list, _| match arrays::dtype(list.field).zip(list.numbers()) {
-            Some((dtype, numbers)) => {
-                let copy = PyByteArray::new(py, &numbers);
-                drop(numbers);
-                Ok((copy, dtype).into_pyobject(py)?.into_any())
-            }
-            None => none(py),
+        .method("_array_parts($self)", |py, list, _| {
+            let Some(dtype) = arrays::dtype(list.field) else { return none(py) };
+            let copy = new_bytearray(py, &list.numbers().expect("the list holds numbers"))?;
+            Ok((copy, dtype).into_pyobject(py)?.into_any())
         })
 }
 
@@ -121,7 +102,7 @@ pub fn message_class() -> Class<Rc<List>> {
             }
             list.touch();
             let node = list.new_element()?;
-            arguments.keywords().try_for_each(|(name, value)| fields::init(&node, &name, value))?;
+            arguments.keywords().try_for_each(|(name, value)| init_field(&node, &name, value))?;
             list.push(Value::Node(node.clone()));
             wrap_message(py, node)
         })
@@ -137,8 +118,8 @@ fn element<'py>(py: Python<'py>, list: &List, index: usize) -> Reply<'py> {
 
 fn elements<'py>(py: Python<'py>, list: &List, indices: impl Iterator<Item = usize>) -> Reply<'py> {
     // Making the Python list may start the cycle collector, so that comes after the last index.
-    let elements = indices.map(|index| element(py, list, index)).collect::<PyResult<SmallVec<[_; 8]>>>()?;
-    Ok(PyList::new(py, elements)?.into_any())
+    let elements: SmallVec<[_; 8]> = try_collect(indices.map(|index| element(py, list, index)))?;
+    new_list(py, elements)
 }
 
 #[inline(always)]
@@ -217,9 +198,9 @@ fn remove<'py>(py: Python<'py>, list: &Rc<List>, arguments: &Arguments<'_, 'py>)
 }
 
 fn rearrange<'py>(py: Python<'py>, list: &Rc<List>, arguments: &Arguments<'_, 'py>) -> Reply<'py> {
-    let mut order = Vec::new();
-    for_each(arguments.required(["order"])?[0], |index| index.extract::<usize>().map(|index| order.push(index)))?;
-    let mut unseen = vec![true; list.len()];
+    let mut order = SmallVec::<[usize; 8]>::new();
+    for_each(arguments.required(["order"])?[0], |index| index.extract::<usize>().map(|index| push(&mut order, index)))?;
+    let mut unseen: SmallVec<[bool; 8]> = collect(std::iter::repeat_n(true, list.len()));
     if order.len() != unseen.len() || !order.iter().all(|&index| unseen.get_mut(index).is_some_and(std::mem::take)) {
         return Err(PyValueError::new_err("the list changed while it was sorted"));
     }

@@ -6,9 +6,9 @@ use pyo3::types::PySlice;
 use pyo3::types::slice::PySliceIndices;
 
 use super::arrays;
-use super::call::Object;
 use super::convert::from_python;
 use super::extend::collect;
+use super::object::Object;
 use crate::message::List;
 
 pub fn bounds(list: &List, slice: &Bound<'_, PySlice>) -> PyResult<PySliceIndices> {
@@ -47,7 +47,8 @@ pub fn delete_slice(list: &List, bounds: &PySliceIndices) {
     if bounds.step == 1 {
         return list.splice(bounds.start as usize..bounds.start as usize + bounds.slicelength, []);
     }
-    let mut kept = vec![true; list.len()];
-    selected(bounds).for_each(|index| kept[index] = false);
-    list.rearrange((0..kept.len()).filter(|&index| kept[index]));
+    let (step, count) = (bounds.step.unsigned_abs(), bounds.slicelength);
+    let lowest = selected(bounds).min().unwrap_or_default();
+    let is_selected = |index: usize| index.checked_sub(lowest).is_some_and(|at| at % step == 0 && at / step < count);
+    list.rearrange((0..list.len()).filter(|&index| !is_selected(index)));
 }

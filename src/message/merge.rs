@@ -1,0 +1,169 @@
+//! Merging. It first opens both sides and makes room, which changes no value, and only then moves
+//! anything. So it either runs out of memory with the target as it was, or completes.
+
+use std::cell::RefMut;
+
+use super::blob::Form;
+use super::counted::Rc;
+use super::link::{Link, Place};
+use super::list::List;
+use super::map::Map;
+use super::memory::{append, reserve_vec};
+use super::node::{Node, State};
+use super::schema::{Field, MessageType, Shape};
+use super::validate::Valid;
+use super::value::{Entries, Entry, Value};
+
+impl State {
+    /// Takes the contents of a message that nothing else refers to.
+    fn of(message: Value) -> Self {
+        match message {
+            Value::Unopened(span) => Self::Unopened(span),
+            Value::Node(node) => node.state.replace(Self::Open(Entries::default())),
+            _ => unreachable!("only a message merges into a message"),
+        }
+    }
+}
+
+impl Node {
+    /// `copy` is a [`Self::snapshot`] for this place, of a message of this type.
+    pub fn merge_copy(&self, copy: Value) {
+        let mut source = State::of(copy);
+        self.touch();
+        self.make_room(&mut source);
+        self.merge(source);
+    }
+
+    /// `data` must be of this message's type.
+    pub fn merge_parsed(&self, data: Valid) {
+        self.merge_copy(Value::Unopened(data.into_span()));
+    }
+
+    /// Like [`Self::merge_copy`] after clearing. As in upb, stubs that were handed out stay attached.
+    pub fn replace_with(&self, copy: Value) {
+        let (mut source, mut stubs) = (State::of(copy), Entries::default());
+        if let State::Open(entries) = &*self.state.borrow() {
+            let kept = entries.0.iter().filter(|entry| entry.value.is_stub());
+            stubs.0.extend(kept.map(|entry| Entry { field: entry.field, value: entry.value.clone() }));
+        }
+        if !stubs.0.is_empty() {
+            stubs.make_room(self.ty, &mut source, self.place());
+        }
+        self.touch();
+        self.state.replace(State::Open(stubs));
+        self.merge(source);
+    }
+
+    /// Whether the message has no entries, so that another's can take their place.
+    fn is_blank(&self) -> bool {
+        matches!(&*self.state.borrow(), State::Open(entries) if entries.0.is_empty())
+    }
+
+    /// The fields of a message whose parent already counts as written. A stub stays one.
+    fn entries_to_merge_into(&self) -> RefMut<'_, Entries> {
+        let entries = self.opened();
+        if !self.link.is_stub() {
+            self.link.release();
+            self.origin.set(None);
+        }
+        entries
+    }
+
+    fn make_room(&self, source: &mut State) {
+        if !self.is_blank() {
+            self.entries_to_merge_into().make_room(self.ty, source, self.place());
+        }
+    }
+
+    fn merge(&self, source: State) {
+        self.link.release();
+        self.origin.set(None);
+        match source {
+            _ if self.is_blank() => drop(self.state.replace(source)),
+            State::Unopened(span) => self.entries_to_merge_into().merge_wire(self.ty, &span, self.place()),
+            State::Open(entries) => self.entries_to_merge_into().merge_all(entries, self.place()),
+        }
+    }
+}
+
+impl Entries {
+    fn make_room(&mut self, ty: &MessageType, source: &mut State, place: Place) {
+        match source {
+            State::Open(entries) => entries.0.iter_mut().for_each(|entry| self.make_room_for(entry, place)),
+            State::Unopened(span) => {
+                let mut opened = State::Open(Self::of_wire(ty, span, place));
+                self.make_room(ty, &mut opened, place);
+                // Irregular data is merged field by field, and was opened only to measure it.
+                if span.form() != Form::Irregular {
+                    *source = opened;
+                }
+            }
+        }
+    }
+
+    fn make_room_for(&mut self, &mut Entry { field, ref mut value }: &mut Entry, place: Place) {
+        let Ok(index) = self.find(field) else { return };
+        let (target, link) = (&mut self.0[index].value, || Link::new(place));
+        match (field.shape, target, value) {
+            (_, Value::Unknown(ours), Value::Unknown(theirs)) => reserve_vec(ours, theirs.len()),
+            (Shape::Repeated, ours, theirs) => {
+                ours.list(field, link).items.borrow_mut().make_room(&theirs.list(field, link).items.borrow());
+            }
+            (Shape::Map, ours, theirs) => {
+                ours.map(field, link).pairs.borrow_mut().make_room(theirs.map(field, link).len());
+            }
+            (_, ours, theirs) if field.message.is_some() => {
+                let link = || Link::new(place.deeper());
+                ours.node(field, link).make_room(&mut theirs.node(field, link).state.borrow_mut());
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn merge_all(&mut self, source: Self, place: Place) {
+        for entry in source.0.into_iter().filter(Entry::is_present) {
+            self.merge(entry.field, entry.value, place);
+        }
+    }
+
+    /// Merges a value that nothing else refers to.
+    pub(super) fn merge(&mut self, field: &'static Field, mut value: Value, place: Place) {
+        self.select(field);
+        let index = match self.find(field) {
+            Ok(index) => index,
+            Err(index) => return self.insert(index, field, value),
+        };
+        match (field.shape, &mut value) {
+            (_, Value::Unknown(bytes)) => append(self.unknown(), bytes),
+            (Shape::Repeated, _) => {
+                let source = value.list(field, || Link::new(place));
+                self.merged_list(field, place).items.borrow_mut().append(&mut source.items.borrow_mut());
+            }
+            (Shape::Map, _) => {
+                let target = self.merged_map(field, place);
+                for (key, value) in value.map(field, || Link::new(place)).pairs.borrow().iter() {
+                    target.insert(key.clone(), value.clone());
+                }
+            }
+            // As in upb, an item of a MessageSet takes the place of an earlier one.
+            _ if field.message.is_some() && (!field.is_item || self.0[index].value.is_stub()) => {
+                self.0[index].value.node(field, || Link::new(place.deeper())).merge(State::of(value));
+            }
+            _ => self.0[index].value = value,
+        }
+    }
+
+    /// The list that a merge adds to. The message is already present, so a stub need not tell it.
+    pub(super) fn merged_list(&mut self, field: &'static Field, place: Place) -> &Rc<List> {
+        let list =
+            self.slot(field, || Value::List(List::new(field, Link::new(place)))).list(field, || Link::new(place));
+        list.link.release();
+        list
+    }
+
+    pub(super) fn merged_map(&mut self, field: &'static Field, place: Place) -> &Rc<Map> {
+        let map = self.slot(field, || Value::Map(Map::new(field, Link::new(place)))).map(field, || Link::new(place));
+        map.link.release();
+        map
+    }
+}

@@ -1,0 +1,78 @@
+//! Whole messages from Python objects: wire data, our own messages, and those of other runtimes.
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+
+use super::convert::storage_of;
+use super::hooks;
+use super::lock::{locked, new_tree};
+use super::object::Object;
+use super::registry::{class_of, message_of, wrap_message};
+use crate::message::{MessageType, Node, Place, Rc, Storage, Valid, Value};
+
+#[inline]
+pub fn check(py: Python<'_>, ty: &'static MessageType, input: Storage) -> PyResult<Valid> {
+    let data = Valid::new(ty, input).map_err(|error| hooks::decode_error(py, ty, &error))?;
+    if data.unresolved().is_empty() { Ok(data) } else { resolve(py, ty, data) }
+}
+
+/// Google's pool may have extensions that have not been needed until now.
+#[cold]
+fn resolve(py: Python<'_>, ty: &MessageType, mut data: Valid) -> PyResult<Valid> {
+    loop {
+        for extendee in data.unresolved() {
+            hooks::call(py, "link_extensions", (class_of(extendee)?.bind(py),))?;
+        }
+        if data.unresolved().is_empty() || !data.is_outdated() {
+            return Ok(data);
+        }
+        data = data.check_again().map_err(|error| hooks::decode_error(py, ty, &error))?;
+    }
+}
+
+#[inline]
+pub fn parse(ty: &'static MessageType, data: &Object<'_>) -> PyResult<Rc<Node>> {
+    Ok(Node::parsed(check(data.py(), ty, storage_of(data)?)?, new_tree()))
+}
+
+/// `object` as a message of this type, whose lock the caller may not have. One of the same full name
+/// from another runtime is copied.
+#[inline]
+pub fn as_message(ty: &'static MessageType, object: &Object<'_>) -> PyResult<Option<Rc<Node>>> {
+    match message_of(object) {
+        Some(node) if std::ptr::eq(node.ty, ty) => Ok(Some(node.clone())),
+        _ => {
+            let data = hooks::call(object.py(), "serialize_if_named", (object, &ty.full_name))?;
+            if data.is_none() { Ok(None) } else { parse(ty, &data).map(Some) }
+        }
+    }
+}
+
+#[inline]
+pub fn require_message(ty: &'static MessageType, object: &Object<'_>) -> PyResult<Rc<Node>> {
+    as_message(ty, object)?.ok_or_else(|| wrong_message(ty, object))
+}
+
+/// A copy of a message of any tree, to be put at `place`.
+#[inline]
+pub fn copy_for(py: Python<'_>, source: &Node, place: Place) -> PyResult<Value> {
+    Ok(locked(py, source.place().tree, || source.snapshot(place))?)
+}
+
+/// Sets a well-known type from its Python counterpart, such as a `Timestamp` from a `datetime`.
+pub fn assign_native(node: &Rc<Node>, value: &Object<'_>) -> PyResult<bool> {
+    let py = value.py();
+    Ok(node.ty.full_name.starts_with("google.protobuf.")
+        && hooks::call(py, "assign_native", (wrap_message(py, node.clone())?, value))?.is_truthy()?)
+}
+
+#[cold]
+pub fn wrong_message(ty: &MessageType, object: &Object<'_>) -> PyErr {
+    let (expected, found) = (&ty.full_name, object.get_type());
+    PyTypeError::new_err(format!("Parameter must be instance of same class: expected {expected} got {found}."))
+}
+
+#[cold]
+pub fn no_such(ty: &MessageType, kind: &str, name: &Object<'_>) -> PyErr {
+    PyValueError::new_err(format!("Protocol message {} has no \"{name}\" {kind}.", ty.name()))
+}
