@@ -30,7 +30,7 @@ def entries_of(mapping: Any, role: str) -> dict[Any, Any]:
     """Return a mapping or a table as a dict. `role` is what errors call an entry."""
     pairs = columns_of(mapping)
     if pairs is None and not hasattr(mapping, "items"):
-        raise TypeError(f"{role}s must be a table or a dict from name to array, not {type(mapping).__name__}")
+        raise TypeError(f"{role}s must be a dict from name to array, or a table, not {type(mapping).__name__}")
     entries = {}
     for name, value in mapping.items() if pairs is None else pairs:
         if name in entries:

@@ -79,7 +79,7 @@ def test_values_that_would_change_are_refused(value, cause):
 def test_inputs_are_any_mapping_from_text():
     arrays = {"x": np.int8(1)}
     assert tfserving.encode_request(types.MappingProxyType(arrays)) == tfserving.encode_request(arrays)
-    with pytest.raises(TypeError, match="a dict from name to array, not ndarray"):
+    with pytest.raises(TypeError, match="dict from name to array, or a table, not ndarray"):
         tfserving.encode_request(np.zeros(2))
     with pytest.raises(tw.EncodeError, match="names must be valid text"):
         tfserving.encode_request({1: 1})
