@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from importlib import import_module, invalidate_caches
 from pathlib import Path
@@ -33,6 +34,10 @@ class Project:
 
     def generate_samples(self):
         assert self.run("-I", self.samples, self.samples) == ""
+
+    def describe(self, *arguments):
+        """Have protoc write `set.binpb`."""
+        subprocess.run([sys.executable, "-m", "grpc_tools.protoc", "-Iprotos", "-oset.binpb", *arguments], check=True)
 
     def written(self):
         return {path.relative_to(self.out).as_posix(): path.read_bytes() for path in self.out.rglob("*.py*")}

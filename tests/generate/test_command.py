@@ -1,7 +1,5 @@
 """What the command takes, what it writes, and what it says of mistakes."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,10 +8,6 @@ from pb2_support import protoc
 
 HEAD = 'syntax = "proto3";\n'
 PLAIN = '// © Zoë\nsyntax = "proto3";\n\nmessage A {\n  int32 x = 1;\n}\n'
-
-
-def describe(*arguments):
-    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", "-Iprotos", "-oset.binpb", *arguments], check=True)
 
 
 def test_modules_are_named_and_imported_as_protocs_are(project, tmp_path):
@@ -140,13 +134,13 @@ def test_a_descriptor_set_gives_what_its_sources_give(project):
     project.generate({"a.proto": PLAIN, "b.proto": HEAD + user + "\n// Serves.\nservice S { rpc M(A) returns (B); }"})
     expected = project.written()
     for options in (["--include_imports", "b.proto"], ["a.proto", "b.proto"]):
-        describe("--include_source_info", *options)
+        project.describe("--include_source_info", *options)
         project.run("--descriptor-set", "set.binpb", "-o", out := f"out/{len(options[0])}")
         assert {path.name: path.read_bytes() for path in Path(out).iterdir()} == expected
     project.run("--descriptor-set", "set.binpb", "-o", "named", "b.proto")
     assert {path.name for path in Path("named").iterdir()} == {"b_pb2.py", "b_pb2.pyi", "b_pb2_grpc.py"}
     assert "no file is named c.proto" in project.run("--descriptor-set", "set.binpb", "c.proto", status=1)
-    describe("b.proto")
+    project.describe("b.proto")
     assert "b.proto imports a.proto, which the set lacks" in project.run("--descriptor-set", "set.binpb", status=1)
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import tensorwire as tw
 from google.protobuf import json_format
-from pb2_support import protoc, run_python
-from tensorwire.protobuf import any_pb2, timestamp_pb2
+from pb2_support import googles, protoc, run_python
+from tensorwire.protobuf import any_pb2, descriptor_pb2, timestamp_pb2
 from tensorwire.tfserving import tensor_pb2
 
 HEAD = 'syntax = "proto3";\n'
@@ -26,7 +26,9 @@ USE_OF_THE_SAMPLES = """
     order.gift.Pack(order_pb2.Item(name="pin"))
     order.changed.FromJsonString("placed.seconds,items")
     assert order.changed.IsValidForDescriptor(order.DESCRIPTOR)
+    order.items[0].Extensions[line_item_pb2.note] = "red"
     order = pickle.loads(pickle.dumps(order))
+    assert order.items[0].Extensions[order_pb2.note] == "red" and order_pb2.NOTE_FIELD_NUMBER == 100
     assert order_pb2.Item is line_item_pb2.Item and order.items[0].size == order_pb2.LARGE
     assert order_pb2_grpc.ShopServicer.Place.__doc__ == "Returns the order with its id."
     print(order.placed.ToJsonString(), order.extras["a"][0], order.gift.TypeName(), order.photos["front"].float_val)
@@ -143,6 +145,40 @@ def test_an_import_may_be_a_module_of_protocs(project):
         print(MessageToDict(user))
     """
     assert run_python(code, cwd="out") == "{'in': {}}\n"
+
+
+def test_extensions_and_custom_options(project):
+    project.generate_samples()
+    pb2 = project.load("shop.line_item_pb2")
+    item = json_format.ParseDict({"name": "hat", "[shop.note]": "red"}, pb2.Item())
+    assert item.Extensions[pb2.note] == "red" and "note" in dir(pb2)
+    options = pb2.Item.DESCRIPTOR.fields_by_name["weight"].GetOptions()
+    assert tw.pb2.convert(options, descriptor_pb2.FieldOptions).Extensions[pb2.unit] == "kg"
+    with pytest.raises(KeyError):
+        options.Extensions[pb2.unit]
+
+
+@pytest.mark.parametrize("edition", ["2023", "2024"])
+def test_editions_by_way_of_a_descriptor_set(project, edition):
+    schema = f"""edition = "{edition}"; package e{edition}; import "google/protobuf/timestamp.proto";
+        option features.field_presence = IMPLICIT;
+        message M {{
+          int32 plain = 1;
+          int32 tracked = 2 [features.field_presence = EXPLICIT];
+          repeated int32 loose = 3 [features.repeated_field_encoding = EXPANDED];
+          M inner = 4 [features.message_encoding = DELIMITED];
+          google.protobuf.Timestamp at = 5;
+          string unchecked = 6 [features.utf8_validation = NONE];
+        }}"""
+    project.write({f"e{edition}.proto": schema})
+    project.describe("--include_imports", f"e{edition}.proto")
+    assert project.run("--descriptor-set", "set.binpb") == ""
+    cls = project.load(f"e{edition}_pb2").M
+    fields = {"plain": 0, "tracked": 0, "loose": [1, 2], "inner": {"plain": 1}}
+    wire = bytes.fromhex("1000 18011802 23080124")
+    assert cls(**fields).SerializeToString() == googles(cls)(**fields).SerializeToString() == wire
+    assert cls.FromString(b"\x32\x01\xff").unchecked == b"\xff"
+    assert type(cls().at) is timestamp_pb2.Timestamp
 
 
 def test_names_that_are_keywords(project):

@@ -22,10 +22,11 @@ import awkward_pb2
 import grpc
 import grpc.aio
 from shop import order_pb2_grpc
-from shop.order_pb2 import LARGE, Item, Order
+from shop.order_pb2 import LARGE, Item, Order, note
 from tensorwire.tfserving.tensor_pb2 import TensorProto
 
 order = Order(items=[Item(name="hat", size=LARGE), {"name": "pin"}], placed=datetime.now(), extras={"a": 1})
+order.items[0].Extensions[note] = "red"
 order.wait = timedelta(seconds=1)
 order.extras["b"] = "a" in order.extras
 assert_type(order.placed.ToDatetime(), datetime)

@@ -7,7 +7,8 @@ TensorFlow or of protoc's module for that file.
 from __future__ import annotations
 
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -45,31 +46,32 @@ class Schema:
 
 class _Generated(Schema):
     def __init__(self, module: str, serialized: bytes, imports: tuple[Schema, ...]) -> None:
-        # Of two files with one name the engine takes the first, and those behind protoc's modules have the same
+        # Of two files with one name the engine takes the last, and those behind protoc's modules have the same
         # names as the bundled ones.
         visible = [schema for imported in imports for schema in imported.visible()]
-        visible.sort(key=lambda schema: (not schema.name.startswith(_WELL_KNOWN), isinstance(schema, _Googles)))
+        visible.sort(key=lambda schema: (schema.name.startswith(_WELL_KNOWN), isinstance(schema, _Generated)))
         file = File(serialized, [schema.definitions.file for schema in visible])
         super().__init__(file.name, serialized, imports)
         self._describer = _Describer(self)
         self._definitions = define(file, module, self._describer, mixins)
-        for full_name, cls in self._definitions.classes.items():
-            for mixin in mixins(full_name):
-                if "__contains__" in vars(mixin):  # The native class has its own, which would hide this one.
-                    setattr(cls, "__contains__", vars(mixin)["__contains__"])  # noqa: B010
 
     @property
     def definitions(self) -> Definitions:
         return self._definitions
 
     def visible(self) -> list[Schema]:
-        public = [
-            schema for schema, (_, public) in zip(self.imports, self.definitions.file.imports(), strict=True) if public
-        ]
-        return [self, *(schema for imported in public for schema in imported.visible())]
+        imports = zip(self.imports, self.definitions.file.imports(), strict=True)
+        return [self, *(schema for imported, (_, public) in imports if public for schema in imported.visible())]
 
-    def descriptor(self) -> Any:
-        return self._describer.file(self.name, self.definitions.file.package)
+    def descriptors(self) -> dict[str, Callable[[], Any]]:
+        """How to make each of the module's attributes that is Google's object: `DESCRIPTOR`, and the extensions."""
+        file = self.definitions.file
+        makers: dict[str, Callable[[], Any]] = {"DESCRIPTOR": partial(self._describer.file, file.name, file.package)}
+        for extension in file.extensions():
+            scope, _, name = extension.full_name.rpartition(".")
+            if scope == file.package:
+                makers[name] = partial(self._describer.extension, extension)
+        return makers
 
 
 class _Googles(Schema):

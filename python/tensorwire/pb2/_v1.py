@@ -5,6 +5,7 @@ more than a new name here gets a `_v2` beside this.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -25,17 +26,23 @@ if TYPE_CHECKING:
 def load(namespace: dict[str, Any], imports: Sequence[ModuleType], serialized: bytes) -> None:
     """Fill a module from its `FileDescriptorProto`. `imports` has the modules of the file's imports, in order."""
     schema = _schemas.load(namespace["__name__"], serialized, tuple(map(_schemas.of_module, imports)))
-    names: dict[str, Any] = {}
+    # What may import Google's package is made only when something asks for it.
+    names, late = dict(schema.definitions.top_level), schema.descriptors()
     for module, (_, public) in zip(imports, schema.definitions.file.imports(), strict=True):
-        if public:
-            exported = getattr(module, "__all__", None) or [name for name in vars(module) if not name.startswith("_")]
-            names.update({name: getattr(module, name) for name in exported if name != "DESCRIPTOR"})
-    names.update(schema.definitions.top_level)
+        for name in _exports(module) if public else []:
+            if name not in names:
+                late.setdefault(name, partial(getattr, module, name))
 
-    def get_descriptor(name: str) -> Any:
-        if name != "DESCRIPTOR":
+    def make(name: str) -> Any:
+        if name not in late:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        return namespace.setdefault(name, schema.descriptor())
+        return namespace.setdefault(name, late[name]())
 
-    namespace.pop("DESCRIPTOR", None)  # It may be left from before a reload.
-    namespace.update(names, __getattr__=get_descriptor, __all__=["DESCRIPTOR", *names], __schema__=schema)
+    for name in late:
+        namespace.pop(name, None)  # It may be left from before a reload.
+    namespace.update(names, __all__=[*late, *names], __schema__=schema)
+    namespace.update(__getattr__=make, __dir__=lambda: list({*namespace, *late}))
+
+
+def _exports(module: ModuleType) -> list[str]:
+    return vars(module).get("__all__") or [name for name in vars(module) if not name.startswith("_")]
