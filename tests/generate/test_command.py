@@ -120,6 +120,12 @@ def test_a_mistake_in_an_import_is_placed_there(project):
     assert "protos/sub/bad.proto:2:9: " in project.generate({"a.proto": HEAD + 'import "sub/bad.proto";'}, status=1)
 
 
+def test_imports_nest_only_so_deep(project):
+    project.write({f"{link}.proto": f'import "{link + 1}.proto";' for link in range(101)} | {"101.proto": ""})
+    assert "protos/100.proto:1:1: imports nest more than 100 deep" in project.run("-Iprotos", "0.proto", status=1)
+    assert project.run("-Iprotos", "1.proto") == ""
+
+
 def test_a_failure_to_write_leaves_the_folder_as_it_was(project):
     project.generate({"a.proto": PLAIN})
     (project.out / "z").write_text("in the way")

@@ -12,8 +12,9 @@ from . import bundled, rules
 from .schema import File
 
 MAX_NESTING = 100
-"""Of brackets. The compiler recurses into an option's value without a limit of its own."""
+"""Of brackets, and of imports. The compiler recurses into both without a limit of its own."""
 
+_IMPORTS = re.compile(r"""\bimport\s*(?:\w+\s*)?["']([^"'\n]*)""")
 _TOKENS = re.compile(
     r"""(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|[{}<>\[\]\ufffd\0]""",
     re.DOTALL,
@@ -29,6 +30,7 @@ class Sources:
                 raise ValueError(f"{folder} is not a folder")
         self._folders = folders
         self._texts: dict[str, str] = {}
+        self._depths: dict[str, int] = {}
 
     def names(self, given: Path) -> Iterator[str]:
         """The name of a file given by its path or its name, or those of the files beneath a folder."""
@@ -84,6 +86,10 @@ class Sources:
         return None
 
     def _check(self, name: str) -> None:
+        for found in _IMPORTS.finditer(self._texts[name]):
+            self._depths[found[1]] = self._depths.get(name, 0) + 1
+            if self._depths[found[1]] > MAX_NESTING:
+                raise self._mistake(name, found.start(), f"imports nest more than {MAX_NESTING} deep")
         depth = 0
         for token in _TOKENS.finditer(self._texts[name]):
             depth = max(0, depth + (token[0] in "{<[") - (token[0] in "}>]"))
