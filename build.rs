@@ -10,7 +10,8 @@ use heck::{ToShoutySnakeCase, ToSnakeCase};
 use prost::Message;
 use prost_types::DescriptorProto;
 
-const FORMATS: [&str; 5] = ["coreml", "kserve", "mmdeploy", "onnx", "tfserving"];
+/// The formats, and gRPC's own services.
+const SCHEMAS: [&str; 6] = ["coreml", "grpc", "kserve", "mmdeploy", "onnx", "tfserving"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=protos");
@@ -18,7 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     #[cfg(feature = "python")]
     pyo3_build_config::use_pyo3_cfgs();
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for format in FORMATS {
+    for format in SCHEMAS {
         let (root, out) = (Path::new("protos").join(format), out.join(format));
         fs::create_dir_all(&out)?;
         let mut compiler = protox::Compiler::new([&root])?;

@@ -14,9 +14,15 @@ pub mod wire;
 #[cfg(feature = "server")]
 pub mod client;
 #[cfg(feature = "server")]
-pub mod rpc;
+pub mod json;
+#[cfg(feature = "server")]
+pub mod protocols;
+#[cfg(feature = "server")]
+pub mod scheduler;
 #[cfg(feature = "server")]
 pub mod server;
+#[cfg(feature = "server")]
+pub mod transport;
 
 #[cfg(feature = "python")]
 mod python;

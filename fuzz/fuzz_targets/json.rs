@@ -3,11 +3,14 @@
 
 use libfuzzer_sys::fuzz_target;
 use tensorwire::codec::Direction;
-use tensorwire::rpc::{Array, Data, Lease, Limit, Protocol, decode_arrays};
-use tensorwire::server::Signature;
-use tensorwire::server::http::{V1Fields, kserve, onnx, tfserving};
-use tensorwire::server::json::{Allowance, Column, ElementWriter, StringForm, Value};
+use tensorwire::codec::onnx::Onnx;
+use tensorwire::json::{Allowance, Column, ElementWriter, StringForm, Value};
+use tensorwire::protocols::kserve::{generate, http as kserve};
+use tensorwire::protocols::onnx::http as onnx;
+use tensorwire::protocols::tfserving::http as tfserving;
+use tensorwire::scheduler::Signature;
 use tensorwire::tensor::DType;
+use tensorwire::transport::{Array, Data, Lease, Limit, decode_arrays};
 
 const LIMIT: Limit = Limit { bytes: 1 << 20, option: "the fuzzer's limit" };
 
@@ -20,14 +23,17 @@ fuzz_target!(|body: &[u8]| {
         check_float32(text);
     }
     let (lease, mut arrays) = (&mut Lease::default(), Vec::new());
-    if let Ok(fields) = V1Fields::read(body) {
+    if let Ok(fields) = tfserving::Request::read(body) {
         let inputs = tfserving::read_inputs(&fields, &Signature::default(), &mut Allowance::new(LIMIT, lease));
         arrays.extend(inputs.into_iter().flatten());
-        if let Ok(message) = onnx::to_protobuf(&fields, &mut Allowance::new(LIMIT, lease)) {
-            let request = decode_arrays(Protocol::Onnx, Direction::Request, &message, LIMIT, lease);
-            arrays.extend(request.into_iter().flat_map(|request| request.arrays));
-        }
     }
+    if let Ok(message) = onnx::to_protobuf(body, &mut Allowance::new(LIMIT, lease)) {
+        let request = decode_arrays(&Onnx, Direction::Request, &message, LIMIT, lease);
+        arrays.extend(request.into_iter().flat_map(|request| request.arrays));
+    }
+    let request = generate::read_body(body, &Signature::default(), &mut Allowance::new(LIMIT, lease));
+    arrays.extend(request.into_iter().flat_map(|(_, inputs)| inputs));
+    drop(tfserving::read_examples(body, &mut Allowance::new(LIMIT, lease)));
     let json_length = body.iter().position(|&byte| byte == 0).unwrap_or(body.len());
     let request = kserve::read_request(&body.to_vec().into(), json_length, &mut Allowance::new(LIMIT, lease));
     arrays.extend(request.into_iter().flat_map(|(_, inputs)| inputs));

@@ -38,6 +38,18 @@ class StatusCode(IntEnum):
     DATA_LOSS = 15
     UNAUTHENTICATED = 16
 
+    def __eq__(self, other: object) -> bool:
+        """A code also equals grpcio's, so that `except` blocks written for that keep working."""
+        if isinstance(other, Enum) and type(other).__module__ == "grpc":
+            return self.name == other.name
+        return int.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return int.__hash__(self)
+
 
 class RpcError(Exception):
     """A call that failed. A handler raises it to choose the code and the text that its caller sees.

@@ -1,6 +1,7 @@
 //! One HTTP/2 connection, made on first use and again whenever it is lost.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Incoming;
@@ -10,12 +11,11 @@ use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use crate::rpc::{Body, FRAME_BYTES, Result, Status, WINDOW_BYTES, connect, status};
+use crate::transport::{Body, FRAME_BYTES, Result, Status, WINDOW_BYTES, connect, status};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// gRPC servers drop a client that pings more often than every five minutes.
 const PING_INTERVAL: Duration = Duration::from_secs(330);
-const ATTEMPTS: usize = 3;
 
 pub struct Channel {
     address: String,
@@ -28,19 +28,17 @@ impl Channel {
         Self { address, tls, sender: Mutex::new(None) }
     }
 
-    /// Tries again only if the server provably did not process the request, so no call runs twice.
-    pub async fn send(&self, request: impl Fn() -> http::Request<Body>) -> Result<http::Response<Incoming>> {
-        let mut attempt = 1;
-        loop {
-            match self.sender().await?.try_send_request(request()).await {
-                Ok(response) => return Ok(response),
-                Err(failed) if attempt < ATTEMPTS && (failed.message().is_some() || was_refused(failed.error())) => {
-                    *self.sender.lock().await = None;
-                    attempt += 1;
-                }
-                Err(failed) => return Err(self.failure(failed.error())),
-            }
+    pub async fn send(&self, request: http::Request<Body>) -> Result<http::Response<Incoming>> {
+        let failed = match self.sender().await?.try_send_request(request).await {
+            Ok(response) => return Ok(response),
+            Err(failed) => failed,
+        };
+        let mut failure = self.failure(failed.error());
+        if failed.message().is_some() || was_refused(failed.error()) {
+            *self.sender.lock().await = None;
+            failure.set_source(Arc::new(NotProcessed));
         }
+        Err(failure)
     }
 
     async fn sender(&self) -> Result<SendRequest<Body>> {
@@ -85,4 +83,19 @@ fn was_refused(error: &hyper::Error) -> bool {
             && cause.reason()
                 == Some(if cause.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM })
     })
+}
+
+#[derive(Debug)]
+struct NotProcessed;
+
+impl std::fmt::Display for NotProcessed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the server did not process the request")
+    }
+}
+
+impl Error for NotProcessed {}
+
+pub fn was_not_processed(failure: &Status) -> bool {
+    failure.source().is_some_and(|cause| cause.is::<NotProcessed>())
 }

@@ -16,10 +16,10 @@ use hyper_util::server::conn::auto::Builder;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
-use super::State;
-use super::lingering::Lingering;
-use crate::rpc::{self, Body, FRAME_BYTES, Lease, Listener, Stream, WINDOW_BYTES};
+use super::router::Router;
+use crate::transport::{Body, FRAME_BYTES, Lease, Lingering, Listener, Peer, Stream, WINDOW_BYTES, grpc};
 
 const MAX_CONNECTIONS: usize = 10_000;
 const MAX_STREAMS: u32 = 1024;
@@ -35,7 +35,15 @@ const REPLY_LINGER: Duration = Duration::from_secs(1);
 /// A reply of this size may still be on its way for a while after it has been written.
 const LARGE_REPLY: usize = 16 << 10;
 
-pub async fn accept_all(listener: Listener, state: Arc<State>, mut stopping: watch::Receiver<bool>) {
+/// What all connections share.
+pub struct Site {
+    pub router: Router,
+    pub tls: Option<TlsAcceptor>,
+    /// Every listener and connection holds a receiver, so the server has drained when none is left.
+    pub stopping: watch::Sender<bool>,
+}
+
+pub async fn accept_all(listener: Listener, site: Arc<Site>, mut stopping: watch::Receiver<bool>) {
     loop {
         let accepted = tokio::select! {
             // Connections that wait in the backlog have been promised an answer.
@@ -44,8 +52,8 @@ pub async fn accept_all(listener: Listener, state: Arc<State>, mut stopping: wat
             _ = stopping.wait_for(|&stopping| stopping) => return,
         };
         match accepted {
-            Ok(stream) if state.stopping.receiver_count() <= MAX_CONNECTIONS => {
-                tokio::spawn(serve(stream, state.clone(), stopping.clone()));
+            Ok((stream, peer)) if site.stopping.receiver_count() <= MAX_CONNECTIONS => {
+                tokio::spawn(serve(stream, peer, site.clone(), stopping.clone()));
             }
             Ok(_) => {}
             Err(_) if *stopping.borrow() => return,
@@ -77,9 +85,9 @@ impl Drop for Writing {
     }
 }
 
-async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Receiver<bool>) {
-    if let Some(acceptor) = &state.config.tls {
-        let handshake = timeout(state.config.stall_timeout, acceptor.accept(stream));
+async fn serve(mut stream: Stream, peer: Peer, site: Arc<Site>, mut stopping: watch::Receiver<bool>) {
+    if let Some(acceptor) = &site.tls {
+        let handshake = timeout(site.router.host.config.stall_timeout, acceptor.accept(stream));
         stream = tokio::select! {
             secured = handshake => match secured {
                 Ok(Ok(secured)) => Box::new(secured),
@@ -88,11 +96,11 @@ async fn serve(mut stream: Stream, state: Arc<State>, mut stopping: watch::Recei
             () = linger_after(&mut stopping) => return,
         };
     }
-    let activity = Arc::new(Activity::default());
+    let (activity, peer) = (Arc::new(Activity::default()), Arc::new(peer));
     let service = service_fn(|request| {
         activity.has_been_used.store(true, Relaxed);
         // Boxed, or hyper and tokio would copy the whole future several times.
-        Box::pin(answer(request, state.clone(), activity.clone()))
+        Box::pin(answer(request, site.clone(), peer.clone(), activity.clone()))
     });
     let builder = builder();
     let mut connection = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
@@ -160,14 +168,14 @@ fn builder() -> Builder<TokioExecutor> {
 
 async fn answer(
     request: http::Request<Incoming>,
-    state: Arc<State>,
+    site: Arc<Site>,
+    peer: Arc<Peer>,
     activity: Arc<Activity>,
 ) -> Result<http::Response<Body>, Infallible> {
-    let mut lease = state.budget.lease();
-    let mut response = if request.headers().get(CONTENT_TYPE).is_some_and(rpc::grpc::is_content_type) {
-        super::grpc::answer(request, state).await
+    let (mut response, mut lease) = if request.headers().get(CONTENT_TYPE).is_some_and(grpc::is_content_type) {
+        super::grpc::answer(request, &site.router, peer).await
     } else {
-        Box::pin(super::http::answer(request, state)).await
+        Box::pin(super::http::answer(request, &site.router, peer)).await
     };
     let size = response.body().size();
     lease.overdraw(size);

@@ -86,7 +86,6 @@ def test_an_unknown_output_fails_only_the_call_that_asks_for_it(queue_up):
         ({}, "needs an input"),
         ({"x": 1}, "scalar"),
         ({"x": X, "z": X.T}, "equal first"),
-        ({"x": X.T}, "max_batch_size is 2"),
     ],
 )
 def test_calls_that_cannot_be_batched_are_refused(serve, connect, inputs, text):

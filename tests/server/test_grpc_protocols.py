@@ -107,10 +107,7 @@ def test_tfserving_status(serve):
 
 def test_methods_that_are_not_offered(serve):
     server = serve()
-    for method in ("Classify", "Regress", "MultiInference"):
-        with fails("UNIMPLEMENTED", method):
-            grpc_call(server, "tfserving", method)
-    with fails("UNIMPLEMENTED"):
+    with fails("UNIMPLEMENTED", "HandleReloadConfigRequest"):
         grpc_call(server, "tfserving", "HandleReloadConfigRequest", service=MODEL_SERVICE)
 
 

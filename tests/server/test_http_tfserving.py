@@ -188,7 +188,7 @@ def test_routes(serve):
         ("/v1/models/other:predict", BODY, 404),
         ("/v1/models/m/versions/3:predict", BODY, 404),
         ("/v1/models/m/versions/x:predict", BODY, 400),
-        ("/v1/models/m:classify", {"examples": []}, 501),
+        ("/v1/models/m:classify", {"examples": []}, 400),
         ("/v1/models/other", None, 404),
         ("/v1/models/m/other", None, 400),
         ("/v1/other", None, 400),

@@ -67,9 +67,9 @@ def test_a_full_queue_refuses_at_once_while_health_answers(serve, connect, stack
     eventually(lambda: gate.seen)
     calls += [pool.submit(client.predict, {"x": X}, model="m") for _ in range(2)]
     eventually(lambda: metric(server, "queue_depth") == 2)
-    for model in ("m", "other"):
-        with fails("UNAVAILABLE", r"max_queued_calls \(2\)"):
-            client.predict({"x": X}, model=model)
+    with fails("UNAVAILABLE", r"max_queued_calls \(2\)"):
+        client.predict({"x": X}, model="m")
+    assert client.predict({"x": X}, model="other")
     assert fetch(server, "/v1/models/m:predict", {"inputs": {"x": 1}}).status == 503
     channel = stack.enter_context(grpc.insecure_channel(server.address))
     assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=60).status == 1

@@ -1,8 +1,6 @@
 """Clients for the four gRPC protocols."""
 
-import base64
 import math
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
 from urllib.parse import urlsplit
@@ -14,16 +12,11 @@ from .._native import rpc
 from . import checks
 from .call import Parameter
 from .listener import unix_path
+from .metadata import Metadata, to_headers
 from .tls import PemParts, Tls, read_pem
 from .wakeup import Wakeup
 
-Metadata = Mapping[str, str | bytes] | Iterable[tuple[str, str | bytes]]
 Outputs = dict[str, NDArray[Any]]
-
-_RESERVED_KEYS = re.compile(
-    r"connection|content-(length|type)|host|keep-alive|proxy-connection|te|transfer-encoding|upgrade"
-    r"|grpc-(timeout|encoding|accept-encoding)"
-)
 
 
 class _Options(NamedTuple):
@@ -68,9 +61,9 @@ class _BaseClient:
         secure = tls if isinstance(tls, Tls) else Tls() if tls or is_https else None
         self._protocol = protocol
         self._timeout = None if timeout is None else checks.seconds("timeout", timeout)
-        self._headers = _headers(metadata or ())
+        self._headers = to_headers(metadata or ())
         if token is not None:
-            self._headers += _headers({"authorization": f"Bearer {checks.token(token)}"})
+            self._headers += to_headers({"authorization": f"Bearer {checks.token(token)}"})
         options = _Options(
             address=target,
             authority=host if target.startswith("unix:") else target,
@@ -86,7 +79,7 @@ class _BaseClient:
     def _start(
         self,
         inputs: Mapping[str, Any],
-        bell: tuple[rpc.Bell, int] | None,
+        waker: rpc.Waker | None,
         /,
         *,
         model: str | None = None,
@@ -103,7 +96,7 @@ class _BaseClient:
         """Return the call, and the outputs that the client must pick because the protocol cannot ask for them."""
         headers = self._headers
         if metadata:
-            given = _headers(metadata)
+            given = to_headers(metadata)
             headers = [header for header in headers if header[0] not in dict(given)] + given
         asked, picked = [outputs] if isinstance(outputs, str) else list(outputs or ()), []
         model = model or "default"
@@ -112,7 +105,7 @@ class _BaseClient:
             if self._protocol == "mmdeploy":
                 asked, picked = [], asked
             elif id:
-                headers, id = headers + _headers({"x-ms-client-request-id": id}), None
+                headers, id = headers + to_headers({"x-ms-client-request-id": id}), None
         if timeout is None:
             timeout = self._timeout
         elif math.isnan(timeout):
@@ -120,7 +113,7 @@ class _BaseClient:
         elif timeout < 0:
             timeout = 0
         fields = (model, version, label, signature or "", asked, id or "", dict(parameters or {}))
-        return self._native.start(inputs, fields, typed, headers, timeout, bell), picked
+        return self._native.start(inputs, fields, typed, headers, timeout, waker), picked
 
 
 class Client(_BaseClient):
@@ -156,10 +149,10 @@ class AsyncClient(_BaseClient):
 
     async def predict(self, inputs: Mapping[str, Any], **options: Unpack[PredictOptions]) -> Outputs:
         """Like `Client.predict`. Cancelling the task cancels the call."""
-        bell = self._wakeup.ticket()
-        pending, picked = self._start(inputs, bell, **options)
+        ticket, waker = self._wakeup.ticket()
+        pending, picked = self._start(inputs, waker, **options)
         try:
-            await self._wakeup.wait(bell)
+            await self._wakeup.wait(ticket)
         except BaseException:
             pending.cancel()
             raise
@@ -192,23 +185,6 @@ def _parse_address(address: str) -> tuple[str, str, bool]:
     except ValueError:
         pass
     raise ValueError(f"an address is HOST:PORT or unix:PATH, not {address!r}")
-
-
-def _headers(metadata: Metadata) -> list[tuple[str, bytes]]:
-    headers = []
-    for key, value in metadata.items() if isinstance(metadata, Mapping) else metadata:
-        key = key.lower()
-        if _RESERVED_KEYS.fullmatch(key):
-            raise ValueError(f"metadata {key!r}: this header belongs to the protocol")
-        if not isinstance(value, str | bytes):
-            raise TypeError(f"metadata {key!r}: a value is a str or bytes, not {type(value).__name__}")
-        data = value.encode() if isinstance(value, str) else value
-        if key.endswith("-bin"):
-            data = base64.b64encode(data).rstrip(b"=")
-        elif not re.fullmatch(rb"[ -~]*", data):
-            raise ValueError(f"metadata {key!r}: a value must be printable ASCII, unless its key ends in -bin")
-        headers.append((key, data.strip()))
-    return headers
 
 
 def _pick(outputs: Outputs, names: list[str]) -> Outputs:

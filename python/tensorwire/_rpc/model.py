@@ -1,10 +1,13 @@
 """A model as the server is told of it: a handler, what it declares, and how it is run."""
 
 import inspect
+import logging
 import operator
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from .._native.rpc import check_dtype
 from . import checks
+from .padding import Scalar, padding_bytes
 
 Outputs = Mapping[str, Any]
 Handler = Callable[..., Outputs | Awaitable[Outputs] | Iterator[Outputs] | AsyncIterator[Outputs]]
@@ -20,6 +24,10 @@ Shape = Sequence[int | str | None]
 Declared = Mapping[str, tuple[DTypeLike | None, Shape | None] | DTypeLike | None] | Iterable[str]
 
 DEFAULT_SIGNATURE = "serving_default"
+
+_ASYNC_CALLS_AT_ONCE = 256
+_STREAM_THREADS = 64
+_MAX_DEFAULT_WORKERS = 4
 
 
 class Spec(NamedTuple):
@@ -49,6 +57,7 @@ class Described:
     signatures: Sequence[Signature] = (Signature(),)
     platform: str = "python"
     is_thread_safe: bool = False
+    class_labels: Mapping[str, Sequence[str]] = MappingProxyType({})
 
 
 @dataclass(kw_only=True)
@@ -57,31 +66,61 @@ class Model:
     handler: Handler
     version: int = 1
     labels: Sequence[str] = ()
-    role: Literal["named", "default", "loader", "uploaded"] = "named"
+    is_default: bool = False
+    hidden_as: str | None = None
+    """The key under which a protocol finds a model that no request can name."""
     platform: str = "python"
     signatures: Sequence[Signature] = (Signature(),)
     workers: int | None = None
     max_batch_size: int | None = None
     max_batch_delay: float = 0.0
-    pad: Mapping[str, bool | int | float | str | bytes] = field(default_factory=dict)
+    pad: Mapping[str, Scalar] = field(default_factory=dict)
     stuck_timeout: float | None = None
     """In place of the server's."""
     class_labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each output, the names of its classes."""
     wants_call: bool = field(init=False)
+    is_async: bool = field(init=False)
+    is_streaming: bool = field(init=False)
+    padding: dict[str, dict[str, bytes]] = field(init=False)
 
     def __post_init__(self) -> None:
         if not all(isinstance(text, str) and text for text in (self.name, *self.labels)):
             raise ValueError(f"a model's name and labels must be text, and not empty: {self.name!r}, {self.labels!r}")
         self.version = checks.natural("version", self.version)
         self.wants_call = wants_call(self.handler)
+        self.is_async = is_async(self.handler)
+        self.is_streaming = is_streaming(self.handler)
+        self.padding = {name: padding_bytes(name, value) for name, value in self.pad.items()}
+        self.class_labels = {output: list(labels) for output, labels in self.class_labels.items()}
         self.max_batch_delay = checks.seconds("max_batch_delay", self.max_batch_delay)
         if self.workers is not None:
             checks.positive("workers", self.workers)
         if self.max_batch_size is not None:
             checks.positive("max_batch_size", self.max_batch_size)
-        elif self.max_batch_delay:
-            raise ValueError("max_batch_delay needs max_batch_size")
+            if self.is_streaming:
+                raise ValueError("a handler that yields cannot be batched")
+        elif self.max_batch_delay or self.pad:
+            raise ValueError(f"{'pad' if self.pad else 'max_batch_delay'} needs max_batch_size")
+        self._check_padding()
+
+    def _check_padding(self) -> None:
+        for name, by_dtype in self.padding.items():
+            specs = [spec for signature in self.signatures for spec in signature.inputs or () if spec.name == name]
+            if not specs and all(signature.inputs is not None for signature in self.signatures):
+                raise ValueError(f"pad names {name!r}, which is not an input of the model")
+            if misfits := [spec.dtype for spec in specs if spec.dtype and spec.dtype not in by_dtype]:
+                raise ValueError(f"pad[{name!r}] is {self.pad[name]!r}, which is not a {misfits[0]}")
+
+    @property
+    def concurrency(self) -> int:
+        """How many batches or streams run at once."""
+        if self.workers:
+            return self.workers
+        # Batches only form while calls have to wait.
+        if self.is_async and not self.max_batch_size:
+            return _ASYNC_CALLS_AT_ONCE
+        return _STREAM_THREADS if self.is_streaming else 1
 
 
 def wants_call(function: Callable[..., object]) -> bool:
@@ -102,7 +141,55 @@ def wants_call(function: Callable[..., object]) -> bool:
 
 
 def is_async(function: Callable[..., object]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    return _is(function, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+
+
+def is_streaming(function: Callable[..., object]) -> bool:
+    return _is(function, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+
+
+def _is(function: Callable[..., object], *kinds: Callable[[object], bool]) -> bool:
+    return any(kind(function) or kind(type(function).__call__) for kind in kinds)
+
+
+def describe_handler(handler: Handler, *, strict: bool = True) -> Described:
+    """What a handler says of itself: as a `Described`, or by dicts in its attributes `inputs` and `outputs`.
+
+    An object may keep other things under those names, such as buffers. Unless `strict`, they declare nothing.
+    """
+    if isinstance(handler, Described):
+        return handler
+
+    def specs(role: str) -> list[Spec] | None:
+        declared = getattr(handler, role, None)
+        try:
+            return to_specs(role, declared) if isinstance(declared, dict) and (declared or strict) else None
+        except ValueError as error:
+            if strict:
+                raise
+            logging.getLogger("tensorwire").warning("the handler's attribute %s is ignored: %a", role, str(error))
+            return None
+
+    described = Described()
+    described.signatures = [Signature(inputs=specs("inputs"), outputs=specs("outputs"))]
+    return described
+
+
+def redeclared(signatures: Sequence[Signature], inputs: Declared | None, outputs: Declared | None) -> list[Signature]:
+    """The signatures, with whichever of `inputs` and `outputs` is given in place of their own."""
+    changes: dict[str, Any] = {}
+    if inputs is not None:
+        changes |= {"inputs": to_specs("inputs", inputs), "enforces_shapes": True}
+    if outputs is not None:
+        changes |= {"outputs": to_specs("outputs", outputs), "enforces_outputs": True}
+    if changes and len(signatures) > 1:
+        raise ValueError("the model has several signatures, so inputs and outputs cannot be declared for it")
+    return [signature._replace(**changes) for signature in signatures]
+
+
+def default_workers(described: Described, max_batch_size: int | None) -> int | None:
+    """A runtime that is thread-safe takes a few calls at once, unless they are to wait and form batches."""
+    return min(os.cpu_count() or 1, _MAX_DEFAULT_WORKERS) if described.is_thread_safe and not max_batch_size else None
 
 
 def to_specs(role: str, declared: Declared | None) -> list[Spec] | None:

@@ -7,18 +7,17 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
-
-from numpy.typing import NDArray
+from typing import Literal, NamedTuple, Self
 
 from .._native import rpc
 from . import checks
-from .call import Call
 from .listener import Listener
-from .model import Declared, Handler, Model, Signature, to_specs, wants_call
+from .model import Declared, Handler, Model, default_workers, describe_handler, redeclared
+from .padding import Scalar
 from .tls import PemParts, Tls, read_pem
+from .uploads import loader_model
 from .workers import Workers
 
 _GRACE_SECONDS = 10.0
@@ -33,14 +32,22 @@ class _Options(NamedTuple):
     max_inflight_bytes: int
     max_queued_calls: int
     stall_timeout: float
-    tensor_content: bool
+    stuck_timeout: float | None
     tokens: list[str]
     tls: PemParts | None
+    access_log: str | None
+    metrics_path: str | None
+    tensor_content: bool
+    mmdeploy_compat: bool
+    shared_memory: bool
+    frames_directly: bool = True
+    """Tests and benchmarks turn this off, to compare our own gRPC framing with tonic's."""
 
 
 @dataclass
 class _Running:
     native: rpc.Server
+    stuck_timeout: float | None
     listeners: list[Listener] = field(default_factory=list)
     workers: Workers = field(default_factory=Workers)
     stopping: threading.Lock = field(default_factory=threading.Lock)
@@ -48,7 +55,7 @@ class _Running:
     pid: int = field(default_factory=os.getpid)
 
     def serve(self, model: Model) -> None:
-        self.workers.serve(self.native.add_model(model), model)
+        self.workers.serve(self.native.add_model(model, self.stuck_timeout), model)
 
 
 class Server:
@@ -68,33 +75,49 @@ class Server:
         token: str | Iterable[str] | None = None,
         tensor_content: bool = False,
         mmdeploy_loader: Callable[..., Handler] | None = None,
+        mmdeploy_compat: bool = False,
+        shared_memory: bool = False,
+        access_log: Literal["text", "json"] | None = None,
+        metrics_path: str | None = None,
         max_request_bytes: int = 512 << 20,
         max_decoded_bytes: int = 1 << 30,
         max_inflight_bytes: int = 2 << 30,
         max_queued_calls: int = 4096,
         stall_timeout: float = 30.0,
+        stuck_timeout: float | None = 300.0,
     ) -> None:
         tokens = [] if token is None else [token] if isinstance(token, str) else list(token)
         if token is not None and not tokens:
             raise ValueError("token lists no token; pass None to serve without one")
         if stall_timeout == 0:
             raise ValueError("stall_timeout must be above zero; math.inf turns it off")
+        if access_log not in (None, "text", "json"):
+            raise ValueError(f"access_log must be 'text', 'json' or None, not {access_log!r}")
+        if metrics_path is not None and not metrics_path.startswith("/"):
+            raise ValueError(f"metrics_path must start with a slash, unlike {metrics_path!r}")
         self._options = _Options(
-            checks.positive("max_request_bytes", max_request_bytes),
-            checks.positive("max_decoded_bytes", max_decoded_bytes),
-            checks.positive("max_inflight_bytes", max_inflight_bytes),
-            checks.positive("max_queued_calls", max_queued_calls),
-            checks.seconds("stall_timeout", stall_timeout),
-            bool(tensor_content),
-            [checks.token(token) for token in tokens],
-            None if tls is None else read_pem(tls),
+            max_request_bytes=checks.positive("max_request_bytes", max_request_bytes),
+            max_decoded_bytes=checks.positive("max_decoded_bytes", max_decoded_bytes),
+            max_inflight_bytes=checks.positive("max_inflight_bytes", max_inflight_bytes),
+            max_queued_calls=checks.positive("max_queued_calls", max_queued_calls),
+            stall_timeout=checks.seconds("stall_timeout", stall_timeout),
+            stuck_timeout=None if stuck_timeout is None else checks.seconds("stuck_timeout", stuck_timeout),
+            tokens=[checks.token(token) for token in tokens],
+            tls=None if tls is None else read_pem(tls),
+            access_log=access_log,
+            metrics_path=metrics_path,
+            tensor_content=bool(tensor_content),
+            mmdeploy_compat=bool(mmdeploy_compat),
+            shared_memory=bool(shared_memory),
         )
         self._endpoints = [(host, port)]
         if http_port is not None and (http_port != port or not port or host.startswith("unix:")):
             self._endpoints.append(("127.0.0.1" if host.startswith("unix:") else host, http_port))
         if outside := [port for _, port in self._endpoints if not 0 <= port <= 65535]:
             raise ValueError(f"a port is a number from 0 to 65535, not {outside[0]}")
-        self._loader = mmdeploy_loader and self._upload_model(mmdeploy_loader)
+        self._hidden = [loader_model(mmdeploy_loader, self._serve_hidden)] if mmdeploy_loader else []
+        self._labels: dict[str, dict[str, int]] = {}
+        self._ready = True
         self._models: dict[tuple[str, int], Model] = {}
         self._running: _Running | None = None
         self._lock = threading.RLock()
@@ -110,36 +133,57 @@ class Server:
         workers: int | None = None,
         max_batch_size: int | None = None,
         max_batch_delay: float = 0.0,
+        pad: Mapping[str, Scalar] | None = None,
         labels: Iterable[str] = (),
         default: bool = False,
+        replace: bool = False,
     ) -> None:
         """Serve `handler`, which takes a dict of arrays, and optionally a `Call`, and returns a dict of arrays.
 
+        A handler that yields such dicts is a streaming model.
         `inputs` and `outputs` declare tensors, as in `{"x": ("float32", [None, 3])}`. `workers` is
-        how many calls run at once: one by default, or 256 for an async handler. `max_batch_size`
+        how many calls run at once: one by default, 64 streams, or 256 for an async handler. `max_batch_size`
         joins waiting calls into batches of at most that many rows, for which the oldest waits up to
-        `max_batch_delay` seconds. `default` picks the model for the protocols that carry no name.
+        `max_batch_delay` seconds; `pad` gives the value that fills up each input whose length varies.
+        `default` picks the model for the protocols that carry no name. With `replace`, it takes the
+        place of the same version in one step.
         """
+        described = describe_handler(handler, strict=False)
         model = Model(
             name=name,
             handler=handler,
             version=version,
             labels=[labels] if isinstance(labels, str) else list(labels),
-            role="default" if default else "named",
-            signatures=[Signature(inputs=to_specs("inputs", inputs), outputs=to_specs("outputs", outputs))],
-            workers=workers,
+            is_default=bool(default),
+            platform=described.platform,
+            signatures=redeclared(described.signatures, inputs, outputs),
+            workers=default_workers(described, max_batch_size) if workers is None else workers,
+            pad=pad or {},
+            class_labels=described.class_labels,
             max_batch_size=max_batch_size,
             max_batch_delay=max_batch_delay,
         )
-        self._add(model)
+        self._add(model, replace)
 
-    def _add(self, model: Model) -> None:
+    def _add(self, model: Model, replace: bool = False) -> None:
         with self._locked():
-            if (model.name, model.version) in self._models:
-                raise ValueError(f"model {model.name!r} has a version {model.version} already; remove it first")
+            if (model.name, model.version) in self._models and not replace:
+                raise ValueError(f"model {model.name!r} has a version {model.version} already; pass replace=True")
             if self._running:
                 self._running.serve(model)
             self._models[model.name, model.version] = model
+            self._labels.setdefault(model.name, {}).update(dict.fromkeys(model.labels, model.version))
+
+    def _set_labels(self, name: str, labels: Mapping[str, int]) -> None:
+        with self._locked():
+            self._labels[name] = dict(labels)
+            if self._running:
+                self._running.native.set_labels(name, self._labels[name])
+
+    def _serve_hidden(self, model: Model) -> None:
+        with self._lock:
+            if self._running:
+                self._running.serve(model)
 
     def remove_model(self, name: str, *, version: int | None = None) -> None:
         """Stop serving one version, or all. Calls that are under way finish."""
@@ -151,6 +195,21 @@ class Server:
                 del self._models[key]
                 if self._running:
                     self._running.native.remove_model(*key)
+            labels = {label: kept for label, kept in self._labels.pop(name, {}).items() if version not in (None, kept)}
+            if labels:
+                self._labels[name] = labels
+
+    @property
+    def ready(self) -> bool:
+        """Set it to False while several models load: probes then fail, although the first are served already."""
+        return self._ready
+
+    @ready.setter
+    def ready(self, ready: bool) -> None:
+        with self._locked():
+            self._ready = bool(ready)
+            if self._running:
+                self._running.native.set_loading(not ready)
 
     @property
     def address(self) -> str:
@@ -172,13 +231,16 @@ class Server:
         with self._locked():
             if self._running:
                 raise RuntimeError("the server is running already")
-            running = self._running = _Running(rpc.Server(self._options))
+            running = self._running = _Running(rpc.Server(self._options), self._options.stuck_timeout)
             atexit.register(self._stop_at_exit)
             try:
                 for host, port in self._endpoints:
                     running.listeners.append(Listener(host, port, self._options.stall_timeout))
-                for model in [*self._models.values(), *([self._loader] if self._loader else [])]:
+                for model in [*self._models.values(), *self._hidden]:
                     running.serve(model)
+                for name, labels in self._labels.items():
+                    running.native.set_labels(name, labels)
+                running.native.set_loading(not self._ready)
                 for listener in running.listeners:
                     running.native.listen(listener.socket)
             except BaseException:
@@ -213,14 +275,14 @@ class Server:
         """Serve until SIGTERM, Ctrl-C or `stop`, and then drain. A second signal cuts the grace short."""
         self._run(checks.seconds("grace", grace), lambda: None)
 
-    def _run(self, grace: float, on_ready: Callable[[], None]) -> None:
+    def _run(self, grace: float, on_listening: Callable[[], None]) -> None:
         with _sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt):
             try:
                 with self._locked():
                     if not self._running:
                         self.start()
                     running = self._running
-                on_ready()
+                on_listening()
                 while running and not running.stopped.wait(_POLL_SECONDS):
                     pass
             finally:
@@ -246,22 +308,6 @@ class Server:
         if self._is_inherited():
             raise RuntimeError("this server was inherited through fork; make a new one")
         return self._lock
-
-    def _upload_model(self, loader: Callable[..., Handler]) -> Model:
-        """The model behind mmdeploy's Init: it takes the weights, and serves what `loader` makes of them."""
-        loader_wants_call = wants_call(loader)
-
-        def load(inputs: dict[str, NDArray[Any]], call: Call) -> dict[str, Any]:
-            weights = inputs["weights"].tobytes()
-            handler = loader(weights, call) if loader_wants_call else loader(weights)
-            signature = Signature(outputs=to_specs("outputs", getattr(handler, "outputs", None)))
-            uploaded = Model(name="mmdeploy upload", handler=handler, role="uploaded", signatures=[signature])
-            with self._lock:
-                if self._running:
-                    self._running.serve(uploaded)
-            return {}
-
-        return Model(name="mmdeploy upload", handler=load, role="loader")
 
 
 @contextlib.contextmanager

@@ -1,22 +1,23 @@
 """The threads that take batches from a model's queue and run its handler."""
 
-import asyncio
-import logging
+import contextlib
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._errors import RpcError, StatusCode
 from .._native.rpc import Batch, Queue
 from .call import describe
-from .model import Model, is_async
+from .failures import fail, logger
+from .model import Model
 
-logger = logging.getLogger("tensorwire")
+if TYPE_CHECKING:
+    from .event_loop import EventLoop
 
-_ASYNC_CALLS_AT_ONCE = 256
 # A thread whose queue has ended needs a moment to notice, even when no grace is left.
 _EXIT_SECONDS = 0.05
+_STARVED_AFTER_SECONDS = 1.0
+_SECONDS_BETWEEN_WARNINGS = 60.0
 
 
 class Workers:
@@ -24,23 +25,48 @@ class Workers:
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
-        self._loop: _Loop | None = None
+        self._lock = threading.Lock()
+        self._loop: EventLoop | None = None
 
     def serve(self, queue: Queue, model: Model) -> None:
-        self._threads = [thread for thread in self._threads if thread.is_alive()]
-        if is_async(model.handler):
-            self._loop = self._loop or _Loop()
-            # Batches only form while calls have to wait.
-            at_once = model.workers or (1 if model.max_batch_size else _ASYNC_CALLS_AT_ONCE)
-            self._start(model, self._loop.feed, queue, model, at_once)
+        if model.is_async:
+            from .event_loop import EventLoop  # asyncio is slow to import.
+
+            self._loop = self._loop or EventLoop()
+            self._loop.serve(queue, model)
+        elif model.is_streaming:
+            self.serve_on_demand(queue, model, _stream)
         else:
-            for _ in range(model.workers or 1):
+            for _ in range(model.concurrency):
                 self._start(model, _work, queue, model)
+        if model.is_streaming:
+            arguments = (queue, model.name, model.concurrency)
+            threading.Thread(target=_warn_of_starving, args=arguments, name="tensorwire watch", daemon=True).start()
+
+    def serve_on_demand(self, queue: Queue, model: Model, run: Callable[[Batch, Model], None]) -> None:
+        """Keep one thread more than are busy, up to the model's concurrency."""
+        counts, lock = {"started": 1, "busy": 0}, threading.Lock()
+
+        def work() -> None:
+            for batch in queue:
+                with lock:
+                    counts["busy"] += 1
+                    needs_spare = counts["busy"] == counts["started"] < model.concurrency
+                    counts["started"] += needs_spare
+                if needs_spare:
+                    with contextlib.suppress(RuntimeError):  # The system has no more threads.
+                        self._start(model, work)
+                run(batch, model)
+                with lock:
+                    counts["busy"] -= 1
+
+        self._start(model, work)
 
     def _start(self, model: Model, target: Callable[..., None], *arguments: object) -> None:
         thread = threading.Thread(target=target, args=arguments, name=f"tensorwire {model.name!a}", daemon=True)
         thread.start()
-        self._threads.append(thread)
+        with self._lock:
+            self._threads = [thread, *filter(threading.Thread.is_alive, self._threads)]
 
     def join(self, deadline: float) -> None:
         """Wait for the threads to end, which they do once their queues have."""
@@ -63,70 +89,31 @@ def _work(queue: Queue, model: Model) -> None:
             else:
                 batch.finish(handler(inputs))
         except BaseException as error:
-            _fail(batch, model, error)
+            fail(batch, model, error)
         inputs = None
 
 
-async def _work_async(batch: Batch, model: Model) -> None:
+def _stream(batch: Batch, model: Model) -> None:
     handler: Any = model.handler
     try:
         if (inputs := batch.start()) is None:
             return
-        if model.wants_call:
-            batch.finish(await handler(inputs, describe(batch, model.name, model.version)))
-        else:
-            batch.finish(await handler(inputs))
+        replies = handler(inputs, describe(batch, model.name, model.version)) if model.wants_call else handler(inputs)
+        send, wait_for_reader = batch.send, batch.wait_for_reader
+        with contextlib.closing(replies):
+            for outputs in replies:
+                send(outputs)
+                if not wait_for_reader():
+                    break
+        batch.end()
     except BaseException as error:
-        task = asyncio.current_task()
-        if task and task.cancelling() and isinstance(error, asyncio.CancelledError):
-            raise
-        _fail(batch, model, error)
+        fail(batch, model, error)
 
 
-def _fail(batch: Batch, model: Model, error: BaseException) -> None:
-    if isinstance(error, RpcError):
-        batch.fail(error.code, error.message.encode(errors="backslashreplace").decode())
-    elif batch.fail(StatusCode.INTERNAL, "the handler failed; the server's log has the details"):
-        logger.error("the handler of model %a failed", model.name, exc_info=error)
-
-
-class _Loop:
-    """The event loop on which all async handlers of a server run."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._stopped = self._loop.create_future()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._thread = threading.Thread(target=self._run, name="tensorwire event loop", daemon=True)
-        self._thread.start()
-
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.get_loop().run_until_complete(self._stopped)
-
-    def feed(self, queue: Queue, model: Model, at_once: int) -> None:
-        free = threading.Semaphore(at_once)
-
-        def finished(task: asyncio.Task[None]) -> None:
-            self._tasks.discard(task)
-            free.release()
-
-        def start(batch: Batch) -> None:
-            task = self._loop.create_task(_work_async(batch, model))
-            self._tasks.add(task)
-            task.add_done_callback(finished)
-
-        while not self._stopped.done():
-            if not free.acquire(timeout=1):
-                continue
-            if (batch := next(queue, None)) is None:
-                return
-            try:
-                self._loop.call_soon_threadsafe(start, batch)
-            except RuntimeError:  # The server has stopped.
-                return
-
-    def stop(self) -> threading.Thread:
-        """Cancel the handlers that still run."""
-        self._loop.call_soon_threadsafe(self._stopped.set_result, None)
-        return self._thread
+def _warn_of_starving(queue: Queue, name: str, workers: int) -> None:
+    next_warning = 0.0
+    while (waited := queue.longest_wait()) is not None:
+        if waited >= _STARVED_AFTER_SECONDS and time.monotonic() >= next_warning:
+            next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            logger.warning("calls to model %a wait: open streams hold all its %d workers", name, workers)
+        time.sleep(_STARVED_AFTER_SECONDS / 4)

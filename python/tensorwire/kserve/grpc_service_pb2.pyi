@@ -395,3 +395,18 @@ class ModelInferResponse(_v1.Message):
         outputs: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
         raw_output_contents: _abc.Iterable[_v1.Buffer] | None = None,
     ) -> None: ...
+
+@_t.final
+class ModelStreamInferResponse(_v1.Message):
+    """One reply on a stream. Its parameter triton_final_response tells whether its request gets more."""
+    ERROR_MESSAGE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    INFER_RESPONSE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    error_message: _b.str
+    @_b.property
+    def infer_response(self) -> ModelInferResponse: ...
+    def __init__(
+        self,
+        *,
+        error_message: _b.str | None = None,
+        infer_response: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+    ) -> None: ...

@@ -35,6 +35,11 @@ _rpc0_ModelInfer = _grpc.UnaryUnary(
     tensorwire_dot_kserve_dot_grpc__service__pb2.ModelInferRequest,
     tensorwire_dot_kserve_dot_grpc__service__pb2.ModelInferResponse,
 )
+_rpc0_ModelStreamInfer = _grpc.StreamStream(
+    "inference.GRPCInferenceService", "ModelStreamInfer",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.ModelInferRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.ModelStreamInferResponse,
+)
 
 
 class GRPCInferenceServiceStub(_t.Generic[_grpc.Channel]):
@@ -45,6 +50,7 @@ class GRPCInferenceServiceStub(_t.Generic[_grpc.Channel]):
         self.ServerMetadata = _rpc0_ServerMetadata.on(channel)
         self.ModelMetadata = _rpc0_ModelMetadata.on(channel)
         self.ModelInfer = _rpc0_ModelInfer.on(channel)
+        self.ModelStreamInfer = _rpc0_ModelStreamInfer.on(channel)
 
 
 class GRPCInferenceServiceServicer:
@@ -66,6 +72,9 @@ class GRPCInferenceServiceServicer:
     def ModelInfer(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.ModelInferRequest, context: _t.Any) -> _t.Any:
         _grpc.unimplemented(context)
 
+    def ModelStreamInfer(self, request_iterator: _t.Any, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
 
 def add_GRPCInferenceServiceServicer_to_server(servicer: _t.Any, server: _grpc.Server) -> None:
     _grpc.add_servicer(
@@ -79,6 +88,7 @@ def add_GRPCInferenceServiceServicer_to_server(servicer: _t.Any, server: _grpc.S
             _rpc0_ServerMetadata,
             _rpc0_ModelMetadata,
             _rpc0_ModelInfer,
+            _rpc0_ModelStreamInfer,
         ],
     )
 
@@ -90,3 +100,4 @@ class GRPCInferenceService:
     ServerMetadata = _rpc0_ServerMetadata.call_once
     ModelMetadata = _rpc0_ModelMetadata.call_once
     ModelInfer = _rpc0_ModelInfer.call_once
+    ModelStreamInfer = _rpc0_ModelStreamInfer.call_once

@@ -1,6 +1,7 @@
 //! Owned arrays to and from numpy.
 
 use std::slice;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use numpy::PyUntypedArray;
@@ -13,8 +14,8 @@ use crate::codec::Direction;
 use crate::python::array::{Borrowed, Memory, new_strings, new_view};
 use crate::python::errors::Failure;
 use crate::python::gil::detach_if_large;
-use crate::rpc::{Array, Arrays, Data, SENT_IN_PLACE_FROM};
 use crate::tensor::{DType, Tensor};
+use crate::transport::{Array, Arrays, Data, SENT_IN_PLACE_FROM};
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// The arrays are writable: each has its own range of memory, which Rust never reads again.
@@ -53,12 +54,14 @@ pub fn from_outputs(outputs: &Bound<'_, PyAny>) -> Result<Arrays, Failure> {
     }
     let mut kept = Vec::new();
     if is_ours && size >= SENT_IN_PLACE_FROM {
-        let keep = |(array, (name, tensor)): (&Bound<PyAny>, &(&str, Tensor))| {
+        let values: foldhash::HashSet<_> =
+            outputs.cast::<PyDict>().into_iter().flatten().map(|(_, value)| value.as_ptr()).collect();
+        let keep = |(array, (_, tensor)): (&Bound<PyAny>, &(&str, Tensor))| {
             // The dict holds one reference and `borrowed` another, unless the array is a conversion.
-            let is_in_dict = outputs.get_item(name).is_ok_and(|value| value.is(array));
+            let is_in_dict = values.contains(&array.as_ptr());
             let bytes = tensor.canonical_bytes().filter(|bytes| bytes.len() >= SENT_IN_PLACE_FROM)?;
             // SAFETY: `borrowed` lists each tensor beside the array that holds its elements.
-            (is_in_dict && is_unshared(array, 2)).then(|| unsafe { keep_alive(array, bytes) })
+            (is_in_dict && is_unshared(array, 2)).then(|| unsafe { keep_alive(array, bytes) }).and_then(Result::ok)
         };
         kept = borrowed.arrays().zip(tensors).map(keep).collect();
     }
@@ -99,12 +102,33 @@ fn is_unshared(array: &Bound<'_, PyAny>, known: isize) -> bool {
 /// # Safety
 /// `bytes` lie in the memory of the ndarray `array`.
 #[allow(unsafe_code)]
-pub unsafe fn keep_alive(array: &Bound<'_, PyAny>, bytes: &[u8]) -> Bytes {
-    Bytes::from_owner(Elements { _array: array.clone().unbind(), address: bytes.as_ptr() as usize, len: bytes.len() })
+pub unsafe fn keep_alive(array: &Bound<'_, PyAny>, bytes: &[u8]) -> PyResult<Bytes> {
+    LOANS.fetch_add(1, Relaxed);
+    let loan = Py::new(array.py(), Loan { _array: array.clone().unbind() })?;
+    Ok(Bytes::from_owner(Elements { _loan: loan, address: bytes.as_ptr() as usize, len: bytes.len() }))
+}
+
+static LOANS: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether Python has yet to get back an array from [`keep_alive`].
+pub fn are_any_lent() -> bool {
+    LOANS.load(Relaxed) > 0
+}
+
+/// A Python object, so that it is dropped only when the array is released.
+#[pyclass(frozen)]
+struct Loan {
+    _array: Py<PyAny>,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        LOANS.fetch_sub(1, Relaxed);
+    }
 }
 
 struct Elements {
-    _array: Py<PyAny>,
+    _loan: Py<Loan>,
     address: usize,
     len: usize,
 }

@@ -1,26 +1,30 @@
 //! Calls run on shared network threads, which never touch Python. A caller waits for a
-//! [`Pending`] call itself, or has a [`Bell`] wake its event loop.
+//! [`Pending`] call itself, or has a [`Waker`] wake its event loop.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{mem, process};
+use std::{process, task};
 
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::Uri;
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use socket2::Socket;
 use tokio::runtime::{Handle, Runtime};
 use tokio::task::AbortHandle;
 
-use super::{PemParts, ThisProcess, adopt, arrays, pem, tls_error};
+use super::arrays;
+use super::headers::header_map;
+use super::process::ThisProcess;
+use super::tls::{PemParts, pem, tls_error};
+use super::waking::Waker;
 use crate::client::{self, Channel};
 use crate::codec::{Direction, Header, Outgoing, Parameters, Version};
+use crate::protocols::{self, Protocol};
 use crate::python::array::Borrowed;
 use crate::python::errors::{Failure, encode_error};
 use crate::python::gil::detach_if_large;
-use crate::rpc::{Arrays, Limit, Parts, Protocol, Result, SENT_IN_PLACE_FROM, Status, grpc, serialize, start_runtime};
+use crate::transport::{Arrays, Limit, Parts, Result, SENT_IN_PLACE_FROM, Status, grpc, serialize, start_runtime};
 
 pyo3::import_exception!(tensorwire._errors, RpcError);
 
@@ -60,14 +64,14 @@ pub struct Client(ThisProcess<(Arc<client::Client>, Handle)>);
 impl Client {
     #[new]
     fn new(py: Python<'_>, options: Options) -> PyResult<Self> {
-        let protocol = Protocol::ALL.into_iter().find(|protocol| protocol.format().name() == options.protocol);
+        let protocol = protocols::ALL.iter().find(|protocol| protocol.format.name() == options.protocol);
         let protocol = protocol.ok_or_else(|| {
-            let names = Protocol::ALL.map(|protocol| protocol.format().name());
+            let names: Vec<_> = protocols::ALL.iter().map(|protocol| protocol.format.name()).collect();
             PyValueError::new_err(format!("protocol must be one of {names:?}, not {:?}", options.protocol))
         })?;
         let tls = options.tls.map(|parts| pem(parts).connector(&options.server_name)).transpose().map_err(tls_error)?;
         let uri = Uri::builder().scheme(if tls.is_some() { "https" } else { "http" }).authority(&*options.authority);
-        let uri = uri.path_and_query(protocol.path()).build();
+        let uri = uri.path_and_query(protocol.predict_path).build();
         let client = client::Client {
             uri: uri.map_err(|_| PyValueError::new_err(format!("{:?} is not a valid address", options.address)))?,
             channel: Channel::new(options.address, tls),
@@ -78,8 +82,8 @@ impl Client {
         Ok(Self(ThisProcess::new((Arc::new(client), runtime(py)?))))
     }
 
-    /// Without a bell the caller is about to block, so large inputs are sent from where they lie.
-    #[pyo3(signature = (inputs, fields, typed, metadata, timeout, bell = None))]
+    /// Without a waker the caller is about to block, so large inputs are sent from where they lie.
+    #[pyo3(signature = (inputs, fields, typed, metadata, timeout, waker = None))]
     fn start(
         slf: &Bound<'_, Self>,
         inputs: &Bound<'_, PyAny>,
@@ -87,18 +91,19 @@ impl Client {
         typed: bool,
         metadata: Vec<(String, Vec<u8>)>,
         timeout: Option<f64>,
-        bell: Option<(Py<Bell>, u64)>,
+        waker: Option<&Waker>,
     ) -> PyResult<Pending> {
         let (client, runtime) = slf.try_borrow()?.0.get("client")?.clone();
         let (model, version, label, signature, outputs, id, parameters) = fields;
         let header = Header { model, version, label, signature, outputs, id, parameters, ..Header::default() };
-        let message = encode(client.protocol, inputs, &header, typed, bell.is_none())?;
-        let (headers, timeout) = (headers(metadata)?, timeout.and_then(|left| Duration::try_from_secs_f64(left).ok()));
+        let message = encode(client.protocol, inputs, &header, typed, waker.is_none())?;
+        let (headers, timeout) =
+            (header_map(metadata)?, timeout.and_then(|left| Duration::try_from_secs_f64(left).ok()));
         let (sender, reply) = mpsc::sync_channel(1);
-        let ring = bell.map(|(bell, ticket)| Ring(bell.get().0.clone(), ticket));
+        let ended = waker.map(|waker| WakeOnDrop(waker.0.clone()));
         let task = runtime.spawn(async move {
-            let _ring = ring;
-            let _ = sender.send(client.predict(message, headers, timeout).await);
+            let _ended = ended;
+            let _ = sender.send(client.predict(grpc::Framed(message), headers, timeout).await);
         });
         Ok(Pending { reply: Mutex::new(reply), task: ThisProcess::new(task.abort_handle()) })
     }
@@ -109,8 +114,8 @@ impl Client {
 }
 
 #[allow(unsafe_code)]
-fn encode(protocol: Protocol, inputs: &Bound<PyAny>, header: &Header, typed: bool, in_place: bool) -> PyResult<Parts> {
-    let format = protocol.format();
+fn encode(protocol: &Protocol, inputs: &Bound<PyAny>, header: &Header, typed: bool, in_place: bool) -> PyResult<Parts> {
+    let format = protocol.format;
     format.check_header(Direction::Request, header).map_err(encode_error)?;
     let mut borrowed = Borrowed::default();
     borrowed.fill(inputs, Direction::Request).map_err(Failure::while_encoding)?;
@@ -118,7 +123,7 @@ fn encode(protocol: Protocol, inputs: &Bound<PyAny>, header: &Header, typed: boo
     let large = borrowed.arrays().zip(tensors).filter(|_| in_place).filter_map(|(array, (_, tensor))| {
         let bytes = tensor.canonical_bytes().filter(|bytes| bytes.len() >= SENT_IN_PLACE_FROM)?;
         // SAFETY: `borrowed` lists each tensor beside the array that holds its elements.
-        Some(unsafe { arrays::keep_alive(array, bytes) })
+        unsafe { arrays::keep_alive(array, bytes) }.ok()
     });
     let large: Vec<_> = large.collect();
     let size = tensors.iter().fold(0, |size: usize, (_, tensor)| size.saturating_add(tensor.size()));
@@ -128,17 +133,6 @@ fn encode(protocol: Protocol, inputs: &Bound<PyAny>, header: &Header, typed: boo
         serialize(&plan, &grpc::prefix(plan.size()), &large)
     });
     message.map_err(encode_error)
-}
-
-fn headers(metadata: Vec<(String, Vec<u8>)>) -> PyResult<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    for (key, value) in metadata {
-        let invalid = |part| PyValueError::new_err(format!("metadata {key:?}: the {part} is not valid in a header"));
-        let name = HeaderName::try_from(&key).map_err(|_| invalid("key"))?;
-        let value = HeaderValue::try_from(value).map_err(|_| invalid("value"))?;
-        headers.try_append(name, value).map_err(|error| PyValueError::new_err(format!("metadata: {error}")))?;
-    }
-    Ok(headers)
 }
 
 #[pyclass(frozen, module = "tensorwire._native.rpc")]
@@ -174,33 +168,11 @@ impl Pending {
     }
 }
 
-/// Collects the tickets of calls that have ended, and writes a byte to a socket when there are new ones.
-#[pyclass(frozen, module = "tensorwire._native.rpc")]
-pub struct Bell(Arc<(Socket, Mutex<Vec<u64>>)>);
+/// So that a call that is cancelled wakes its caller too.
+struct WakeOnDrop(task::Waker);
 
-#[pymethods]
-impl Bell {
-    #[new]
-    fn new(socket: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(Arc::new((adopt(socket)?, Mutex::default()))))
-    }
-
-    fn ended(&self) -> Vec<u64> {
-        mem::take(&mut self.0.1.lock())
-    }
-}
-
-/// Rings when dropped, so also for a call that is cancelled.
-struct Ring(Arc<(Socket, Mutex<Vec<u64>>)>, u64);
-
-impl Drop for Ring {
+impl Drop for WakeOnDrop {
     fn drop(&mut self) {
-        let (socket, ended) = &*self.0;
-        let mut ended = ended.lock();
-        ended.push(self.1);
-        if ended.len() == 1 {
-            drop(ended);
-            let _ = std::io::Write::write(&mut &*socket, &[0]);
-        }
+        self.0.wake_by_ref();
     }
 }

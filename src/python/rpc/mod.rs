@@ -2,79 +2,24 @@
 
 mod arrays;
 mod client;
+mod headers;
+mod model;
+mod process;
 mod server;
+mod tls;
+mod waking;
 mod work;
 
-use std::{mem, process};
-
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use socket2::Socket;
-
-use crate::rpc::tls::Pem;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<client::Bell>()?;
     module.add_class::<client::Client>()?;
     module.add_class::<client::Pending>()?;
     module.add_class::<server::Server>()?;
+    module.add_class::<waking::Waker>()?;
+    module.add_class::<waking::Wakeups>()?;
     module.add_class::<work::Batch>()?;
+    module.add_class::<work::Caller>()?;
     module.add_class::<work::Queue>()?;
-    module.add_function(wrap_pyfunction!(server::check_dtype, module)?)
-}
-
-/// A value that relies on threads. A forked child has none of them, and may have inherited their
-/// locks held, so there the value is neither used nor dropped.
-struct ThisProcess<T> {
-    value: Option<T>,
-    pid: u32,
-}
-
-impl<T> ThisProcess<T> {
-    fn new(value: T) -> Self {
-        Self { value: Some(value), pid: process::id() }
-    }
-
-    fn get(&self, what: &str) -> PyResult<&T> {
-        if self.pid != process::id() {
-            return Err(PyRuntimeError::new_err(format!("this {what} was inherited through fork; make a new one")));
-        }
-        self.value.as_ref().ok_or_else(|| PyRuntimeError::new_err(format!("the {what} is closed")))
-    }
-
-    fn take(&mut self) -> Option<T> {
-        self.value.take_if(|_| self.pid == process::id())
-    }
-}
-
-impl<T> Drop for ThisProcess<T> {
-    fn drop(&mut self) {
-        drop(self.take());
-        mem::forget(self.value.take());
-    }
-}
-
-/// Takes over a `socket.socket`, which is left closed.
-#[allow(unsafe_code)]
-fn adopt(socket: &Bound<'_, PyAny>) -> PyResult<Socket> {
-    let detached = socket.call_method0("detach")?;
-    let raw = detached.extract::<u32>().map_err(|_| PyValueError::new_err("the socket is closed"))?;
-    // SAFETY: `detach` gives up an open socket, which Python then neither uses nor closes.
-    Ok(unsafe {
-        #[cfg(unix)]
-        let socket = std::os::fd::FromRawFd::from_raw_fd(raw as _);
-        #[cfg(windows)]
-        let socket = std::os::windows::io::FromRawSocket::from_raw_socket(raw.into());
-        socket
-    })
-}
-
-type PemParts = (Option<Vec<u8>>, Option<Vec<u8>>, Option<Vec<u8>>);
-
-fn pem((cert, key, ca): PemParts) -> Pem {
-    Pem { cert, key, ca }
-}
-
-fn tls_error(error: Box<dyn std::error::Error>) -> PyErr {
-    PyValueError::new_err(format!("tls: {error}"))
+    module.add_function(wrap_pyfunction!(model::check_dtype, module)?)
 }

@@ -1,22 +1,16 @@
 //! The running server.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use super::model::{ModelOptions, duration};
+use super::process::{ThisProcess, adopt};
+use super::tls::{PemParts, pem, tls_error};
 use super::work::Queue;
-use super::{PemParts, ThisProcess, adopt, pem, tls_error};
-use crate::python::array::dtypes;
-use crate::python::errors::Failure;
-use crate::server::{self, Batching, Config, Definition, Role, Signature, Spec};
-use crate::tensor::DType;
-
-/// The core's name for a numpy dtype.
-#[pyfunction]
-pub fn check_dtype(dtype: &Bound<'_, numpy::PyArrayDescr>) -> PyResult<&'static str> {
-    Ok(dtypes::from_numpy(dtype).map_err(Failure::while_encoding)?.0.name())
-}
+use crate::protocols::common::{Config, LogFormat};
+use crate::scheduler::{Models, Phase};
+use crate::server;
 
 #[derive(FromPyObject)]
 struct Options {
@@ -25,58 +19,25 @@ struct Options {
     max_inflight_bytes: usize,
     max_queued_calls: usize,
     stall_timeout: f64,
-    tensor_content: bool,
     tokens: Vec<String>,
     tls: Option<PemParts>,
-}
-
-#[derive(FromPyObject)]
-struct ModelOptions {
-    name: String,
-    version: i64,
-    labels: Vec<String>,
-    role: String,
-    platform: String,
-    signatures: Vec<SignatureOptions>,
-    max_batch_size: Option<usize>,
-    max_batch_delay: f64,
-    wants_call: bool,
-}
-
-#[derive(FromPyObject)]
-struct SignatureOptions {
-    name: String,
-    inputs: Option<Vec<SpecOptions>>,
-    outputs: Option<Vec<SpecOptions>>,
-    enforces_outputs: bool,
-    enforces_shapes: bool,
-}
-
-#[derive(FromPyObject)]
-struct SpecOptions {
-    name: String,
-    dtype: Option<String>,
-    shape: Option<Vec<Option<usize>>>,
-    optional: bool,
-}
-
-fn specs(specs: Option<Vec<SpecOptions>>) -> Option<Vec<Spec>> {
-    let specs = specs?.into_iter().map(|SpecOptions { name, dtype, shape, optional }| Spec {
-        name,
-        dtype: dtype.as_deref().and_then(DType::from_name),
-        shape,
-        optional,
-    });
-    Some(specs.collect())
-}
-
-fn duration(seconds: f64) -> PyResult<Duration> {
-    Duration::try_from_secs_f64(seconds).map_err(|error| PyValueError::new_err(error.to_string()))
+    access_log: Option<String>,
+    metrics_path: Option<String>,
+    tensor_content: bool,
+    mmdeploy_compat: bool,
+    shared_memory: bool,
+    frames_directly: bool,
 }
 
 /// Must be closed: joining threads is no job for a destructor.
 #[pyclass(module = "tensorwire._native.rpc")]
 pub struct Server(ThisProcess<server::Server>);
+
+impl Server {
+    fn models(&self) -> PyResult<&Models> {
+        Ok(&self.0.get("server")?.host().models)
+    }
+}
 
 #[pymethods]
 impl Server {
@@ -88,46 +49,38 @@ impl Server {
             max_inflight_bytes: options.max_inflight_bytes,
             max_queued_calls: options.max_queued_calls,
             stall_timeout: duration(options.stall_timeout)?,
-            tensor_content: options.tensor_content,
             tokens: options.tokens,
-            tls: options.tls.map(|parts| pem(parts).acceptor()).transpose().map_err(tls_error)?,
+            access_log: options
+                .access_log
+                .map(|format| if format == "json" { LogFormat::Json } else { LogFormat::Text }),
+            metrics_path: options.metrics_path,
+            tensor_content: options.tensor_content,
+            mmdeploy_compat: options.mmdeploy_compat,
+            shared_memory: options.shared_memory,
         };
-        Ok(Self(ThisProcess::new(server::Server::new(config)?)))
+        let tls = options.tls.map(|parts| pem(parts).acceptor()).transpose().map_err(tls_error)?;
+        Ok(Self(ThisProcess::new(server::Server::new(config, tls, options.frames_directly)?)))
     }
 
     fn listen(&self, socket: &Bound<'_, PyAny>) -> PyResult<()> {
         Ok(self.0.get("server")?.listen(adopt(socket)?)?)
     }
 
-    fn add_model(&self, model: ModelOptions) -> PyResult<Queue> {
-        let signatures = model.signatures.into_iter().map(|signature| Signature {
-            name: signature.name,
-            inputs: specs(signature.inputs),
-            outputs: specs(signature.outputs),
-            enforces_outputs: signature.enforces_outputs,
-            enforces_shapes: signature.enforces_shapes,
-        });
-        let max_delay = duration(model.max_batch_delay)?;
-        Ok(Queue(self.0.get("server")?.models().add(Definition {
-            name: model.name,
-            version: model.version,
-            labels: model.labels,
-            role: match &*model.role {
-                "default" => Role::Default,
-                "loader" => Role::Loader,
-                "uploaded" => Role::Uploaded,
-                _ => Role::Named,
-            },
-            platform: model.platform,
-            signatures: signatures.collect(),
-            batching: model.max_batch_size.map(|max_rows| Batching { max_rows, max_delay }),
-            wants_call: model.wants_call,
-        })))
+    fn add_model(&self, model: ModelOptions, stuck_timeout: Option<f64>) -> PyResult<Queue> {
+        let (definition, listing) = model.into_parts(stuck_timeout)?;
+        Ok(Queue(self.models()?.add(definition, listing)))
     }
 
     fn remove_model(&self, name: &str, version: i64) -> PyResult<()> {
-        self.0.get("server")?.models().remove(name, version);
-        Ok(())
+        self.models().map(|models| models.remove(name, version))
+    }
+
+    fn set_labels(&self, name: &str, labels: BTreeMap<String, i64>) -> PyResult<()> {
+        self.models().map(|models| models.set_labels(name, labels))
+    }
+
+    fn set_loading(&self, is_loading: bool) -> PyResult<()> {
+        self.models().map(|models| models.enter(if is_loading { Phase::Loading } else { Phase::Serving }))
     }
 
     /// Stops taking connections, and says whether those that are open ended within `timeout`.

@@ -1,22 +1,47 @@
-//! What a worker thread sees of a model's queue. The loop that calls the handler is in Python,
-//! so no Rust frame lies under a handler that is still running when the interpreter exits.
+//! What a worker sees of a model's queue. The loop that calls the handler is in Python, so no Rust
+//! frame lies under a handler that is still running when the interpreter exits.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::task;
+use std::time::Duration;
 
+use http::HeaderName;
+use parking_lot::Mutex;
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::PyDict;
+use tokio::time::Instant;
 
 use super::arrays;
-use crate::codec::Direction;
+use super::headers::header_map;
+use super::waking::{Waker, sleep, with_thread_waker};
+use crate::codec::{Direction, Parameters};
 use crate::python::errors::{EncodeError, Failure};
+use crate::python::exit::protect_thread;
 use crate::python::gil::detach_if_large;
-use crate::rpc::{Code, Status};
-use crate::server;
+use crate::scheduler::{self, Call, Facet, Flow, NoBatch};
+use crate::transport::{Arrays, Code, Result, Status};
+
+/// Only a thread that holds the GIL can free an array that was sent from where it lay. So while
+/// one is out, an idle worker comes back this often.
+const COLLECTION_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Yields batches until its model has been removed.
 #[pyclass(frozen, module = "tensorwire._native.rpc")]
-pub struct Queue(pub Arc<server::Queue>);
+pub struct Queue(pub Arc<scheduler::Queue>);
+
+impl Queue {
+    fn take(&self, worker: &task::Waker) -> std::result::Result<Batch, NoBatch> {
+        match scheduler::Batch::take(&self.0, worker) {
+            Ok(batch) => Ok(Batch(Mutex::new(batch))),
+            Err(NoBatch::Yet(None)) if arrays::are_any_lent() => {
+                Err(NoBatch::Yet(Some(Instant::now() + COLLECTION_INTERVAL)))
+            }
+            Err(none) => Err(none),
+        }
+    }
+}
 
 #[pymethods]
 impl Queue {
@@ -26,18 +51,69 @@ impl Queue {
 
     /// Keeps the GIL while there is work.
     fn __next__(&self, py: Python<'_>) -> Option<Batch> {
-        self.0.try_take().or_else(|| py.detach(|| self.0.take())).map(Batch)
+        protect_thread();
+        loop {
+            match with_thread_waker(|waker| self.take(waker)) {
+                Ok(batch) => return Some(batch),
+                Err(NoBatch::Yet(due)) => sleep(py, due),
+                Err(NoBatch::Ended) => return None,
+            }
+        }
+    }
+
+    /// A batch; or the seconds after which to ask again, unless woken sooner; or None at the end.
+    fn poll<'py>(&self, py: Python<'py>, waker: &Waker) -> PyResult<Option<Bound<'py, PyAny>>> {
+        protect_thread();
+        match self.take(&waker.0) {
+            Ok(batch) => batch.into_bound_py_any(py).map(Some),
+            Err(NoBatch::Yet(due)) => due.map_or(f64::INFINITY, seconds_until).into_bound_py_any(py).map(Some),
+            Err(NoBatch::Ended) => Ok(None),
+        }
+    }
+
+    /// In seconds, or None once the queue has ended.
+    fn longest_wait(&self) -> Option<f64> {
+        self.0.longest_wait().as_ref().map(Duration::as_secs_f64)
     }
 }
 
-#[pyclass(module = "tensorwire._native.rpc")]
-pub struct Batch(server::Batch);
+fn seconds_until(instant: Instant) -> f64 {
+    instant.saturating_duration_since(Instant::now()).as_secs_f64()
+}
+
+/// No Python code runs while its lock is held.
+#[pyclass(frozen, module = "tensorwire._native.rpc")]
+pub struct Batch(Mutex<scheduler::Batch>);
+
+impl Batch {
+    /// If the outputs are at fault, it tells the callers and then raises.
+    fn answer(
+        &self,
+        outputs: &Bound<'_, PyAny>,
+        deliver: fn(&mut scheduler::Batch, Arrays) -> Result<()>,
+    ) -> PyResult<()> {
+        let fault = match arrays::from_outputs(outputs) {
+            Ok(outputs) => deliver(&mut self.0.lock(), outputs).err(),
+            Err(Failure::Data(error)) => {
+                Some(Status::internal(error.to_string())).filter(|fault| self.0.lock().fail(fault.clone()))
+            }
+            Err(Failure::Python(error)) => return Err(error),
+        };
+        fault.map_or(Ok(()), |fault| Err(EncodeError::new_err(fault.message().to_owned())))
+    }
+
+    fn flow(&self, worker: &task::Waker) -> (Flow, Option<Instant>) {
+        let batch = self.0.lock();
+        batch.calls().next().map_or((Flow::Stop, None), |(call, _)| (call.flow(worker), call.origin.deadline))
+    }
+}
 
 #[pymethods]
 impl Batch {
     /// The handler's inputs, or None if there is nothing left to run.
-    fn start<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        let refusal = match detach_if_large(py, self.0.work(), || self.0.start()) {
+    fn start<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        let work = self.0.lock().work();
+        let refusal = match detach_if_large(py, work, || self.0.lock().start()) {
             None => return Ok(None),
             Some(Err(refusal)) => refusal,
             Some(Ok(inputs)) => match arrays::to_numpy(py, inputs, Direction::Request) {
@@ -46,37 +122,122 @@ impl Batch {
                 Err(Failure::Python(error)) => return Err(error),
             },
         };
-        self.0.fail(refusal);
+        self.0.lock().fail(refusal);
         Ok(None)
     }
 
-    /// For each call: protocol, signature, id, outputs, parameters, metadata, and seconds left.
-    fn calls<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
-        let describe = |server::Call { protocol, signature, header, metadata, deadline }: &server::Call| {
-            let metadata: Vec<_> =
-                metadata.iter().flatten().map(|(key, value)| (key.as_str(), value.as_bytes())).collect();
-            let left = deadline.map(|end| end.saturating_duration_since(Instant::now()).as_secs_f64());
-            let protocol = protocol.format().name();
-            (protocol, &signature.name, &header.id, &header.outputs, &header.parameters, metadata, left)
-                .into_pyobject(py)
-        };
-        self.0.calls().map(describe).collect()
+    fn callers(&self) -> Vec<Caller> {
+        self.0.lock().calls().map(|(call, rows)| Caller { call: call.clone(), rows }).collect()
     }
 
-    /// Answers the calls. If the outputs are at fault, it tells the callers and then raises.
-    fn finish(&mut self, outputs: &Bound<'_, PyAny>) -> PyResult<()> {
-        let fault = match arrays::from_outputs(outputs) {
-            Ok(outputs) => self.0.finish(outputs).err(),
-            Err(Failure::Data(error)) => {
-                Some(Status::internal(error.to_string())).filter(|fault| self.0.fail(fault.clone()))
+    fn finish(&self, outputs: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.answer(outputs, scheduler::Batch::finish)
+    }
+
+    /// Passes on one reply of a stream.
+    fn send(&self, outputs: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.answer(outputs, scheduler::Batch::send)
+    }
+
+    /// Blocks while the stream's reader lags, and says whether it is still there.
+    fn wait_for_reader(&self, py: Python<'_>) -> bool {
+        loop {
+            match with_thread_waker(|waker| self.flow(waker)) {
+                (Flow::Wait, deadline) => sleep(py, deadline),
+                (flow, _) => return flow == Flow::Go,
             }
-            Err(Failure::Python(error)) => return Err(error),
-        };
-        fault.map_or(Ok(()), |fault| Err(EncodeError::new_err(fault.message().to_owned())))
+        }
+    }
+
+    /// Like `wait_for_reader`, but None instead of blocking. The waker tells of each change.
+    fn poll_reader(&self, waker: &Waker) -> Option<bool> {
+        Some(self.flow(&waker.0).0).filter(|&flow| flow != Flow::Wait).map(|flow| flow == Flow::Go)
+    }
+
+    /// Ends a stream.
+    fn end(&self) {
+        self.0.lock().end();
     }
 
     /// Says whether the failure is final. If not, the calls will run again one by one.
-    fn fail(&mut self, code: i32, message: &str) -> bool {
-        self.0.fail(Status::new(Code::from_i32(code), message))
+    fn fail(&self, code: i32, message: &str) -> bool {
+        self.0.lock().fail(Status::new(Code::from_i32(code), message))
+    }
+
+    /// Puts the calls back, to be batched only with those that agree on a field of `Call`, or on
+    /// one key of its metadata. Says whether they had yet to be answered.
+    #[pyo3(signature = (field, key = None))]
+    fn regroup(&self, field: &str, key: Option<&str>) -> PyResult<bool> {
+        let facet = match (field, key.and_then(|key| HeaderName::try_from(key).ok())) {
+            ("protocol", _) => Facet::Protocol,
+            ("id", _) => Facet::Id,
+            ("outputs", _) => Facet::Outputs,
+            ("metadata", name) => name.map_or(Facet::AllHeaders, Facet::Header),
+            _ => return Err(PyValueError::new_err(format!("calls cannot be grouped by {field}"))),
+        };
+        Ok(self.0.lock().regroup(facet))
+    }
+}
+
+/// One call in a batch.
+#[pyclass(frozen, module = "tensorwire._native.rpc")]
+pub struct Caller {
+    call: Arc<Call>,
+    #[pyo3(get)]
+    rows: usize,
+}
+
+#[pymethods]
+impl Caller {
+    #[getter]
+    fn protocol(&self) -> &str {
+        self.call.format.name()
+    }
+
+    #[getter]
+    fn method(&self) -> &str {
+        self.call.method.name()
+    }
+
+    #[getter]
+    fn signature(&self) -> &str {
+        &self.call.signature.name
+    }
+
+    #[getter]
+    fn id(&self) -> &str {
+        &self.call.header.id
+    }
+
+    #[getter]
+    fn outputs(&self) -> &[String] {
+        &self.call.header.outputs
+    }
+
+    #[getter]
+    fn parameters(&self) -> &Parameters {
+        &self.call.header.parameters
+    }
+
+    #[getter]
+    fn headers(&self) -> Vec<(&str, &[u8])> {
+        self.call.origin.headers.iter().map(|(key, value)| (key.as_str(), value.as_bytes())).collect()
+    }
+
+    /// Below zero once the deadline has passed.
+    #[getter]
+    fn seconds_left(&self) -> Option<f64> {
+        self.call.origin.deadline.map(|deadline| seconds_until(deadline) - deadline.elapsed().as_secs_f64())
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.call.is_cancelled()
+    }
+
+    fn set_reply_headers(&self, headers: Vec<(String, Vec<u8>)>) -> PyResult<()> {
+        match self.call.set_reply_headers(header_map(headers)?) {
+            true => Ok(()),
+            false => Err(PyRuntimeError::new_err("reply metadata must be set before the first reply")),
+        }
     }
 }

@@ -1,0 +1,159 @@
+"""The event loop on which all async handlers of a server run. It watches their queues itself."""
+
+import asyncio
+import contextlib
+import itertools
+import math
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any
+
+from .._native.rpc import Batch, Queue, Waker
+from .call import describe
+from .failures import fail
+from .model import Model
+from .wakeup import open_wakeups
+
+# A generator that never awaits gives the other tasks a turn after this many replies.
+_REPLIES_IN_A_ROW = 64
+
+Run = Callable[["EventLoop", Batch, Model], Coroutine[Any, Any, None]]
+
+
+class EventLoop:
+    def __init__(self) -> None:
+        # Windows's default loop cannot watch a socket.
+        self.loop = asyncio.SelectorEventLoop() if sys.platform == "win32" else asyncio.new_event_loop()
+        self._stopped = self.loop.create_future()
+        self._socket, self._wakeups = open_wakeups()
+        self._tickets = itertools.count()
+        self._callbacks: dict[int, Callable[[], None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._thread = threading.Thread(target=self._run, name="tensorwire event loop", daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        with self._socket, contextlib.closing(self._wakeups), asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.get_loop().add_reader(self._socket, self._on_wakeups)
+            while not self._stopped.done():
+                # asyncio lets these end the loop, from any task. That task's own awaiter gets them too.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    self.loop.run_until_complete(self._stopped)
+
+    def _on_wakeups(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._socket.recv(4096)
+        for ticket in self._wakeups.take_woken():
+            if callback := self._callbacks.get(ticket):
+                callback()
+
+    @contextlib.contextmanager
+    def waking(self, callback: Callable[[], None]) -> Iterator[Waker]:
+        """A waker that has `callback` called on the loop."""
+        ticket = next(self._tickets)
+        self._callbacks[ticket] = callback
+        try:
+            yield self._wakeups.waker(ticket)
+        finally:
+            del self._callbacks[ticket]
+
+    def serve(self, queue: Queue, model: Model, run: Run | None = None) -> None:
+        """Start a task for each batch, until the queue ends. Any thread may call this."""
+        run = run or (_stream if model.is_streaming else _answer)
+        free, is_listening, timer = model.concurrency, False, None
+        registration = contextlib.ExitStack()
+
+        def dispatch() -> None:
+            nonlocal free, is_listening, timer
+            is_listening = False
+            while free and not self._stopped.done():
+                batch = queue.poll(waker)
+                if batch is None:
+                    registration.close()
+                    return
+                if isinstance(batch, float):
+                    if timer:
+                        timer.cancel()
+                    is_listening, timer = True, None if batch == math.inf else self.loop.call_later(batch, dispatch)
+                    return
+                free -= 1
+                self._tasks.add(self.loop.create_task(work(batch)))
+
+        async def work(batch: Batch) -> None:
+            nonlocal free
+            task: Any = asyncio.current_task()
+            try:
+                await run(self, batch, model)
+            except BaseException as error:
+                if self._stopped.done() and isinstance(error, asyncio.CancelledError):
+                    raise
+                fail(batch, model, error)
+            finally:
+                self._tasks.discard(task)
+                free += 1
+                if not is_listening or (timer is None and len(self._tasks) == 0):
+                    dispatch()
+
+        waker = registration.enter_context(self.waking(dispatch))
+        self.loop.call_soon_threadsafe(dispatch)
+
+    def stop(self) -> threading.Thread:
+        """Cancel the handlers that still run."""
+        self.loop.call_soon_threadsafe(self._stopped.set_result, None)
+        return self._thread
+
+
+async def _answer(_: EventLoop, batch: Batch, model: Model) -> None:
+    handler: Any = model.handler
+    if (inputs := batch.start()) is None:
+        return
+    if model.wants_call:
+        batch.finish(await handler(inputs, describe(batch, model.name, model.version)))
+    else:
+        batch.finish(await handler(inputs))
+
+
+async def _stream(events: EventLoop, batch: Batch, model: Model) -> None:
+    """A generator whose caller has gone is cancelled where it awaits, or else closed where it yields."""
+    handler: Any = model.handler
+    if (inputs := batch.start()) is None:
+        return
+    call = describe(batch, model.name, model.version)
+    replies = handler(inputs, call) if model.wants_call else handler(inputs)
+    task: Any = asyncio.current_task()
+    changed, is_open = asyncio.Event(), True
+
+    def on_change() -> None:
+        nonlocal is_open
+        changed.set()
+        if is_open and call.cancelled():
+            is_open = False
+            task.cancel()
+
+    # The margin is for a timer that fires a little early.
+    timer = None if (left := call.time_remaining()) is None else events.loop.call_later(left + 0.005, on_change)
+    try:
+        with events.waking(on_change) as waker:
+            sent = 0
+            batch.poll_reader(waker)
+            on_change()
+            async for outputs in replies:
+                batch.send(outputs)
+                while (may_go_on := batch.poll_reader(waker)) is None:
+                    changed.clear()
+                    await changed.wait()
+                if not may_go_on:
+                    break
+                if (sent := sent + 1) % _REPLIES_IN_A_ROW == 0:
+                    await asyncio.sleep(0)
+    except asyncio.CancelledError:
+        if is_open:
+            raise
+        task.uncancel()
+    finally:
+        is_open = False
+        if timer:
+            timer.cancel()
+        await replies.aclose()
+    batch.end()

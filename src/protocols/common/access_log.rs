@@ -1,0 +1,169 @@
+//! One line on standard error for each inference call. A thread of its own writes them, so that a
+//! slow terminal or pipe holds up no call.
+
+use std::io::{self, Write};
+use std::mem;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+
+use crate::json::write_text;
+use crate::transport::{Code, status};
+
+const WRITE_INTERVAL: Duration = Duration::from_millis(50);
+/// Past this many, lines are counted and dropped.
+const MAX_UNWRITTEN: usize = 50_000;
+/// Of a text that the client chose.
+const MAX_TEXT_BYTES: usize = 256;
+/// The server stops even if nobody reads its standard error.
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+pub struct Entry {
+    pub model: String,
+    pub version: Option<i64>,
+    pub protocol: &'static str,
+    pub transport: &'static str,
+    pub code: Code,
+    pub duration: Duration,
+    pub id: String,
+    pub traceparent: String,
+    pub peer: Option<SocketAddr>,
+}
+
+#[derive(Default)]
+struct Unwritten {
+    entries: Vec<(SystemTime, Entry)>,
+    dropped: usize,
+}
+
+pub struct AccessLog {
+    unwritten: Arc<Mutex<Unwritten>>,
+    stop: mpsc::Sender<mpsc::Sender<()>>,
+}
+
+impl AccessLog {
+    pub fn start(format: LogFormat) -> io::Result<Self> {
+        let (stop, stopping) = mpsc::channel();
+        let log = Self { unwritten: Arc::default(), stop };
+        let unwritten = log.unwritten.clone();
+        thread::Builder::new().name("tensorwire-log".into()).spawn(move || {
+            loop {
+                let signal = stopping.recv_timeout(WRITE_INTERVAL);
+                let lines = format.lines(mem::take(&mut unwritten.lock()));
+                let _ = io::stderr().write_all(&lines);
+                if !matches!(signal, Err(RecvTimeoutError::Timeout)) {
+                    return;
+                }
+            }
+        })?;
+        Ok(log)
+    }
+
+    pub fn add(&self, mut entry: Entry) {
+        for text in [&mut entry.id, &mut entry.traceparent] {
+            if text.len() > MAX_TEXT_BYTES {
+                *text = text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned();
+            }
+        }
+        let mut unwritten = self.unwritten.lock();
+        if unwritten.entries.len() < MAX_UNWRITTEN {
+            unwritten.entries.push((SystemTime::now(), entry));
+        } else {
+            unwritten.dropped += 1;
+        }
+    }
+
+    /// Writes what is left.
+    pub fn finish(&self) {
+        let (running, ended) = mpsc::channel();
+        let _ = self.stop.send(running);
+        let _ = ended.recv_timeout(LAST_WRITE_TIMEOUT);
+    }
+}
+
+impl LogFormat {
+    fn lines(self, Unwritten { entries, dropped }: Unwritten) -> Vec<u8> {
+        let mut out = Vec::with_capacity(256 * entries.len());
+        for (time, entry) in entries {
+            let mut line = Line::new(self, &mut out, time);
+            line.text("model", &entry.model);
+            entry.version.into_iter().for_each(|version| line.number("version", version));
+            line.word("protocol", entry.protocol);
+            line.word("transport", entry.transport);
+            line.word("status", status::name(entry.code));
+            let micros = entry.duration.as_micros() as u64;
+            line.number("duration_ms", format_args!("{}.{:03}", micros / 1000, micros % 1000));
+            line.text("id", &entry.id);
+            line.text("traceparent", &entry.traceparent);
+            entry.peer.into_iter().for_each(|peer| line.word("peer", peer));
+            line.end();
+        }
+        if dropped > 0 {
+            let mut line = Line::new(self, &mut out, SystemTime::now());
+            line.number("dropped_lines", dropped);
+            line.end();
+        }
+        out
+    }
+}
+
+struct Line<'a>(LogFormat, &'a mut Vec<u8>);
+
+impl<'a> Line<'a> {
+    fn new(format: LogFormat, out: &'a mut Vec<u8>, time: SystemTime) -> Self {
+        let mut time = prost_types::Timestamp::from(time);
+        time.nanos -= time.nanos % 1_000_000;
+        let _ = match format {
+            LogFormat::Text => write!(out, "{time}"),
+            LogFormat::Json => write!(out, "{{\"time\":\"{time}\""),
+        };
+        Self(format, out)
+    }
+
+    fn key(&mut self, key: &str) {
+        let (before, after) = if self.0 == LogFormat::Json { (",\"", "\":") } else { (" ", "=") };
+        [before, key, after].iter().for_each(|part| self.1.extend_from_slice(part.as_bytes()));
+    }
+
+    fn number(&mut self, key: &str, value: impl std::fmt::Display) {
+        self.key(key);
+        let _ = write!(self.1, "{value}");
+    }
+
+    /// For a value that needs no escaping.
+    fn word(&mut self, key: &str, value: impl std::fmt::Display) {
+        let quote = (self.0 == LogFormat::Json).then_some(b'"');
+        self.key(key);
+        self.1.extend(quote);
+        let _ = write!(self.1, "{value}");
+        self.1.extend(quote);
+    }
+
+    fn text(&mut self, key: &str, value: &str) {
+        self.key(key);
+        match self.0 {
+            LogFormat::Text => _ = write!(self.1, "{value:?}"),
+            LogFormat::Json if value.bytes().all(|byte| byte < 0x7f) => write_text(self.1, value),
+            // JSON allows the controls and line separators beyond ASCII, on which terminals and readers act.
+            LogFormat::Json => {
+                self.1.push(b'"');
+                value.encode_utf16().for_each(|unit| _ = write!(self.1, "\\u{unit:04x}"));
+                self.1.push(b'"');
+            }
+        }
+    }
+
+    fn end(self) {
+        self.1.extend_from_slice(if self.0 == LogFormat::Json { b"}\n" } else { b"\n" });
+    }
+}

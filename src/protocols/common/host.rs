@@ -1,0 +1,72 @@
+//! What all calls to one server share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use subtle::ConstantTimeEq;
+
+use super::access_log::{AccessLog, LogFormat};
+use crate::scheduler::{Models, Phase};
+use crate::transport::{Budget, Limit, Result, Status};
+
+pub struct Config {
+    pub max_request_bytes: usize,
+    pub max_decoded_bytes: usize,
+    pub max_inflight_bytes: usize,
+    pub max_queued_calls: usize,
+    pub stall_timeout: Duration,
+    /// If there are any, a call must bear one.
+    pub tokens: Vec<String>,
+    pub access_log: Option<LogFormat>,
+    /// One more route for the metrics.
+    pub metrics_path: Option<String>,
+    /// Whether TensorFlow Serving replies use `tensor_content` instead of typed fields.
+    pub tensor_content: bool,
+    /// Whether mmdeploy's calls are taken to come from its stock client.
+    pub mmdeploy_compat: bool,
+    /// Whether clients may name regions of shared memory.
+    pub shared_memory: bool,
+}
+
+pub struct Host {
+    pub config: Config,
+    pub budget: Arc<Budget>,
+    pub models: Models,
+    pub access_log: Option<AccessLog>,
+}
+
+impl Host {
+    pub fn new(config: Config) -> std::io::Result<Self> {
+        let budget = Budget::new(Limit { bytes: config.max_inflight_bytes, option: "max_inflight_bytes" });
+        let models = Models::new(budget.clone(), config.max_queued_calls);
+        Ok(Self { access_log: config.access_log.map(AccessLog::start).transpose()?, config, budget, models })
+    }
+
+    pub fn decoded_limit(&self) -> Limit {
+        Limit { bytes: self.config.max_decoded_bytes, option: "max_decoded_bytes" }
+    }
+
+    pub fn authorize(&self, headers: &HeaderMap) -> Result<()> {
+        let tokens = &self.config.tokens;
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        match credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, given)| given.trim()) {
+            Some(given) if tokens.iter().any(|token| token.as_bytes().ct_eq(given.as_bytes()).into()) => Ok(()),
+            Some(_) => Err(Status::unauthenticated("the token is not valid")),
+            None => Err(Status::unauthenticated("the server needs the header \"authorization: Bearer TOKEN\"")),
+        }
+    }
+
+    /// Ends when the server begins to stop, with the status for a stream that could have gone on.
+    pub fn draining(&self) -> impl Future<Output = Status> + use<> {
+        let mut phase = self.models.watch();
+        async move {
+            drop(phase.wait_for(|&phase| phase == Phase::Draining).await);
+            Status::unavailable("the server is stopping")
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What HTTP routes take and give.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use serde_json::json;
+
+use super::host::Host;
+use crate::codec::Version;
+use crate::scheduler::Model;
+use crate::transport::{Array, Body, Result};
+
+pub type Response = http::Response<Body>;
+
+pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+/// What a path names: most often a model.
+#[derive(Default)]
+pub struct Target {
+    pub name: String,
+    pub version: Option<Version>,
+    pub label: Option<String>,
+}
+
+impl Target {
+    pub fn find(&self, host: &Host) -> Result<Arc<Model>> {
+        host.models.find(&self.name, self.version.as_ref(), self.label.as_deref())
+    }
+}
+
+/// About the size of the arrays as JSON.
+pub fn writing_cost<'a>(arrays: impl IntoIterator<Item = &'a (String, Array)>) -> usize {
+    arrays.into_iter().map(|(_, array)| array.size() * 4).sum()
+}
+
+pub fn with_type(body: impl Into<Bytes>, content_type: HeaderValue) -> Response {
+    with_headers(Body::new([body.into()]), HeaderMap::from_iter([(CONTENT_TYPE, content_type)]))
+}
+
+pub fn with_headers(body: Body, headers: HeaderMap) -> Response {
+    let mut response = Response::new(body);
+    *response.headers_mut() = headers;
+    response
+}
+
+pub fn json_reply(body: serde_json::Value) -> Response {
+    with_type(format!("{body}\n"), JSON)
+}
+
+pub fn plain_error_body(_: StatusCode, text: &str) -> serde_json::Value {
+    json!({ "error": text })
+}

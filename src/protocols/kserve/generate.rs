@@ -1,0 +1,127 @@
+//! Triton's `generate` and `generate_stream`: a plain JSON object in, and one out for each reply.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use serde_json::json;
+
+use super::http::read_parameter;
+use crate::codec::Header;
+use crate::codec::kserve::KServe;
+use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_text};
+use crate::protocols::common::Exchange;
+use crate::protocols::common::http::{JSON, Response, Target, with_headers, with_type, writing_cost};
+use crate::scheduler::{Model, Signature};
+use crate::tensor::{DType, Shape, invalid};
+use crate::transport::{Arrays, Body, Result, Status, status, unblocking};
+
+/// nginx would otherwise hold events back until its buffer is full.
+const PROXY_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
+
+struct Request {
+    model: Arc<Model>,
+    header: Header,
+    inputs: Arrays,
+    /// Of each reply: an object that lacks its closing brace.
+    opening: String,
+}
+
+fn read(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Request> {
+    let model = exchange.address(target.find(&exchange.host))?;
+    let (header, inputs) =
+        unblocking(body.len(), || read_body(&body, model.signature("")?, &mut exchange.allowance()))?;
+    let mut opening = json!({ "model_name": target.name, "model_version": model.version.to_string() });
+    if !header.id.is_empty() {
+        opening["id"] = header.id.clone().into();
+    }
+    let mut opening = opening.to_string();
+    opening.pop();
+    Ok(Request { model, header, inputs, opening })
+}
+
+/// A key is an input if the model declares it, and otherwise a parameter. Without a declaration,
+/// the keys under `parameters` are parameters, and the others inputs.
+pub fn read_body(body: &[u8], signature: &Signature, allowance: &mut Allowance) -> Result<(Header, Arrays)> {
+    let (mut header, mut members) = (Header::default(), Vec::new());
+    for (key, value) in Value::document(body)?.members()? {
+        match &*key {
+            _ if value.value_type() == ValueType::Null => {}
+            "id" if signature.input("id").is_none() => header.id = value.text()?.into(),
+            "parameters" => members.extend(value.members()?.into_iter().map(|(key, value)| (key, value, false))),
+            _ => members.push((key, value, signature.inputs.is_none())),
+        }
+    }
+    allowance.hold(members.len() * 2 * size_of::<(String, crate::transport::Array)>())?;
+    let (mut inputs, mut seen) = (Arrays::new(), foldhash::HashSet::default());
+    for (key, value, is_undeclared_input) in members {
+        if !seen.insert(key.clone()) {
+            return Err(invalid!("{key:?} is given twice").into());
+        }
+        let spec = signature.input(&key);
+        if spec.is_none() && !is_undeclared_input {
+            let parameter =
+                read_parameter(value).map_err(|error| error.in_tensor("the model declares no input", &key))?;
+            header.parameters.insert(key.into(), parameter);
+            continue;
+        }
+        let guessed = || Column::guessed(guess_dtype(value).unwrap_or(DType::Float32));
+        let mut column = spec.and_then(|spec| spec.dtype).map_or_else(guessed, Column::new);
+        let nesting = column.push(&key, value, allowance)?;
+        // A lone value or a flat list stands for one row of the declared rank.
+        let rank = spec.and_then(|spec| spec.shape.as_ref()).map_or(1, Vec::len);
+        let shape: Shape = std::iter::repeat_n(1, rank.saturating_sub(nesting.len())).chain(nesting).collect();
+        inputs.push((key.into(), column.into_array(shape)?));
+    }
+    Ok((header, inputs))
+}
+
+/// An output of one element is that value, and any other a flat list.
+fn write_reply(out: &mut Vec<u8>, opening: &str, outputs: &Arrays) -> Result<()> {
+    out.extend_from_slice(opening.as_bytes());
+    unblocking(writing_cost(outputs), || {
+        outputs.iter().try_for_each(|(name, array)| {
+            out.push(b',');
+            write_text(out, name);
+            out.push(b':');
+            let shape = [array.count()];
+            let written = ElementWriter::new(array, StringForm::TextOrWrapped)
+                .and_then(|mut writer| writer.write(out, if shape == [1] { &[] } else { &shape }));
+            written.map_err(|error| status::unwritable(error.in_tensor("output", name)))
+        })
+    })?;
+    out.push(b'}');
+    Ok(())
+}
+
+pub async fn once(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
+    let Request { model, header, inputs, opening } = read(exchange, target, body)?;
+    let mut out = Vec::new();
+    write_reply(&mut out, &opening, &exchange.infer(&model, &KServe, header, inputs).await?)?;
+    Ok(with_type(out, JSON))
+}
+
+/// A failure before the first reply has its HTTP status. A later one is the last event.
+pub async fn as_events(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
+    let Request { model, header, inputs, opening } = read(exchange, target, body)?;
+    let mut replies = exchange.hand_over().into_replies(model, &KServe, header, inputs);
+    let first = replies.next().await.transpose()?;
+    let events = stream::iter(first.map(Ok)).chain(replies).scan(false, move |has_failed, reply| {
+        let mut event = b"data: ".to_vec();
+        let is_over = *has_failed;
+        if let Err(failure) = reply.and_then(|outputs| write_reply(&mut event, &opening, &outputs)) {
+            *has_failed = true;
+            event = format!("data: {}", json!({ "error": status::text(&failure) })).into();
+        }
+        event.extend(b"\n\n");
+        std::future::ready((!is_over).then(|| Ok::<_, Status>(Frame::data(Bytes::from(event)))))
+    });
+    let headers =
+        [(CONTENT_TYPE, "text/event-stream; charset=utf-8"), (CACHE_CONTROL, "no-cache"), (PROXY_BUFFERING, "no")];
+    let headers = HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    Ok(with_headers(Body::stream(StreamBody::new(events), 0), headers))
+}

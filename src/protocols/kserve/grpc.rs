@@ -1,0 +1,154 @@
+//! `ModelInfer`, and Triton's `ModelStreamInfer`. Replies are always raw, since tritonclient reads nothing else.
+
+use std::future::ready;
+use std::mem;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, FuturesOrdered, SelectAll};
+use futures_util::{FutureExt, StreamExt};
+
+use crate::codec::kserve::KServe;
+use crate::codec::{Direction, Header, Parameter, Version};
+use crate::protocols::common::Exchange;
+use crate::scheduler::Model;
+use crate::schema::kserve::fields::{model_infer_request, model_stream_infer_response as wrapper};
+use crate::transport::grpc::{self, Framed, Inbound, Message, PREFIX_BYTES};
+use crate::transport::{Arrays, Received, Result, encode_arrays, status};
+use crate::wire::{Fields, WireType, varint};
+
+const IS_FINAL: &str = "triton_final_response";
+const WANTS_EMPTY_FINAL: &str = "triton_enable_empty_final_response";
+
+/// While this many requests of a stream are unanswered, no more are read.
+const MAX_OPEN_REQUESTS: usize = 256;
+
+/// A request that has found its model.
+struct Request {
+    model: Arc<Model>,
+    header: Header,
+    inputs: Arrays,
+    reply_header: Header,
+}
+
+fn read(exchange: &mut Exchange, message: Bytes) -> Result<Request> {
+    let Received { mut header, arrays: inputs, .. } = exchange.decode(&KServe, message)?;
+    let model = exchange.address(exchange.host.models.find(&header.model, header.version.as_ref(), None))?;
+    let (name, version) = (mem::take(&mut header.model), Some(Version::Number(model.version)));
+    let reply_header = Header { model: name, version, id: header.id.clone(), ..Header::default() };
+    Ok(Request { model, header, inputs, reply_header })
+}
+
+pub async fn infer(exchange: &mut Exchange, message: Bytes) -> Result<Framed> {
+    let Request { model, header, inputs, reply_header } = read(exchange, message)?;
+    let outputs = exchange.infer(&model, &KServe, header, inputs).await?;
+    Exchange::frame(&KServe, &reply_header, &outputs, false)
+}
+
+/// Plain models answer in the order of the requests. The replies of streaming ones mix as they come.
+pub fn stream_infer(mut exchange: Exchange, requests: Inbound) -> BoxStream<'static, Result<Framed>> {
+    let (mut requests, mut draining) = (Some(requests), exchange.host.draining().boxed());
+    let (mut plain, mut streams) = (FuturesOrdered::new(), SelectAll::new());
+    // Each request is counted by itself.
+    let (format, mut ending) = (exchange.counted_as.take(), None);
+    let replies = stream::poll_fn(move |context| {
+        while let Some(open) = requests.as_mut().filter(|_| plain.len() + streams.len() < MAX_OPEN_REQUESTS) {
+            match open.poll_next_unpin(context) {
+                Poll::Ready(Some(Ok(message))) => {
+                    let mut own = exchange.fork();
+                    own.counted_as = format;
+                    match answer(own, message) {
+                        Answer::One(reply) => plain.push_back(reply),
+                        Answer::Many(replies) => streams.push(replies),
+                    }
+                }
+                Poll::Ready(last) => (requests, ending) = (None, last.and_then(Result::err)),
+                Poll::Pending => match draining.poll_unpin(context) {
+                    Poll::Ready(stopping) => (requests, ending) = (None, Some(stopping)),
+                    Poll::Pending => break,
+                },
+            }
+        }
+        let was_full = plain.len() + streams.len() >= MAX_OPEN_REQUESTS;
+        if let Poll::Ready(Some(reply)) = plain.poll_next_unpin(context) {
+            return Poll::Ready(Some(reply));
+        }
+        if let Poll::Ready(Some(reply)) = streams.poll_next_unpin(context) {
+            return Poll::Ready(Some(reply));
+        }
+        if requests.is_none() && plain.is_empty() && streams.is_empty() {
+            return Poll::Ready(ending.take().map(Err));
+        }
+        if was_full && plain.len() + streams.len() < MAX_OPEN_REQUESTS {
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
+    });
+    replies.boxed()
+}
+
+enum Answer {
+    One(BoxFuture<'static, Result<Framed>>),
+    Many(BoxStream<'static, Result<Framed>>),
+}
+
+fn answer(mut exchange: Exchange, Message { bytes, lease }: Message) -> Answer {
+    exchange.lease = lease;
+    let request = read(&mut exchange, bytes.clone());
+    let Request { model, mut header, inputs, mut reply_header } = match request {
+        Ok(request) => request,
+        Err(refusal) => {
+            let id = Fields::new(&bytes).last_text(model_infer_request::ID).unwrap_or_default().to_owned();
+            let refusal = Err(refusal);
+            exchange.note(&refusal);
+            return Answer::One(ready(wrap(&mut Header { id, ..Header::default() }, refusal, true)).boxed());
+        }
+    };
+    let wants_empty_final = header.parameters.remove(WANTS_EMPTY_FINAL) == Some(Parameter::Bool(true));
+    let is_streaming = model.is_streaming;
+    let mut replies = exchange.into_replies(model, &KServe, header, inputs);
+    if !is_streaming {
+        let reply = async move { wrap(&mut reply_header, replies.next().await.unwrap_or(Ok(Arrays::new())), true) };
+        return Answer::One(reply.boxed());
+    }
+    let mut has_ended = false;
+    let wrapped = stream::poll_fn(move |context| {
+        if has_ended {
+            return Poll::Ready(None);
+        }
+        replies.poll_next_unpin(context).map(|reply| {
+            has_ended = !matches!(reply, Some(Ok(_)));
+            let reply = reply.or_else(|| wants_empty_final.then(|| Ok(Arrays::new())))?;
+            Some(wrap(&mut reply_header, reply, has_ended))
+        })
+    });
+    Answer::Many(wrapped.boxed())
+}
+
+/// A `ModelStreamInferResponse`.
+fn wrap(header: &mut Header, reply: Result<Arrays>, is_final: bool) -> Result<Framed> {
+    match header.parameters.get_mut(IS_FINAL) {
+        Some(parameter) => *parameter = Parameter::Bool(is_final),
+        None => _ = header.parameters.insert(IS_FINAL.into(), Parameter::Bool(is_final)),
+    }
+    let error = reply.as_ref().err().map(status::with_code_name);
+    let opening = |len: usize| {
+        let mut opening = Vec::with_capacity(16);
+        opening.resize(PREFIX_BYTES, 0);
+        let mut begin_field = |number: u32, len: usize, contents: &[u8]| {
+            varint::write(u64::from(number) << 3 | WireType::Len as u64, &mut opening);
+            varint::write(len as u64, &mut opening);
+            opening.extend_from_slice(contents);
+        };
+        error.iter().for_each(|error| begin_field(wrapper::ERROR_MESSAGE, error.len(), error.as_bytes()));
+        begin_field(wrapper::INFER_RESPONSE, len, &[]);
+        let prefix = grpc::prefix(opening.len() - PREFIX_BYTES + len);
+        opening[..PREFIX_BYTES].copy_from_slice(&prefix);
+        opening
+    };
+    let parts =
+        encode_arrays(&KServe, Direction::Response, header, reply.as_deref().unwrap_or_default(), false, opening);
+    parts.map(Framed).map_err(status::unwritable)
+}

@@ -1,0 +1,217 @@
+//! Inference in KServe v2's REST API, with Triton's binary extension.
+
+use std::mem;
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::json;
+
+use crate::codec::kserve::{KServe, read_raw, type_of, type_with_code};
+use crate::codec::{Direction, Header, Parameter, Parameters};
+use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType, write_text};
+use crate::protocols::common::Exchange;
+use crate::protocols::common::http::{JSON, Response, Target, with_headers, with_type, writing_cost};
+use crate::scheduler::Signature;
+use crate::tensor::{self, DType, Described, Dims, Shape, element_count, invalid};
+use crate::transport::{Array, Arrays, Body, Data, Result, Status, unblocking};
+
+/// The length of the JSON, when binary tensors follow it.
+const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
+
+pub fn json_length(headers: &HeaderMap) -> tensor::Result<Option<usize>> {
+    let read = |value: &HeaderValue| {
+        let length = value.to_str().ok().and_then(|text| text.parse::<u32>().ok());
+        length
+            .map(|length| length as usize)
+            .ok_or_else(|| invalid!("{JSON_LENGTH} is {value:?}, which is not a length"))
+    };
+    headers.get(JSON_LENGTH).map(read).transpose()
+}
+
+pub async fn infer(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
+    let json_length = json_length(&exchange.origin.headers)?;
+    let model = exchange.address(target.find(&exchange.host))?;
+    let (mut header, inputs) = match json_length {
+        Some(0) => read_bare(&body, model.signature("")?, &mut exchange.allowance())?,
+        _ => unblocking(json_length.unwrap_or(body.len()), || {
+            read_request(&body, json_length.unwrap_or(body.len()), &mut exchange.allowance())
+        })?,
+    };
+    drop(body);
+
+    // These two concern the transport, not the handler.
+    let all_binary = header.parameters.remove("binary_data_output") == Some(Parameter::Bool(true));
+    let per_output = mem::take(&mut header.output_parameters);
+    let is_binary = |name: &str| match per_output.get(name).and_then(|parameters| parameters.get("binary_data")) {
+        Some(choice) => *choice == Parameter::Bool(true),
+        None => all_binary,
+    };
+    let mut opening = json!({ "model_name": target.name, "model_version": model.version.to_string() });
+    if !header.id.is_empty() {
+        opening["id"] = header.id.clone().into();
+    }
+    let outputs = exchange.infer(&model, &KServe, header, inputs).await?;
+    let cost = writing_cost(outputs.iter().filter(|(name, array)| !is_binary(name) || array.dtype == DType::String));
+    Ok(unblocking(cost, || write_reply(&opening, &outputs, is_binary))?)
+}
+
+pub fn read_request(body: &Bytes, json_length: usize, allowance: &mut Allowance) -> Result<(Header, Arrays)> {
+    let too_long = || invalid!("{JSON_LENGTH} is {json_length}, but the body has only {} bytes", body.len());
+    let (json, mut binary) = body.split_at_checked(json_length).ok_or_else(too_long)?;
+    let [id, parameters, inputs, outputs] = Value::document(json)?.fields(["id", "parameters", "inputs", "outputs"])?;
+    let mut header = Header { parameters: read_parameters(parameters, allowance)?, ..Header::default() };
+    header.id = id.map(Value::text).transpose()?.unwrap_or_default().into();
+    for output in outputs.map(Value::items).transpose()?.unwrap_or_default() {
+        let [name, parameters] = output.fields(["name", "parameters"])?;
+        let name = required(name, "an output", "name")?.text()?;
+        header.outputs.push(name.to_string());
+        header.output_parameters.insert(name.into(), read_parameters(parameters, allowance)?);
+    }
+    let (mut arrays, mut names) = (Arrays::new(), HashSet::default());
+    for input in required(inputs, "the request", "inputs")?.items()? {
+        let (name, array) = read_input(input, body, &mut binary, allowance)?;
+        if !names.insert(name.clone()) {
+            return Err(invalid!("input {name:?} occurs twice").into());
+        }
+        arrays.push((name, array));
+    }
+    if !binary.is_empty() {
+        return Err(invalid!("{} bytes are left over after the last binary input", binary.len()).into());
+    }
+    Ok((header, arrays))
+}
+
+fn required<'a>(value: Option<Value<'a>>, owner: &str, key: &str) -> tensor::Result<Value<'a>> {
+    value.ok_or_else(|| invalid!("{owner} has no {key:?}"))
+}
+
+/// Takes the input's bytes, if it has any, from the front of `binary`, which lies in `body`.
+fn read_input(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Allowance) -> Result<(String, Array)> {
+    let [name, shape, datatype, data, parameters] =
+        input.fields(["name", "shape", "datatype", "data", "parameters"])?;
+    let name = required(name, "an input", "name")?.text()?.into_owned();
+    let in_input = |error: tensor::Error| error.in_tensor("input", &name);
+    let mut dims = Dims::default();
+    let dtype = (|| {
+        required(shape, "it", "shape")?.for_each_item(|dim| dims.push(dim.integer()?))?;
+        Ok(type_with_code(&required(datatype, "it", "datatype")?.text()?)?.dtype)
+    })();
+    let dtype = dtype.map_err(in_input)?;
+    let array = match (data, read_parameters(parameters, allowance)?.get("binary_data_size")) {
+        (None, Some(&Parameter::Int(size @ 0..))) => {
+            let too_short = invalid!("binary_data_size is {size}, but only {} bytes are left", binary.len());
+            let raw = binary.split_off(..size as usize).ok_or(too_short).map_err(in_input)?;
+            allowance.own(&name, read_raw(dtype, dims, "binary data", raw).map_err(in_input)?, body)?
+        }
+        (Some(data), None) => {
+            let mut column = Column::new(dtype);
+            let (nesting, shape) = (column.push(&name, data, allowance)?, dims.into_shape().map_err(in_input)?);
+            check_nesting(dtype, &shape, &nesting).map_err(in_input)?;
+            column.into_array(shape)?
+        }
+        _ => return Err(in_input(invalid!("it needs either \"data\" or a binary_data_size in bytes")).into()),
+    };
+    Ok((name, array))
+}
+
+/// Lists may be flat, or nested as the shape is. Nested any other way, they are more likely
+/// transposed than meant.
+fn check_nesting(dtype: DType, shape: &Shape, nesting: &Shape) -> tensor::Result<()> {
+    let (wanted, found) = (element_count(dtype, shape)?, nesting.iter().product::<usize>());
+    let without_ones = |shape: &Shape| shape.iter().copied().filter(|&dim| dim != 1).collect::<Shape>();
+    if wanted != found {
+        Err(invalid!("{} needs {wanted} values of data, got {found}", Described(dtype, shape)))
+    } else if found > 0 && without_ones(nesting).len() > 1 && without_ones(nesting) != without_ones(shape) {
+        Err(invalid!("the shape is {shape:?}, but the data is nested as {nesting:?}"))
+    } else {
+        Ok(())
+    }
+}
+
+fn read_parameters(object: Option<Value>, allowance: &mut Allowance) -> Result<Parameters> {
+    let members = object.map(Value::members).transpose()?.unwrap_or_default();
+    allowance.hold(members.len() * 2 * size_of::<(String, Parameter)>())?;
+    members.into_iter().map(|(key, value)| Ok((key.into_owned(), read_parameter(value)?))).collect()
+}
+
+pub fn read_parameter(value: Value) -> tensor::Result<Parameter> {
+    match value.value_type() {
+        ValueType::Null => Ok(Parameter::Unset),
+        ValueType::Bool => value.parse("a bool").map(Parameter::Bool),
+        ValueType::String => value.text().map(|text| Parameter::Text(text.into())),
+        _ => (value.parse("").map(Parameter::Int))
+            .or_else(|_| value.parse("").map(Parameter::UInt))
+            .or_else(|_| value.parse("a parameter that is a bool, a number or a string").map(Parameter::Float)),
+    }
+}
+
+/// A body without JSON is the one input of its model, whose declared shape may leave one size open.
+fn read_bare(body: &Bytes, signature: &Signature, allowance: &mut Allowance) -> Result<(Header, Arrays)> {
+    let undeclared =
+        || Status::invalid_argument("a body without JSON needs a model with one input of a declared dtype and shape");
+    let [spec] = signature.input_specs().collect::<Vec<_>>()[..] else { return Err(undeclared()) };
+    let (dtype, declared) = spec.dtype.zip(spec.shape.as_ref()).ok_or_else(undeclared)?;
+    let array = if dtype == DType::String {
+        let shape = declared.iter().map(|_| 1).collect();
+        allowance.spend(body.len())?;
+        Array { dtype, shape, data: Data::Strings([&body[..]].into_iter().collect()) }
+    } else if declared.iter().filter(|dim| dim.is_none()).count() > 1 {
+        return Err(invalid!("a body without JSON cannot fill in more than one size of {spec}").into());
+    } else {
+        let open =
+            body.len() / declared.iter().flatten().fold(dtype.size(), |size, &dim| size.saturating_mul(dim)).max(1);
+        let mut dims = Dims::default();
+        declared.iter().try_for_each(|dim| dims.push(dim.unwrap_or(open) as i64))?;
+        allowance.own(&spec.name, read_raw(dtype, dims, "the body", body)?, body)?
+    };
+    let parameters = [("binary_data_output".to_owned(), Parameter::Bool(true))].into();
+    Ok((Header { parameters, ..Header::default() }, vec![(spec.name.clone(), array)]))
+}
+
+fn write_reply(
+    opening: &serde_json::Value,
+    outputs: &Arrays,
+    is_binary: impl Fn(&str) -> bool,
+) -> tensor::Result<Response> {
+    let (mut out, mut binaries) = (opening.to_string().into_bytes(), Vec::new());
+    out.pop();
+    out.extend(b",\"outputs\":[");
+    for (index, (name, array)) in outputs.iter().enumerate() {
+        out.extend(if index > 0 { &b",{\"name\":"[..] } else { b"{\"name\":" });
+        write_text(&mut out, name);
+        out.extend(format!(",\"datatype\":\"{}\",\"shape\":{:?},", type_of(array.dtype)?.code, array.shape).bytes());
+        if is_binary(name) {
+            let raw = raw_bytes(array);
+            out.extend(format!("\"parameters\":{{\"binary_data_size\":{}}}", raw.len()).bytes());
+            binaries.push(raw);
+        } else {
+            out.extend(b"\"data\":");
+            let written = ElementWriter::new(array, StringForm::Text)?.write(&mut out, &[array.count()]);
+            written.map_err(|error| error.in_tensor(Direction::Response.role(), name))?;
+        }
+        out.push(b'}');
+    }
+    out.extend(b"]}");
+    if binaries.is_empty() {
+        return Ok(with_type(out, JSON));
+    }
+    let binary_type = HeaderValue::from_static("application/octet-stream");
+    let headers = HeaderMap::from_iter([(CONTENT_TYPE, binary_type), (JSON_LENGTH, out.len().into())]);
+    Ok(with_headers(Body::new([out.into()].into_iter().chain(binaries)), headers))
+}
+
+fn raw_bytes(array: &Array) -> Bytes {
+    match &array.data {
+        Data::Numbers(bytes) => bytes.clone(),
+        Data::Strings(strings) => {
+            let mut raw = Vec::new();
+            for string in strings.iter() {
+                raw.extend((string.len() as u32).to_le_bytes());
+                raw.extend_from_slice(string);
+            }
+            raw.into()
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! mmdeploy's methods. Failures travel in `Reply.status`, with the gRPC status OK.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::stock_client;
+use crate::codec::mmdeploy::MmDeploy;
+use crate::codec::{Header, Parameter};
+use crate::protocols::common::{Exchange, Host};
+use crate::scheduler::{Model, Models};
+use crate::schema::mmdeploy::mmdeploy::{Empty, Model as Upload, Names, Reply};
+use crate::tensor::DType;
+use crate::transport::grpc::{Framed, Message};
+use crate::transport::{Array, Code, Data, Received, Result, Status, status};
+
+/// The key of the hidden model that takes the weights of `Init`.
+pub const LOADER: &str = "mmdeploy loader";
+/// The key of what the loader made of them.
+pub const UPLOADED: &str = "mmdeploy upload";
+
+pub fn served_model(models: &Models) -> Result<Arc<Model>> {
+    models.hidden(UPLOADED).map_or_else(|| models.default(), Ok)
+}
+
+pub async fn inference(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
+    let outcome = async {
+        let Received { header, mut arrays, .. } = exchange.decode(&MmDeploy, request)?;
+        let model = exchange.address(served_model(&exchange.host.models))?;
+        // An uploaded model was made for the stock client's layout.
+        let converts = exchange.host.config.mmdeploy_compat && exchange.host.models.hidden(UPLOADED).is_none();
+        if converts {
+            arrays = stock_client::to_model(arrays, model.signature("")?, &mut exchange.allowance())?;
+        }
+        let mut outputs = exchange.infer(&model, &MmDeploy, header, arrays).await?;
+        if converts {
+            outputs = stock_client::from_model(outputs)?;
+        }
+        let header = Header { info: "Stage Inference: success".into(), ..Header::default() };
+        Exchange::frame(&MmDeploy, &header, &outputs, false)
+    };
+    let outcome = outcome.await;
+    exchange.note(&outcome);
+    outcome.or_else(failure_reply)
+}
+
+pub async fn init(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
+    let outcome = match exchange.host.models.hidden(LOADER) {
+        Some(loader) => load(exchange, &loader, request).await,
+        None if exchange.host.config.mmdeploy_compat => exchange.host.models.default().map(drop),
+        None => Err(Status::unimplemented(
+            "uploads are off: the server was started with neither mmdeploy_loader nor mmdeploy_compat",
+        )),
+    };
+    outcome
+        .map(|()| Framed::of(&Reply { info: "Stage Init: success".into(), ..Reply::default() }))
+        .or_else(failure_reply)
+}
+
+async fn load(exchange: &mut Exchange, loader: &Model, request: Bytes) -> Result<()> {
+    let upload: Upload = Message::parse(request)?;
+    let parameters = [("name", upload.name()), ("device", upload.device().as_str_name())];
+    let parameters = parameters.map(|(key, text)| (key.to_owned(), Parameter::Text(text.to_owned()))).into();
+    let shape = [upload.weights.len()][..].into();
+    let inputs = vec![("weights".into(), Array { dtype: DType::UInt8, shape, data: Data::Numbers(upload.weights) })];
+    exchange.host.models.remove_hidden(UPLOADED);
+    exchange.infer(loader, &MmDeploy, Header { parameters, ..Header::default() }, inputs).await.map(drop)
+}
+
+/// Overload and expiry stay gRPC statuses, because the stock client retries on those.
+fn failure_reply(failure: Status) -> Result<Framed> {
+    if matches!(failure.code(), Code::Unavailable | Code::DeadlineExceeded) {
+        return Err(failure);
+    }
+    Ok(Framed::of(&Reply { status: -1, info: status::with_code_name(&failure), ..Reply::default() }))
+}
+
+pub fn echo(_: &Host, _: Empty) -> Result<Reply> {
+    Ok(Reply { info: "echo".into(), ..Reply::default() })
+}
+
+pub fn output_names(host: &Host, _: Empty) -> Result<Names> {
+    let model = served_model(&host.models)?;
+    let declared = model.signature("")?.outputs.as_ref().map(|specs| specs.keys().cloned().collect());
+    Ok(Names { names: declared.or_else(|| model.seen_outputs.get().cloned()).unwrap_or_default() })
+}
+
+/// Frees what was uploaded. No client can remove a model that the server's owner added.
+pub fn destroy(host: &Host, _: Empty) -> Result<Reply> {
+    host.models.remove_hidden(UPLOADED);
+    Ok(Reply::default())
+}

@@ -1,0 +1,267 @@
+//! TensorFlow Serving's REST API for inference.
+
+use bytes::Bytes;
+use http::HeaderMap;
+use indexmap::IndexMap;
+use prost::Message;
+
+use super::examples::{self, Examples, Verdicts};
+use crate::codec::Header;
+use crate::codec::tfserving::TfServing;
+use crate::json::{
+    Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_float, write_string, write_text,
+};
+use crate::protocols::common::Exchange;
+use crate::protocols::common::http::{JSON, Response, Target, with_type, writing_cost};
+use crate::scheduler::{Method, Signature};
+use crate::schema::tfserving::tensorflow::feature::Kind as FeatureList;
+use crate::schema::tfserving::tensorflow::{BytesList, Example, Feature, Features, FloatList, Int64List};
+use crate::tensor::{self, DType, MAX_RANK, Shape, invalid};
+use crate::transport::{Array, Arrays, Data, Result, Status, unblocking};
+
+/// What a lone tensor is called when the model declares no inputs.
+const UNNAMED_INPUT: &str = "input";
+
+/// The top level of a body.
+pub struct Request<'a> {
+    instances: Option<Value<'a>>,
+    inputs: Option<Value<'a>>,
+    signature: String,
+}
+
+impl<'a> Request<'a> {
+    pub fn read(body: &'a [u8]) -> tensor::Result<Self> {
+        let [instances, inputs, signature] =
+            Value::document(body)?.fields(["instances", "inputs", "signature_name"])?;
+        Ok(Self { instances, inputs, signature: signature.map(Value::text).transpose()?.unwrap_or_default().into() })
+    }
+}
+
+/// Its tensors are lists or plain values, never objects.
+pub fn claims(_: &HeaderMap, body: &[u8]) -> bool {
+    match Value::document(body).ok().and_then(|body| body.first_of(&["instances", "examples", "inputs"])) {
+        Some(("inputs", inputs)) => inputs.first_member().map_or(!inputs.is_record(), |first| !first.is_record()),
+        other => other.is_some(),
+    }
+}
+
+pub async fn predict(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
+    let request = unblocking(body.len(), || Request::read(&body))?;
+    let model = exchange.address(target.find(&exchange.host))?;
+    let declared = model.signature(&request.signature)?;
+    let inputs = unblocking(body.len(), || read_inputs(&request, declared, &mut exchange.allowance()))?;
+    let write = if request.instances.is_some() { write_rows } else { write_columns };
+    let header = Header { signature: request.signature, ..Header::default() };
+    drop(body);
+    let outputs = exchange.infer(&model, &TfServing, header, inputs).await?;
+    Ok(with_type(unblocking(writing_cost(&outputs), || write(&outputs))?, JSON))
+}
+
+pub async fn on_examples(method: Method, exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
+    let model = exchange.address(target.find(&exchange.host))?;
+    let (signature, context, each) = unblocking(body.len(), || read_examples(&body, &mut exchange.allowance()))?;
+    let examples = Examples { context: &context, each: each.iter().map(Vec::as_slice).collect() };
+    let verdicts = examples::run(exchange, &model, method, signature, &examples).await?;
+    let mut out = b"{\"results\":[".to_vec();
+    for example in 0..each.len() {
+        out.extend((example > 0).then_some(b','));
+        if let Verdicts::Values(values) = &verdicts {
+            write_float(&mut out, values[example]);
+            continue;
+        }
+        out.push(b'[');
+        for (index, (label, score)) in verdicts.classes_of(example).into_iter().enumerate() {
+            out.extend(if index > 0 { &b",["[..] } else { b"[" });
+            write_string(&mut out, label, StringForm::TextOrWrapped)?;
+            out.push(b',');
+            write_float(&mut out, score);
+            out.push(b']');
+        }
+        out.push(b']');
+    }
+    out.extend(b"]}");
+    Ok(with_type(out, JSON))
+}
+
+/// The signature's name, the context and the examples.
+pub fn read_examples(body: &[u8], allowance: &mut Allowance) -> Result<(String, Vec<u8>, Vec<Vec<u8>>)> {
+    let [signature, context, examples] = Value::document(body)?.fields(["signature_name", "context", "examples"])?;
+    let context = context.map(|context| read_example(context, allowance)).transpose()?.unwrap_or_default();
+    let mut each = Vec::new();
+    examples.ok_or_else(|| invalid!("the body needs \"examples\""))?.for_each_item(|example| {
+        each.push(read_example(example, allowance)?);
+        Ok::<_, Status>(())
+    })?;
+    Ok((signature.map(Value::text).transpose()?.unwrap_or_default().into(), context, each))
+}
+
+/// A feature is one value or a list of them. As upstream has it, a number with a point makes it a float.
+fn read_example(example: Value, allowance: &mut Allowance) -> Result<Vec<u8>> {
+    let mut features = Features::default();
+    for (name, value) in example.members()? {
+        let mut kind = None;
+        if let Some(dtype) = guess_dtype(value).filter(|_| value.value_type() != ValueType::Null) {
+            let mut column = Column::guessed(dtype);
+            let shape = column.push(&name, value, allowance)?;
+            if shape.len() > 1 {
+                return Err(value.expected("one value or a flat list").in_tensor("feature", &name).into());
+            }
+            kind = Some(match column.into_array(shape)?.data {
+                Data::Strings(strings) => {
+                    FeatureList::BytesList(BytesList { value: strings.iter().map(Bytes::copy_from_slice).collect() })
+                }
+                Data::Numbers(bytes) if dtype == FLOAT => FeatureList::FloatList(FloatList {
+                    value: bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
+                }),
+                Data::Numbers(bytes) if dtype == DType::Bool => {
+                    FeatureList::Int64List(Int64List { value: bytes.iter().map(|&byte| byte.into()).collect() })
+                }
+                Data::Numbers(bytes) => FeatureList::Int64List(Int64List {
+                    value: bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect(),
+                }),
+            });
+        }
+        features.feature.insert(name.into_owned(), Feature { kind });
+    }
+    let example = Example { features: Some(features) };
+    allowance.hold(example.encoded_len() + 2 * size_of::<Vec<u8>>())?;
+    Ok(example.encode_to_vec())
+}
+
+pub fn read_inputs(fields: &Request, signature: &Signature, allowance: &mut Allowance) -> Result<Arrays> {
+    let tensors = match (fields.instances, fields.inputs) {
+        (Some(rows), None) if rows.is_list_of_records() => return read_rows(rows, signature, allowance),
+        (Some(rows), None) if rows.value_type() != ValueType::List => {
+            return Err(rows.expected("a list of instances").into());
+        }
+        (None, Some(columns)) if columns.is_record() => columns.members()?,
+        (Some(lone), None) | (None, Some(lone)) => vec![(lone_name(signature)?.into(), lone)],
+        _ => return Err(Status::invalid_argument("the body needs either \"instances\" or \"inputs\"")),
+    };
+    let mut inputs = Arrays::new();
+    for (name, value) in tensors {
+        if signature.inputs.is_some() && signature.input(&name).is_none() {
+            value.check()?;
+            continue;
+        }
+        let mut column = column_for(signature, &name, || guess_dtype(value));
+        let shape = column.push(&name, value, allowance)?;
+        if fields.instances.is_some() && shape[0] == 0 {
+            return Err(Status::invalid_argument("\"instances\" is empty"));
+        }
+        inputs.push((name.into_owned(), column.into_array(shape)?));
+    }
+    Ok(inputs)
+}
+
+const FLOAT: DType = DType::Float32;
+
+fn column_for(signature: &Signature, name: &str, guess: impl FnOnce() -> Option<DType>) -> Column {
+    let declared = signature.input(name).and_then(|spec| spec.dtype);
+    declared.map_or_else(|| Column::guessed(guess().unwrap_or(FLOAT)), Column::new)
+}
+
+fn lone_name(signature: &Signature) -> tensor::Result<&str> {
+    let Some(specs) = &signature.inputs else { return Ok(UNNAMED_INPUT) };
+    let mut candidates = specs.values().filter(|spec| !spec.optional || specs.len() == 1);
+    match (candidates.next(), candidates.next()) {
+        (Some(only), None) => Ok(&only.name),
+        _ => Err(invalid!("the model has {} inputs, so each must be given by name", specs.len())),
+    }
+}
+
+/// Each row is an object with one value for each input.
+fn read_rows(rows: Value, signature: &Signature, allowance: &mut Allowance) -> Result<Arrays> {
+    let (mut dtypes, mut count) = (IndexMap::<String, Option<DType>>::new(), 0);
+    rows.for_each_item(|row| {
+        let members = row.members()?;
+        if count == 0 {
+            dtypes.extend(members.iter().map(|(name, _)| (name.to_string(), None)));
+        }
+        if members.len() != dtypes.len() || members.iter().any(|(name, _)| !dtypes.contains_key(&**name)) {
+            return Err(invalid!("instance {count} does not have the same keys as the first"));
+        }
+        for (name, value) in members {
+            // A later row may hold the first number that is not an integer.
+            let dtype = &mut dtypes[&*name];
+            if matches!(dtype, None | Some(DType::Int64)) {
+                *dtype = guess_dtype(value).filter(|&found| dtype.is_none() || found == FLOAT).or(*dtype);
+            }
+        }
+        count += 1;
+        Ok(())
+    })?;
+
+    let column = |name, guess: &Option<DType>| column_for(signature, name, || *guess);
+    let mut columns: IndexMap<&str, (Column, Option<Shape>)> =
+        dtypes.iter().map(|(name, guess)| (&**name, (column(name, guess), None))).collect();
+    rows.for_each_item(|row| {
+        row.members()?.into_iter().try_for_each(|(name, value)| {
+            let (column, first_shape) = &mut columns[&*name];
+            let shape = column.push(&name, value, allowance)?;
+            match first_shape.get_or_insert_with(|| shape.clone()) {
+                first if *first == shape && shape.len() < MAX_RANK => Ok(()),
+                first if *first == shape => Err(invalid!("input {name:?} has a rank above {MAX_RANK}").into()),
+                first => Err(Status::from(invalid!("input {name:?} is ragged: its rows are {first:?} and {shape:?}"))),
+            }
+        })
+    })?;
+    let arrays = columns.into_iter().map(|(name, (column, row_shape))| {
+        Ok((name.to_owned(), column.into_array([count].into_iter().chain(row_shape.unwrap_or_default()).collect())?))
+    });
+    arrays.collect()
+}
+
+fn writers(outputs: &Arrays) -> tensor::Result<Vec<ElementWriter<'_>>> {
+    let form = |name: &str| if name.ends_with("_bytes") { StringForm::Wrapped } else { StringForm::TextOrWrapped };
+    let writers = outputs
+        .iter()
+        .map(|(name, array)| ElementWriter::new(array, form(name)).map_err(|error| error.in_tensor("output", name)));
+    writers.collect()
+}
+
+/// Writes the part of each output that lies under `skipped` dimensions: bare if there is one output.
+fn write_record(
+    out: &mut Vec<u8>,
+    outputs: &Arrays,
+    writers: &mut [ElementWriter],
+    skipped: usize,
+) -> tensor::Result<()> {
+    if let ([(_, only)], [writer]) = (&outputs[..], &mut *writers) {
+        return writer.write(out, &only.shape[skipped..]);
+    }
+    out.push(b'{');
+    for (index, ((name, array), writer)) in outputs.iter().zip(writers).enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write_text(out, name);
+        out.push(b':');
+        writer.write(out, &array.shape[skipped..])?;
+    }
+    out.push(b'}');
+    Ok(())
+}
+
+fn write_columns(outputs: &Arrays) -> tensor::Result<Vec<u8>> {
+    let mut out = b"{\"outputs\":".to_vec();
+    write_record(&mut out, outputs, &mut writers(outputs)?, 0)?;
+    out.push(b'}');
+    Ok(out)
+}
+
+fn write_rows(outputs: &Arrays) -> tensor::Result<Vec<u8>> {
+    let rows_of = |array: &Array| array.shape.first().copied();
+    let rows = outputs.first().and_then(|(_, first)| rows_of(first));
+    if let Some((name, array)) = outputs.iter().find(|(_, array)| rows.is_none() || rows_of(array) != rows) {
+        return Err(invalid!(
+            "the row format needs outputs with equal first dimensions, but {name:?} is {}; send \"inputs\" instead",
+            array.described()
+        ));
+    }
+    let (mut out, mut writers) = (b"{\"predictions\":[".to_vec(), writers(outputs)?);
+    for row in 0..rows.unwrap_or(0) {
+        out.extend((row > 0).then_some(b','));
+        write_record(&mut out, outputs, &mut writers, 1)?;
+    }
+    out.extend(b"]}");
+    Ok(out)
+}

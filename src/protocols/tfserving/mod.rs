@@ -1,0 +1,68 @@
+//! TensorFlow Serving.
+
+mod examples;
+mod grpc;
+pub mod http;
+mod metadata;
+
+use futures_util::FutureExt;
+
+use super::common::Access::{Control, Inference, Probe};
+use super::common::http::plain_error_body;
+use super::common::{Endpoints, Method, Protocol, Route, leading_field};
+use crate::codec::tfserving::TfServing;
+use crate::scheduler;
+use crate::schema::tfserving::fields::{model_spec, predict_request};
+use crate::transport::Status;
+
+const PREDICTION: &str = "tensorflow.serving.PredictionService";
+const MODELS: &str = "tensorflow.serving.ModelService";
+
+pub static PROTOCOL: Protocol = Protocol {
+    format: &TfServing,
+    predict_path: "/tensorflow.serving.PredictionService/Predict",
+    payload_depth: 3,
+    addressee: |models, head| {
+        let name = leading_field(leading_field(head, predict_request::MODEL_SPEC)?, model_spec::NAME)?;
+        models.find(str::from_utf8(name).ok()?, None, None).ok()
+    },
+    endpoints,
+    reply_headers: |_, _| {},
+    reword: |failure| failure,
+    error_body: plain_error_body,
+    failure_in_reply: |_| None,
+};
+
+fn endpoints() -> Endpoints {
+    let methods = vec![
+        Method::unary((PREDICTION, "Predict"), Inference, |call, request| grpc::predict(call, request).boxed()),
+        Method::unary((PREDICTION, "Classify"), Inference, |call, request| grpc::classify(call, request).boxed()),
+        Method::unary((PREDICTION, "Regress"), Inference, |call, request| grpc::regress(call, request).boxed()),
+        Method::unary((PREDICTION, "MultiInference"), Inference, |call, request| {
+            grpc::multi_inference(call, request).boxed()
+        }),
+        Method::immediate((PREDICTION, "GetModelMetadata"), Control, metadata::model_metadata),
+        Method::immediate((MODELS, "GetModelStatus"), Control, metadata::model_status),
+    ];
+    let inference = [
+        Route::post("/v1/models/{model}:predict", Inference, |call, (target, body)| {
+            http::predict(call, target, body).boxed()
+        }),
+        Route::post("/v1/models/{model}:classify", Inference, |call, (target, body)| {
+            http::on_examples(scheduler::Method::Classify, call, target, body).boxed()
+        }),
+        Route::post("/v1/models/{model}:regress", Inference, |call, (target, body)| {
+            http::on_examples(scheduler::Method::Regress, call, target, body).boxed()
+        }),
+    ];
+    let unknown = Route::get("/v1/{rest}", Probe, |_, rest| {
+        Err(Status::invalid_argument(format!("there is no route /v1/{}", rest.name)))
+    });
+    let others = [
+        Route::get("/v1/models/{model}", Control, metadata::status_as_json),
+        Route::get("/v1/models/{model}/metadata", Control, metadata::metadata_as_json),
+        Route { verb: None, ..unknown },
+    ];
+    let routes = inference.into_iter().map(|route| Route { claims: http::claims, ..route }).chain(others).collect();
+    Endpoints { methods, routes }
+}

@@ -1,0 +1,106 @@
+//! A model as Python describes it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::python::array::dtypes;
+use crate::python::errors::Failure;
+use crate::scheduler::{Batching, Definition, Listing, Method, Padding, Signature, Spec, Specs, Workers};
+use crate::tensor::DType;
+
+/// The core's name for a numpy dtype.
+#[pyfunction]
+pub fn check_dtype(dtype: &Bound<'_, numpy::PyArrayDescr>) -> PyResult<&'static str> {
+    Ok(dtypes::from_numpy(dtype).map_err(Failure::while_encoding)?.0.name())
+}
+
+pub fn duration(seconds: f64) -> PyResult<Duration> {
+    Duration::try_from_secs_f64(seconds).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+#[derive(FromPyObject)]
+pub struct ModelOptions {
+    name: String,
+    version: i64,
+    labels: Vec<String>,
+    is_default: bool,
+    hidden_as: Option<String>,
+    platform: String,
+    signatures: Vec<SignatureOptions>,
+    concurrency: usize,
+    stuck_timeout: Option<f64>,
+    max_batch_size: Option<usize>,
+    max_batch_delay: f64,
+    /// By input and dtype.
+    padding: HashMap<String, HashMap<String, Vec<u8>>>,
+    class_labels: HashMap<String, Vec<String>>,
+    wants_call: bool,
+    is_streaming: bool,
+}
+
+#[derive(FromPyObject)]
+struct SignatureOptions {
+    name: String,
+    method: String,
+    inputs: Option<Vec<SpecOptions>>,
+    outputs: Option<Vec<SpecOptions>>,
+    enforces_outputs: bool,
+    enforces_shapes: bool,
+}
+
+#[derive(FromPyObject)]
+struct SpecOptions {
+    name: String,
+    dtype: Option<String>,
+    shape: Option<Vec<Option<usize>>>,
+    dim_names: Vec<Option<String>>,
+    optional: bool,
+    tensor_name: Option<String>,
+}
+
+impl ModelOptions {
+    pub fn into_parts(self, server_stuck_timeout: Option<f64>) -> PyResult<(Definition, Listing)> {
+        let by_dtype = |values: HashMap<String, Vec<u8>>| {
+            values.into_iter().filter_map(|(dtype, value)| Some((DType::from_name(&dtype)?, value))).collect()
+        };
+        let padding = Padding(self.padding.into_iter().map(|(input, values)| (input, by_dtype(values))).collect());
+        let (max_delay, sees_calls) = (duration(self.max_batch_delay)?, self.wants_call);
+        let stuck_after = self.stuck_timeout.or(server_stuck_timeout).map(duration).transpose()?;
+        let definition = Definition {
+            name: self.name,
+            version: self.version,
+            platform: self.platform,
+            signatures: self.signatures.into_iter().map(signature).collect(),
+            workers: Workers { count: self.concurrency, stuck_after },
+            batching: self.max_batch_size.map(|max_rows| Batching { max_rows, max_delay, padding, sees_calls }),
+            is_streaming: self.is_streaming,
+            class_labels: self.class_labels.into_iter().collect(),
+        };
+        let named = Listing::Named { labels: self.labels, is_default: self.is_default };
+        Ok((definition, self.hidden_as.map_or(named, Listing::Hidden)))
+    }
+}
+
+fn signature(options: SignatureOptions) -> Signature {
+    let SignatureOptions { name, method, inputs, outputs, enforces_outputs, enforces_shapes } = options;
+    let method = Method::ALL.into_iter().find(|known| known.name() == method).unwrap_or_default();
+    Signature {
+        name,
+        method,
+        inputs: inputs.map(specs),
+        outputs: outputs.map(specs),
+        enforces_outputs,
+        enforces_shapes,
+    }
+}
+
+fn specs(options: Vec<SpecOptions>) -> Specs {
+    let spec = |SpecOptions { name, dtype, shape, dim_names, optional, tensor_name }| {
+        let dtype = dtype.as_deref().and_then(DType::from_name);
+        (name.clone(), Spec { name, dtype, shape, dim_names, optional, tensor_name })
+    };
+    options.into_iter().map(spec).collect()
+}

@@ -1,0 +1,84 @@
+//! Wakes a thread or an event loop from a network thread, which never takes the GIL.
+
+use std::io::Write;
+use std::mem;
+use std::sync::Arc;
+use std::task::{self, Wake};
+use std::thread::{self, Thread};
+
+use parking_lot::{Mutex, RwLock};
+use pyo3::prelude::*;
+use socket2::Socket;
+use tokio::time::Instant;
+
+use super::process::adopt;
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Runs `poll` with a waker that ends this thread's next [`sleep`].
+pub fn with_thread_waker<T>(poll: impl FnOnce(&task::Waker) -> T) -> T {
+    thread_local! {
+        static WAKER: task::Waker = Arc::new(Unpark(thread::current())).into();
+    }
+    WAKER.with(poll)
+}
+
+/// It may end early, so the caller polls again.
+pub fn sleep(py: Python<'_>, until: Option<Instant>) {
+    py.detach(|| match until {
+        Some(until) => thread::park_timeout(until.saturating_duration_since(Instant::now())),
+        None => thread::park(),
+    });
+}
+
+struct Channel {
+    socket: RwLock<Option<Socket>>,
+    woken: Mutex<Vec<u64>>,
+}
+
+/// Collects the tickets of the wakers that were used, and writes a byte to a socket when there are new ones.
+#[pyclass(frozen, module = "tensorwire._native.rpc")]
+pub struct Wakeups(Arc<Channel>);
+
+#[pymethods]
+impl Wakeups {
+    #[new]
+    fn new(socket: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Arc::new(Channel { socket: RwLock::new(Some(adopt(socket)?)), woken: Mutex::default() })))
+    }
+
+    fn waker(&self, ticket: u64) -> Waker {
+        Waker(Arc::new(Ticket(self.0.clone(), ticket)).into())
+    }
+
+    fn take_woken(&self) -> Vec<u64> {
+        mem::take(&mut self.0.woken.lock())
+    }
+
+    /// Wakers may live on, but do nothing more.
+    fn close(&self) {
+        self.0.socket.write().take();
+    }
+}
+
+#[pyclass(frozen, module = "tensorwire._native.rpc")]
+pub struct Waker(pub task::Waker);
+
+struct Ticket(Arc<Channel>, u64);
+
+impl Wake for Ticket {
+    fn wake(self: Arc<Self>) {
+        let mut woken = self.0.woken.lock();
+        woken.push(self.1);
+        if woken.len() == 1 {
+            drop(woken);
+            let _ = self.0.socket.read().as_ref().map(|mut socket| socket.write(&[0]));
+        }
+    }
+}

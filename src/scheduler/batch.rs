@@ -1,0 +1,244 @@
+//! One run of a handler, for one call or for several.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+
+use tokio::time::Instant;
+
+use super::call::{Call, Facet, Job};
+use super::queue::{NoBatch, Queue};
+use super::rows;
+use super::signature::unknown;
+use super::waiting::Jobs;
+use crate::codec::{Direction, Format, Header, Outgoing};
+use crate::tensor::{DType, Elements, Shape, Tensor};
+use crate::transport::{Array, Arrays, Lease, Result, Status, status, total_size};
+
+/// Dropping it unanswered fails its calls.
+pub struct Batch {
+    jobs: Jobs,
+    queue: Arc<Queue>,
+    /// Until the worker is free again.
+    started: Option<Instant>,
+}
+
+impl Batch {
+    pub fn take(queue: &Arc<Queue>, worker: &Waker) -> std::result::Result<Self, NoBatch> {
+        Ok(Self { jobs: queue.take(worker)?, queue: queue.clone(), started: Some(Instant::now()) })
+    }
+
+    /// Each call that is still to be answered, with its number of rows.
+    pub fn calls(&self) -> impl Iterator<Item = (&Arc<Call>, usize)> {
+        self.jobs.iter().map(|job| (&job.call, job.rows))
+    }
+
+    /// About the bytes that [`Self::start`] will copy.
+    pub fn work(&self) -> usize {
+        if self.jobs.len() > 1 { self.jobs.iter().map(|job| total_size(&job.inputs)).sum() } else { 0 }
+    }
+
+    /// The inputs of the calls that someone still waits for, unless there is no such call.
+    pub fn start(&mut self) -> Option<Result<Arrays>> {
+        self.jobs.retain(|job| {
+            let is_cancelled = job.call.is_cancelled();
+            if is_cancelled {
+                job.call.refuse(status::expired());
+            }
+            !is_cancelled
+        });
+        if self.queue.batching.is_some() && !self.jobs.is_empty() {
+            self.queue.metrics.batch_size.observe(self.rows() as f64);
+        }
+        match &mut self.jobs[..] {
+            [] => None,
+            [only] => Some(Ok(mem::take(&mut only.inputs))),
+            [first, ..] => Some((0..first.inputs.len()).map(|input| self.join(input)).collect()),
+        }
+    }
+
+    fn rows(&self) -> usize {
+        self.jobs.iter().map(|job| job.rows).sum()
+    }
+
+    fn parts(&self, input: usize) -> Vec<&Array> {
+        self.jobs.iter().map(|job| &job.inputs[input].1).collect()
+    }
+
+    fn join(&mut self, input: usize) -> Result<(String, Array)> {
+        let (name, first) = &self.jobs[0].inputs[input];
+        let padding = self.queue.batching.as_ref().and_then(|batching| batching.padding.value(name, first.dtype));
+        let joined = (name.clone(), rows::join(&self.parts(input), padding.unwrap_or_default())?);
+        self.jobs[0].lease.overdraw(joined.1.size());
+        Ok(joined)
+    }
+
+    /// Answers the calls. An error is the handler's fault: the calls that it concerns have been told.
+    pub fn finish(&mut self, outputs: Arrays) -> Result<()> {
+        if let Err(fault) = self.check(&outputs) {
+            return if self.fail(fault.clone()) { Err(fault) } else { Ok(()) };
+        }
+        if self.jobs.len() == 1 {
+            return answer(self.release().remove(0), Ok(outputs));
+        }
+        let padded: Vec<_> = outputs.iter().map(|(name, array)| self.padded_dimensions(name, &array.shape)).collect();
+        let (mut start, mut result) = (0, Ok(()));
+        for job in self.release() {
+            let own = outputs.iter().zip(&padded).map(|((name, array), padded)| {
+                let array = rows::cut(array, start..start + job.rows);
+                let mut shape = array.shape.clone();
+                padded
+                    .iter()
+                    .for_each(|source| shape[source.output_axis] = job.inputs[source.input].1.shape[source.axis]);
+                Ok((name.clone(), rows::trim(array, shape)?))
+            });
+            let own = own.collect();
+            start += job.rows;
+            result = result.and(answer(job, own));
+        }
+        result
+    }
+
+    /// The dimensions of an output that are declared under the name of one that was padded, and have its size.
+    fn padded_dimensions(&self, output: &str, shape: &Shape) -> Vec<PaddedDimension> {
+        let (Some(first), Some(batching)) = (self.jobs.first(), &self.queue.batching) else { return Vec::new() };
+        let (signature, mut found) = (&first.call.signature, Vec::new());
+        let Some(output) = signature.output(output).filter(|_| !batching.padding.0.is_empty()) else { return found };
+        for (input, (name, _)) in first.inputs.iter().enumerate() {
+            let Some(spec) = signature.input(name) else { continue };
+            for (axis, size) in rows::joined_shape(&self.parts(input)).into_iter().enumerate().skip(1) {
+                let is_named_alike =
+                    |&at: &usize| spec.dim_name(axis).is_some_and(|name| output.dim_name(at) == Some(name));
+                let axes = (1..shape.len()).filter(is_named_alike).filter(|&at| shape[at] == size);
+                found.extend(axes.map(|output_axis| PaddedDimension { output_axis, input, axis }));
+            }
+        }
+        found
+    }
+
+    /// Passes on one reply of a stream. An error is the handler's fault, and has ended the call.
+    pub fn send(&mut self, outputs: Arrays) -> Result<()> {
+        let Some(job) = self.jobs.first_mut() else { return Ok(()) };
+        // A stream pays for each reply, and not for its request once that has been taken.
+        job.lease = job.lease.sibling();
+        let fault = job.call.signature.check_streamed_outputs(&outputs);
+        let wanted = &job.call.header.outputs;
+        // The replies of a stream need not all have the same outputs.
+        let outputs: Arrays =
+            outputs.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(name)).collect();
+        if let Err(fault) = fault.and_then(|()| check_carried(job.call.format, &outputs)) {
+            self.fail(fault.clone());
+            return Err(fault);
+        }
+        if !outputs.is_empty() || wanted.is_empty() {
+            job.call.deliver(Some(paid_for(outputs, &job.lease)), None);
+        }
+        self.queue.note_progress();
+        self.queue.metrics.streamed_replies.inc();
+        Ok(())
+    }
+
+    /// Ends a stream.
+    pub fn end(&mut self) {
+        for job in self.release() {
+            job.call.deliver(None, Some(if job.call.has_expired() { Err(status::expired()) } else { Ok(()) }));
+        }
+    }
+
+    fn check(&self, outputs: &Arrays) -> Result<()> {
+        let Some(first) = self.jobs.first() else { return Ok(()) };
+        first.call.signature.check_outputs(outputs)?;
+        let rows = self.rows();
+        let is_misfit = |(_, array): &&(String, Array)| array.shape.first() != Some(&rows);
+        match self.queue.batching.as_ref().and_then(|_| outputs.iter().find(is_misfit)) {
+            None => Ok(()),
+            Some((name, array)) => Err(Status::failed_precondition(format!(
+                "the model batches its calls, so output {name:?} needs a first dimension of {rows}, but it is {}",
+                array.described()
+            ))),
+        }
+    }
+
+    /// Fails a lone call, and says so. Several calls run again one by one, to find the one at fault.
+    pub fn fail(&mut self, status: Status) -> bool {
+        let mut jobs = self.release();
+        if jobs.len() > 1 {
+            self.queue.put_back(jobs, None);
+            return false;
+        }
+        let _ = jobs.pop().map(|job| answer(job, Err(status)));
+        true
+    }
+
+    /// The handler has read something on which its callers differ. They run again, and from now on
+    /// only those that agree on it share a batch. Says whether they had yet to be answered.
+    pub fn regroup(&mut self, facet: Facet) -> bool {
+        let was_open = self.jobs.len() > 1;
+        if was_open {
+            self.queue.put_back(mem::take(&mut self.jobs), Some(facet));
+        }
+        was_open
+    }
+
+    /// Takes the jobs out, once the handler is done with them.
+    fn release(&mut self) -> Jobs {
+        if let Some(started) = self.started.take() {
+            self.queue.release_worker();
+            let waits = self.jobs.iter().map(|job| started.saturating_duration_since(job.arrived));
+            self.queue.statistics.count_run(waits, self.rows(), started.elapsed());
+        }
+        mem::take(&mut self.jobs)
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+struct PaddedDimension {
+    output_axis: usize,
+    input: usize,
+    axis: usize,
+}
+
+/// Sends the outputs that were asked for. An error is one for the server's log.
+#[allow(clippy::boxed_local)]
+fn answer(mut job: Box<Job>, outputs: Result<Arrays>) -> Result<()> {
+    let reply = outputs.and_then(|outputs| select(outputs, &job.call.header.outputs));
+    let fault = reply.as_ref().map_or(Ok(()), |outputs| check_carried(job.call.format, outputs));
+    // The caller's next call may need this memory.
+    (job.inputs, job.lease) = (Arrays::new(), job.lease.sibling());
+    match fault.clone().and(reply) {
+        Ok(outputs) => job.call.deliver(Some(paid_for(outputs, &job.lease)), Some(Ok(()))),
+        Err(failure) => job.call.refuse(failure),
+    }
+    fault
+}
+
+fn paid_for(outputs: Arrays, like: &Lease) -> (Arrays, Lease) {
+    let mut lease = like.sibling();
+    lease.overdraw(total_size(&outputs));
+    (outputs, lease)
+}
+
+fn select(outputs: Arrays, wanted: &[String]) -> Result<Arrays> {
+    if wanted.is_empty() {
+        return Ok(outputs);
+    }
+    let by_name: foldhash::HashMap<_, _> = outputs.iter().map(|output| (&output.0, output)).collect();
+    let missing = |name| Status::invalid_argument(unknown("output", name, outputs.iter().map(|(name, _)| name)));
+    wanted.iter().map(|name| by_name.get(name).map(|&output| output.clone()).ok_or_else(|| missing(name))).collect()
+}
+
+/// Finds out here, where it can be logged, what encoding the reply would find out later.
+fn check_carried(format: &'static dyn Format, outputs: &Arrays) -> Result<()> {
+    let mut unusual = outputs.iter().filter(|(_, array)| !matches!(array.dtype, DType::Float32 | DType::Int64));
+    unusual.try_for_each(|(name, array)| {
+        let empty = [(&**name, Tensor { dtype: array.dtype, shape: [0][..].into(), elements: Elements::Dense(&[]) })];
+        let message =
+            Outgoing { direction: Direction::Response, header: &Header::default(), tensors: &empty, typed: false };
+        format.plan(message).map(drop).map_err(status::unwritable)
+    })
+}

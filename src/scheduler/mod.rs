@@ -1,0 +1,24 @@
+//! Models, the calls that wait for them, and the batches in which workers take those. It knows no
+//! protocol and no Python: a caller reads [`Replies`], and a worker takes a [`Batch`].
+
+mod batch;
+mod call;
+mod metrics;
+mod model;
+mod models;
+mod queue;
+mod rows;
+mod signature;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+pub use batch::Batch;
+pub use call::{Call, Facet, Flow, Origin};
+pub use metrics::{CONTENT_TYPE as METRICS_CONTENT_TYPE, Statistics, Timing};
+pub use model::{Definition, Model};
+pub use models::{DEFAULT_NAME, Listing, Models, Phase};
+pub use queue::{NoBatch, Queue, Replies, Workers};
+pub use rows::Padding;
+pub use signature::{Method, Signature, Spec, Specs};
+pub use waiting::Batching;

@@ -1,0 +1,126 @@
+//! One version of a model, and the way into its queue.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::call::Call;
+use super::queue::{Queue, Replies, Workers};
+use super::rows;
+use super::signature::{Signature, unknown};
+use super::waiting::{Batching, Company};
+use crate::transport::{Array, Arrays, Lease, Result, Share, Status, total_size, unblocking};
+
+pub struct Definition {
+    pub name: String,
+    pub version: i64,
+    pub platform: String,
+    pub signatures: Vec<Signature>,
+    pub workers: Workers,
+    pub batching: Option<Batching>,
+    /// Whether its handler yields any number of replies.
+    pub is_streaming: bool,
+    /// For each output, the names of its classes.
+    pub class_labels: foldhash::HashMap<String, Vec<String>>,
+}
+
+pub struct Model {
+    pub name: String,
+    pub version: i64,
+    pub platform: String,
+    pub signatures: Vec<Arc<Signature>>,
+    pub is_streaming: bool,
+    pub class_labels: foldhash::HashMap<String, Vec<String>>,
+    pub queue: Arc<Queue>,
+    /// Of all versions under its name.
+    pub share: Arc<Share>,
+    /// The names in the first full reply, for a model that declares none.
+    pub seen_outputs: OnceLock<Vec<String>>,
+}
+
+impl Model {
+    /// The only signature serves as the default one, whatever its name.
+    pub fn signature(&self, name: &str) -> Result<&Arc<Signature>> {
+        let wanted = if name.is_empty() { Signature::DEFAULT } else { name };
+        match &self.signatures[..] {
+            [only] if name.is_empty() => Ok(only),
+            all => all.iter().find(|signature| signature.name == wanted).ok_or_else(|| {
+                Status::failed_precondition(unknown("signature", wanted, all.iter().map(|signature| &signature.name)))
+            }),
+        }
+    }
+
+    /// Queues a call to a streaming model.
+    pub fn stream(&self, call: Call, inputs: Arrays, mut lease: Lease) -> Result<Replies> {
+        self.admit(&call, &inputs, &mut lease)?;
+        self.queue.submit(call, inputs, lease, 1, Company::Alone)
+    }
+
+    /// Runs a call that has one reply. Dropping the future withdraws it.
+    pub async fn run(&self, call: Call, mut inputs: Arrays, mut lease: Lease) -> Result<Arrays> {
+        self.admit(&call, &inputs, &mut lease)?;
+        let (is_filtered, mut rows) = (!call.header.outputs.is_empty(), 1);
+        if let Some(batching) = &self.queue.batching {
+            inputs.sort_unstable_by(|first, second| first.0.cmp(&second.0));
+            rows = rows::count(&inputs)?;
+            if rows > batching.max_rows {
+                return Box::pin(self.run_in_pieces(call, inputs, lease, batching.max_rows)).await;
+            }
+        }
+        let outputs = only(self.queue.submit(call, inputs, lease, rows, Company::Awaited)?).await?;
+        if !is_filtered {
+            self.seen_outputs.get_or_init(|| outputs.iter().map(|(name, _)| name.clone()).collect());
+        }
+        Ok(outputs)
+    }
+
+    fn admit(&self, call: &Call, inputs: &Arrays, lease: &mut Lease) -> Result<()> {
+        call.signature.check_request(inputs, &call.header.outputs)?;
+        lease.charge_to(&self.share)
+    }
+
+    /// Only enough pieces wait at a time to keep the workers busy, so other calls get their turns.
+    async fn run_in_pieces(&self, call: Call, inputs: Arrays, mut lease: Lease, max_rows: usize) -> Result<Arrays> {
+        let (rows, empty_lease) = (inputs[0].1.shape[0], lease.sibling());
+        if total_size(&inputs) == 0 {
+            return Err(Status::invalid_argument(format!(
+                "{rows} empty rows are too many: max_batch_size is {max_rows}"
+            )));
+        }
+        let pieces = stream::iter((0..rows).step_by(max_rows)).map(|start| {
+            let range = start..rows.min(start + max_rows);
+            let piece = inputs.iter().map(|(name, array)| (name.clone(), rows::cut(array, range.clone()))).collect();
+            let replies = self.queue.submit(call.twin(), piece, empty_lease.sibling(), range.len(), Company::Alone);
+            async { only(replies?).await }
+        });
+        let answered =
+            pieces.buffered(self.queue.workers.count).inspect_ok(|outputs| lease.overdraw(total_size(outputs)));
+        let answers: Vec<Arrays> = answered.try_collect().await?;
+        let join = |(name, first): &(String, Array)| {
+            let is_alike = |array: &&Array| array.dtype == first.dtype && array.shape[1..] == first.shape[1..];
+            let parts = answers.iter().map(|outputs| {
+                let found =
+                    outputs.iter().find(|(other, _)| other == name).filter(|_| outputs.len() == answers[0].len());
+                found.map(|(_, array)| array).filter(is_alike)
+            });
+            let parts = parts.collect::<Option<Vec<_>>>().ok_or_else(|| {
+                Status::failed_precondition(format!(
+                    "the call was split at max_batch_size ({max_rows}), but its pieces gave unlike outputs {name:?}"
+                ))
+            })?;
+            Ok((name.clone(), rows::join(&parts, &[])?))
+        };
+        unblocking(answers.iter().map(|outputs| total_size(outputs)).sum(), || answers[0].iter().map(join).collect())
+    }
+}
+
+async fn only(mut replies: Replies) -> Result<Arrays> {
+    replies.next().await.unwrap_or_else(|| Err(Status::internal("the handler gave no reply")))
+}
+
+/// Calls hold their model, so its queue outlives its removal for as long as any of them needs it.
+impl Drop for Model {
+    fn drop(&mut self) {
+        self.queue.close();
+    }
+}

@@ -1,0 +1,167 @@
+//! The inputs and outputs that a model declares, and the checks against them.
+
+use std::fmt;
+
+use foldhash::HashSet;
+use indexmap::IndexMap;
+
+use crate::tensor::DType;
+use crate::transport::{Array, Result, Status};
+
+/// What a call asks of its model. Classifying and regressing take serialized tf.Examples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Method {
+    #[default]
+    Predict,
+    Classify,
+    Regress,
+}
+
+impl Method {
+    pub const ALL: [Self; 3] = [Self::Predict, Self::Classify, Self::Regress];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Predict => "predict",
+            Self::Classify => "classify",
+            Self::Regress => "regress",
+        }
+    }
+}
+
+/// By name, in the order of their declaration.
+pub type Specs = IndexMap<String, Spec, foldhash::fast::RandomState>;
+
+/// `None` is whatever the model leaves undeclared, and so unchecked.
+#[derive(Debug, Default)]
+pub struct Signature {
+    pub name: String,
+    pub method: Method,
+    pub inputs: Option<Specs>,
+    pub outputs: Option<Specs>,
+    /// A model file's output shapes are often wrong, so they are reported but not enforced.
+    pub enforces_outputs: bool,
+    /// Of the inputs. A TensorFlow graph may take more shapes than its signature says.
+    pub enforces_shapes: bool,
+}
+
+#[derive(Debug)]
+pub struct Spec {
+    pub name: String,
+    pub dtype: Option<DType>,
+    pub shape: Option<Vec<Option<usize>>>,
+    pub dim_names: Vec<Option<String>>,
+    pub optional: bool,
+    /// What the model's graph calls it.
+    pub tensor_name: Option<String>,
+}
+
+impl Signature {
+    pub const DEFAULT: &str = "serving_default";
+
+    pub fn input(&self, name: &str) -> Option<&Spec> {
+        self.inputs.as_ref()?.get(name)
+    }
+
+    pub fn output(&self, name: &str) -> Option<&Spec> {
+        self.outputs.as_ref()?.get(name)
+    }
+
+    pub fn input_specs(&self) -> impl Iterator<Item = &Spec> {
+        self.inputs.iter().flat_map(Specs::values)
+    }
+
+    pub fn output_specs(&self) -> impl Iterator<Item = &Spec> {
+        self.outputs.iter().flat_map(Specs::values)
+    }
+
+    pub(super) fn check_request(&self, inputs: &[(String, Array)], wanted: &[String]) -> Result<()> {
+        if let Some(specs) = &self.inputs {
+            let checked = check_present("input", specs, inputs, self.enforces_shapes);
+            checked.and_then(|()| check_none_missing("input", specs, inputs)).map_err(Status::invalid_argument)?;
+        }
+        let mut seen = HashSet::default();
+        for name in wanted {
+            if !seen.insert(name) {
+                return Err(Status::invalid_argument(format!("output {name:?} is asked for twice")));
+            }
+            if let Some(specs) = self.outputs.as_ref().filter(|specs| !specs.contains_key(name)) {
+                return Err(Status::invalid_argument(unknown("output", name, specs.keys())));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_outputs(&self, outputs: &[(String, Array)]) -> Result<()> {
+        self.check_streamed_outputs(outputs)?;
+        self.enforced_outputs()
+            .map_or(Ok(()), |specs| check_none_missing("output", specs, outputs))
+            .map_err(Status::internal)
+    }
+
+    /// One reply of a stream may hold only some of the outputs.
+    pub(super) fn check_streamed_outputs(&self, outputs: &[(String, Array)]) -> Result<()> {
+        self.enforced_outputs()
+            .map_or(Ok(()), |specs| check_present("output", specs, outputs, true))
+            .map_err(Status::internal)
+    }
+
+    fn enforced_outputs(&self) -> Option<&Specs> {
+        self.outputs.as_ref().filter(|_| self.enforces_outputs)
+    }
+}
+
+type Verdict = std::result::Result<(), String>;
+
+fn check_present(role: &str, specs: &Specs, arrays: &[(String, Array)], checks_shapes: bool) -> Verdict {
+    arrays.iter().try_for_each(|(name, array)| match specs.get(name) {
+        None => Err(unknown(role, name, specs.keys())),
+        Some(spec) if spec.admits(array, checks_shapes) => Ok(()),
+        Some(spec) => Err(format!("{role} {name:?}: expected {spec}, got {}", array.described())),
+    })
+}
+
+/// The arrays have distinct names, and all are declared.
+fn check_none_missing(role: &str, specs: &Specs, arrays: &[(String, Array)]) -> Verdict {
+    if arrays.len() == specs.len() {
+        return Ok(());
+    }
+    let given: HashSet<_> = arrays.iter().map(|(name, _)| name).collect();
+    match specs.values().find(|spec| !spec.optional && !given.contains(&spec.name)) {
+        Some(spec) => Err(format!("{role} {:?} ({spec}) is missing", spec.name)),
+        None => Ok(()),
+    }
+}
+
+pub fn unknown<'a>(role: &str, name: &str, known: impl Iterator<Item = &'a String>) -> String {
+    format!("the model has no {role} {name:?}; it has {:?}", known.collect::<Vec<_>>())
+}
+
+impl Spec {
+    fn admits(&self, array: &Array, checks_shape: bool) -> bool {
+        let fits = |dims: &Vec<Option<usize>>| {
+            dims.len() == array.shape.len()
+                && dims.iter().zip(&array.shape).all(|(dim, found)| dim.is_none_or(|dim| dim == *found))
+        };
+        self.dtype.is_none_or(|dtype| dtype == array.dtype)
+            && self.shape.as_ref().filter(|_| checks_shape).is_none_or(fits)
+    }
+
+    pub(super) fn dim_name(&self, axis: usize) -> Option<&str> {
+        self.dim_names.get(axis)?.as_deref()
+    }
+
+    /// The shape as the metadata calls report it, with -1 for any size.
+    pub fn signed_dims(&self) -> Option<Vec<i64>> {
+        self.shape.as_ref().map(|dims| dims.iter().map(|dim| dim.map_or(-1, |dim| dim as i64)).collect())
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.dtype.map_or("any dtype", DType::name))?;
+        let Some(dims) = &self.shape else { return Ok(()) };
+        let dims: Vec<String> = dims.iter().map(|dim| dim.map_or("?".into(), |dim| dim.to_string())).collect();
+        write!(f, "[{}]", dims.join(","))
+    }
+}

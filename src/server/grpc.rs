@@ -1,0 +1,160 @@
+//! Takes a gRPC call to its method, within its deadline.
+
+use std::mem;
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+use http::{HeaderMap, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tonic::metadata::MetadataMap;
+
+use super::router::{Owned, Router};
+use crate::protocols::Protocol;
+use crate::protocols::common::{Access, Exchange, GrpcService, Method, Serve};
+use crate::scheduler::{Origin, Phase};
+use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, Terms, direct};
+use crate::transport::{Body, Code, Lease, Peer, Reader, Result, Status, status};
+
+/// The reply, and an empty lease for it.
+pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>) -> (Response<Body>, Lease) {
+    let (head, body) = request.into_parts();
+    let refuse = |refusal| (direct::respond(HeaderMap::new(), Err(refusal)), Lease::default());
+    let Some(owned @ (method, protocol)) = router.method(head.uri.path()) else {
+        let unknown = Status::unimplemented(format!("tensorwire does not offer the method {}", head.uri.path()));
+        return refuse(router.host.authorize(&head.headers).err().unwrap_or(unknown));
+    };
+    let timeout = grpc::read_timeout(&head.headers);
+    let deadline = timeout.as_ref().ok().and_then(|&left| Instant::now().checked_add(left?));
+    let origin = Arc::new(Origin { headers: head.headers, peer, deadline, reply_headers: Default::default() });
+    let mut exchange = Exchange::new(router.host.clone(), origin, "grpc");
+    exchange.counted_as = protocol.filter(|_| method.access == Access::Inference).map(|protocol| protocol.format);
+    let admitted = match head.method {
+        http::Method::POST => timeout.and_then(|_| method.access.admit(&router.host, &exchange.origin.headers)),
+        _ => Err(Status::unimplemented("a gRPC call is a POST")),
+    };
+    let terms = match admitted {
+        Ok((limit, lease)) => Terms { limit, lease, is_stream: matches!(method.service, GrpcService::Stream(_)) },
+        Err(refusal) => {
+            let (headers, reply) = conclude(&mut exchange, *protocol, Err(refusal));
+            return (direct::respond(headers, reply), Lease::default());
+        }
+    };
+    let reader = Reader::new(body, Some(router.host.config.stall_timeout));
+    let (mut response, lease) = match &method.service {
+        GrpcService::Unary(serve) => {
+            (unary(&mut exchange, router, owned, serve, reader, terms).await, exchange.lease.sibling())
+        }
+        GrpcService::Stream(serve) => {
+            let origin = exchange.origin.clone();
+            let answer = |requests| open_stream(origin.clone(), serve(exchange, requests));
+            (grpc::serve(&origin.headers, reader, terms, answer).boxed().await, Lease::default())
+        }
+    };
+    // A proxy cannot see the gRPC status, but on this one it passes the call to another replica.
+    let is_unavailable = |code: &http::HeaderValue| Code::from_bytes(code.as_bytes()) == Code::Unavailable;
+    if response.headers().get(Status::GRPC_STATUS).is_some_and(is_unavailable)
+        && *router.host.models.watch().borrow() == Phase::Loading
+    {
+        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    }
+    (response, lease)
+}
+
+async fn unary(
+    exchange: &mut Exchange,
+    router: &Router,
+    (method, protocol): &Owned<Method>,
+    serve: &Serve<bytes::Bytes, Framed>,
+    mut reader: Reader,
+    terms: Terms,
+) -> Response<Body> {
+    let deadline = exchange.origin.deadline;
+    if let Some(protocol) = protocol.filter(|_| router.frames_directly && method.access == Access::Inference)
+        && is_plain(&exchange.origin.headers)
+        && let Some(len) = within(deadline, direct::plain_length(&mut reader)).await.transpose()
+    {
+        let reply = within(deadline, async {
+            let message = direct::read(&mut reader, len?, terms.limit, protocol.payload_depth, |head| {
+                let mut lease = terms.lease;
+                // A flooded model's calls are refused before they take memory that others need.
+                if let Some(model) = Some(head)
+                    .filter(|head| !head.is_empty())
+                    .and_then(|head| (protocol.addressee)(&router.host.models, head))
+                {
+                    lease.charge_to(&model.share)?;
+                }
+                Ok(lease)
+            });
+            run(exchange, serve, message.await?).await
+        });
+        let reply = reply.await;
+        let (headers, reply) = conclude(exchange, Some(protocol), reply);
+        return direct::respond(headers, reply);
+    }
+    let origin = exchange.origin.clone();
+    let answer = |mut request: Inbound| async move {
+        let reply = within(deadline, async { run(exchange, serve, request.only().await?).await }).await;
+        let (headers, reply) = conclude(exchange, *protocol, reply);
+        Outbound::unary(headers, reply)
+    };
+    grpc::serve(&origin.headers, reader, terms, answer).boxed().await
+}
+
+fn is_plain(headers: &HeaderMap) -> bool {
+    headers.get(grpc::ENCODING).is_none_or(|encoding| encoding == "identity")
+}
+
+fn run<'a>(
+    exchange: &'a mut Exchange,
+    serve: &Serve<bytes::Bytes, Framed>,
+    message: Message,
+) -> impl Future<Output = Result<Framed>> + use<'a> {
+    exchange.lease = message.lease;
+    serve(exchange, message.bytes)
+}
+
+async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    match deadline {
+        None => work.await,
+        Some(deadline) => timeout_at(deadline, work).await.map_err(|_| status::expired())?,
+    }
+}
+
+/// The reply's headers, and the reply in its protocol's words.
+fn conclude(
+    exchange: &mut Exchange,
+    protocol: Option<&Protocol>,
+    reply: Result<Framed>,
+) -> (HeaderMap, Result<Framed>) {
+    exchange.note(&reply);
+    let mut headers = mem::take(&mut *exchange.origin.reply_headers.lock());
+    let Some(protocol) = protocol else { return (headers, reply) };
+    (protocol.reply_headers)(&exchange.origin.headers, &mut headers);
+    (headers, reply.map_err(protocol.reword))
+}
+
+/// The headers wait for the first message. Reply metadata that is set later goes into the trailers.
+async fn open_stream(origin: Arc<Origin>, mut messages: BoxStream<'static, Result<Framed>>) -> Result<Outbound> {
+    let first = within(origin.deadline, async { messages.next().await.transpose() }).await;
+    let headers = mem::take(&mut *origin.reply_headers.lock());
+    let first = match first {
+        Ok(Some(first)) => first,
+        last => return Outbound::unary(headers, Err(last.err().unwrap_or_else(|| Status::ok("")))),
+    };
+    let mut expiry = origin.deadline.map(|deadline| Box::pin(sleep_until(deadline)));
+    let rest = stream::poll_fn(move |context| {
+        let has_expired = expiry.as_mut().is_some_and(|expiry| expiry.poll_unpin(context).is_ready());
+        let next = if has_expired { Some(Err(status::expired())).into() } else { messages.poll_next_unpin(context) };
+        next.map(|message| {
+            Some(message.unwrap_or_else(|| Err(Status::ok(""))).map_err(|mut last| {
+                let mut trailers = mem::take(last.metadata_mut()).into_headers();
+                trailers.extend(mem::take(&mut *origin.reply_headers.lock()));
+                *last.metadata_mut() = MetadataMap::from_headers(trailers);
+                last
+            }))
+        })
+    });
+    Ok(Outbound { headers, size: first.size(), messages: stream::iter([Ok(first)]).chain(rest).boxed() })
+}

@@ -1,0 +1,121 @@
+//! Takes a plain HTTP request to its route, and gives a failure its protocol's error body.
+
+use std::mem;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{CONTENT_ENCODING, EXPECT, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, Request, StatusCode};
+use hyper::body::Incoming;
+
+use super::router::{Owned, Router};
+use crate::protocols::common::http::{Response, Target, json_reply, plain_error_body};
+use crate::protocols::common::{Access, Exchange, Route};
+use crate::protocols::{self, Protocol};
+use crate::scheduler::Origin;
+use crate::transport::{Code, Compression, Lease, Limit, Peer, Reader, Result, Status, status, unblocking};
+
+struct HttpCall {
+    exchange: Exchange,
+    reader: Reader,
+    /// Those that the request may belong to. Until one is left, an error body has the keys of all.
+    protocols: Vec<&'static Protocol>,
+    /// For a failure that HTTP has a better status for than its gRPC code.
+    refusal_status: Option<StatusCode>,
+}
+
+/// The reply, and an empty lease for it.
+pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>) -> (Response, Lease) {
+    let (head, body) = request.into_parts();
+    let origin = Arc::new(Origin { headers: head.headers, peer, ..Origin::default() });
+    let mut call = HttpCall {
+        exchange: Exchange::new(router.host.clone(), origin.clone(), "http"),
+        reader: Reader::new(body, Some(router.host.config.stall_timeout)),
+        protocols: protocols::ALL.to_vec(),
+        refusal_status: None,
+    };
+    let reply = match router.routes(head.uri.path()) {
+        Some((routes, target)) => call.serve(&head.method, routes, target).await,
+        None => Err(Status::not_found(format!("there is no route {}", head.uri.path()))),
+    };
+    call.exchange.note(&reply);
+    let mut response = reply.unwrap_or_else(|failure| call.failure(failure));
+    response.headers_mut().extend(mem::take(&mut *origin.reply_headers.lock()));
+    call.protocols.iter().for_each(|protocol| (protocol.reply_headers)(&origin.headers, response.headers_mut()));
+    // A client that is still sending would see a reset instead of this answer.
+    if !call.reader.has_ended() && (call.reader.has_begun() || !origin.headers.contains_key(EXPECT)) {
+        tokio::spawn(tokio::time::timeout(router.host.config.stall_timeout, call.reader.discard()));
+    }
+    (response, call.exchange.lease.sibling())
+}
+
+impl HttpCall {
+    async fn serve(&mut self, verb: &Method, routes: &[Owned<Route>], target: Result<Target>) -> Result<Response> {
+        let allows = |route: &Route| {
+            route.verb.as_ref().is_none_or(|own| own == verb || own == Method::GET && verb == Method::HEAD)
+        };
+        let allowed: Vec<_> = routes.iter().filter(|(route, _)| allows(route)).collect();
+        if allowed.is_empty() {
+            self.choose(&routes.iter().collect::<Vec<_>>(), &[]);
+            self.refusal_status = Some(StatusCode::METHOD_NOT_ALLOWED);
+            let wanted = routes[0].0.verb.clone().unwrap_or_default();
+            return Err(Status::invalid_argument(format!("this route takes {wanted}, not {verb}")));
+        }
+        let (route, target) = (self.choose(&allowed, &[]), target?);
+        let (limit, lease) = route.access.admit(&self.exchange.host, &self.exchange.origin.headers)?;
+        self.exchange.lease = lease;
+        // A flooded model's calls are refused before they take memory that others need.
+        if route.access == Access::Inference
+            && let Ok(model) = target.find(&self.exchange.host)
+        {
+            self.exchange.lease.charge_to(&model.share)?;
+        }
+        let body = if route.verb == Some(Method::POST) { self.read_body(route, limit).await? } else { Bytes::new() };
+        let route = if allowed.len() > 1 { unblocking(body.len(), || self.choose(&allowed, &body)) } else { route };
+        (route.serve)(&mut self.exchange, (target, body)).await
+    }
+
+    /// The route that claims the request, or else the first.
+    fn choose<'r>(&mut self, routes: &[&'r Owned<Route>], body: &[u8]) -> &'r Route {
+        let claimant = routes.iter().position(|(route, _)| (route.claims)(&self.exchange.origin.headers, body));
+        let left = claimant.map_or(routes, |index| &routes[index..=index]);
+        self.protocols = left.iter().filter_map(|(_, protocol)| *protocol).collect();
+        let (route, protocol) = left[0];
+        self.exchange.counted_as =
+            protocol.filter(|_| route.access == Access::Inference).map(|protocol| protocol.format);
+        route
+    }
+
+    async fn read_body(&mut self, route: &Route, limit: Limit) -> Result<Bytes> {
+        let Exchange { origin, lease, .. } = &mut self.exchange;
+        let compression = Compression::named(origin.headers.get(CONTENT_ENCODING))
+            .inspect_err(|_| self.refusal_status = Some(StatusCode::UNSUPPORTED_MEDIA_TYPE))?;
+        let body =
+            self.reader.whole((route.aligned_at)(&origin.headers), limit, lease).await.inspect_err(|failure| {
+                self.refusal_status = (failure.code() == Code::DeadlineExceeded).then_some(StatusCode::REQUEST_TIMEOUT);
+            })?;
+        compression.map_or(Ok(body.clone()), |compression| compression.expand(&body, limit, lease))
+    }
+
+    fn failure(&self, mut failure: Status) -> Response {
+        let code = match failure.code() {
+            // Until the handler runs, this code means a limit on size, which no retry would help.
+            Code::ResourceExhausted if !self.exchange.was_queued => StatusCode::PAYLOAD_TOO_LARGE,
+            code => self.refusal_status.unwrap_or(status::http_status(code)),
+        };
+        if let [only] = self.protocols[..] {
+            failure = (only.reword)(failure);
+        }
+        let (text, mut body) = (status::text(&failure), serde_json::Map::new());
+        let forms = self.protocols.iter().map(|protocol| protocol.error_body);
+        for form in forms.chain(self.protocols.is_empty().then_some(plain_error_body as fn(_, &str) -> _)) {
+            body.extend(form(code, &text).as_object_mut().map(mem::take).unwrap_or_default());
+        }
+        let mut response = json_reply(body.into());
+        *response.status_mut() = code;
+        if code == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}

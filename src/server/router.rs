@@ -1,0 +1,98 @@
+//! All that a server serves, and the way from a path to its endpoint.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+
+use crate::codec::Version;
+use crate::protocols::common::http::Target;
+use crate::protocols::common::{Endpoints, Host, Method, Route};
+use crate::protocols::{self, Protocol, standard};
+use crate::transport::{Result, Status};
+
+/// An endpoint, and its protocol unless it is a standard one.
+pub type Owned<T> = (T, Option<&'static Protocol>);
+
+pub struct Router {
+    pub host: Arc<Host>,
+    pub frames_directly: bool,
+    methods: foldhash::HashMap<String, Owned<Method>>,
+    /// The routes of each path.
+    routes: Vec<Vec<Owned<Route>>>,
+}
+
+impl Router {
+    pub fn new(host: Arc<Host>, frames_directly: bool) -> Self {
+        let mut router = Self { host, frames_directly, methods: Default::default(), routes: Vec::new() };
+        protocols::ALL.iter().for_each(|protocol| router.add((protocol.endpoints)(), Some(protocol)));
+        let services: BTreeSet<&str> = router.methods.keys().filter_map(|path| path.split('/').nth(1)).collect();
+        let descriptors =
+            protocols::ALL.iter().filter_map(|protocol| crate::schema::descriptors(protocol.format.name()));
+        router.add(standard::endpoints(services.into_iter().map(String::from).collect(), descriptors.collect()), None);
+        router
+    }
+
+    fn add(&mut self, Endpoints { methods, routes }: Endpoints, protocol: Option<&'static Protocol>) {
+        self.methods.extend(methods.into_iter().map(|method| (method.path.clone(), (method, protocol))));
+        for route in routes {
+            match self.routes.iter_mut().find(|sharing| sharing[0].0.path == route.path) {
+                Some(sharing) => sharing.push((route, protocol)),
+                None => self.routes.push(vec![(route, protocol)]),
+            }
+        }
+    }
+
+    pub fn method(&self, path: &str) -> Option<&Owned<Method>> {
+        self.methods.get(path)
+    }
+
+    pub fn routes(&self, mut path: &str) -> Option<(&[Owned<Route>], Result<Target>)> {
+        if self.host.config.metrics_path.as_deref() == Some(path) {
+            path = standard::METRICS_PATH;
+        }
+        let (sharing, names) =
+            self.routes.iter().find_map(|sharing| Some((sharing, matched(sharing[0].0.path, path)?)))?;
+        Some((sharing, target(names)))
+    }
+}
+
+/// The name, version and label in a path that fits the pattern.
+fn matched<'a>(pattern: &str, path: &'a str) -> Option<[Option<&'a str>; 3]> {
+    let (pattern, path) = match pattern.find(':') {
+        Some(colon) => (&pattern[..colon], path.strip_suffix(&pattern[colon..])?),
+        None => (pattern, path),
+    };
+    let mut rest = Some(path.trim_matches('/'));
+    let next = |rest: &mut Option<&'a str>| {
+        let whole = rest.take()?;
+        let (segment, after) = whole.split_once('/').map_or((whole, None), |(segment, after)| (segment, Some(after)));
+        *rest = after;
+        Some(segment)
+    };
+    let mut names = [None; 3];
+    for wanted in pattern[1..].split('/') {
+        match wanted {
+            "{rest}" => names[0] = rest.take(),
+            "{name}" | "{model}" => names[0] = Some(next(&mut rest)?),
+            _ if next(&mut rest)? != wanted => return None,
+            _ => {}
+        }
+        let qualifier =
+            ["versions/", "labels/"].iter().position(|word| rest.is_some_and(|rest| rest.starts_with(word)));
+        if let ("{model}", Some(qualifier)) = (wanted, qualifier) {
+            next(&mut rest);
+            names[1 + qualifier] = next(&mut rest);
+        }
+    }
+    rest.is_none().then_some(names)
+}
+
+fn target(names: [Option<&str>; 3]) -> Result<Target> {
+    let [name, version, label] = names.map(|segment| {
+        let not_text =
+            |_| Status::invalid_argument(format!("{} in the path is not UTF-8", segment.unwrap_or_default()));
+        segment.map(|segment| percent_decode_str(segment).decode_utf8().map(String::from)).transpose().map_err(not_text)
+    });
+    Ok(Target { name: name?.unwrap_or_default(), version: version?.map(Version::Text), label: label? })
+}

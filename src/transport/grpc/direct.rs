@@ -1,0 +1,61 @@
+//! Our own framing, for the uncompressed unary calls that carry tensors.
+//!
+//! tonic cannot align a payload, reuse a buffer or send an array from where it lies. What that
+//! costs is a table in docs/performance.md. A test holds the statuses and trailers equal to tonic's.
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+
+use super::headers;
+use super::inbound::more_than_one;
+use super::message::{Framed, Message, PREFIX_BYTES};
+use crate::transport::{Body, Lease, Limit, Parts, Reader, Result, Status, status};
+use crate::wire::open_field_offset;
+
+/// How far into a message to look for its model, and for the start of a large tensor.
+const HEAD_BYTES: usize = 1024;
+
+/// The length of the message that the body starts with, unless that is compressed, damaged or missing.
+pub async fn plain_length(reader: &mut Reader) -> Result<Option<usize>> {
+    Ok(match reader.peek(PREFIX_BYTES).await?.first_chunk::<PREFIX_BYTES>() {
+        Some(&[0, len @ ..]) => Some(u32::from_be_bytes(len) as usize),
+        _ => None,
+    })
+}
+
+/// Reads the only message of a body, whose [`plain_length`] is `len`. A large tensor that lies
+/// `payload_depth` fields deep is aligned. `lease_for` sees the start of a long message, or nothing.
+pub async fn read(
+    reader: &mut Reader,
+    len: usize,
+    limit: Limit,
+    payload_depth: usize,
+    lease_for: impl FnOnce(&[u8]) -> Result<Lease>,
+) -> Result<Message> {
+    let cut_short = || Status::internal("the body ends within a message");
+    reader.skip(PREFIX_BYTES);
+    limit.check("the message", len)?;
+    let head = if len > HEAD_BYTES { reader.peek(HEAD_BYTES).await?.get(..HEAD_BYTES) } else { None };
+    let aligned_at = head.and_then(|head| open_field_offset(head, payload_depth)).unwrap_or(0);
+    let mut lease = lease_for(head.unwrap_or_default())?;
+    lease.grow(len)?;
+    let bytes = reader.exactly(len, aligned_at).await?.ok_or_else(cut_short)?;
+    if reader.peek(1).await?.is_empty() { Ok(Message { bytes, lease }) } else { Err(more_than_one()) }
+}
+
+/// A failure is one frame, unless there are headers to send before it.
+pub fn respond(mut headers: HeaderMap, reply: Result<Framed>) -> http::Response<Body> {
+    let (parts, trailers) = match reply.map_err(status::shortened) {
+        Ok(Framed(parts)) => (parts, HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))])),
+        Err(failure) if headers.is_empty() => return failure.into_http(),
+        Err(failure) => {
+            let mut trailers = failure.into_http::<()>().into_parts().0.headers;
+            trailers.remove(CONTENT_TYPE);
+            (Parts::new(), trailers)
+        }
+    };
+    headers.insert(CONTENT_TYPE, headers::CONTENT_TYPE);
+    let mut response = http::Response::new(Body::with_trailers(parts, Some(trailers)));
+    *response.headers_mut() = headers;
+    response
+}

@@ -1,0 +1,148 @@
+//! Holds the messages that tonic reads to a limit and a budget.
+//!
+//! tonic reserves a message's stated length, and expands a compressed one, before a decoder hears
+//! of it. So its body is metered first, and it is handed compressed messages as plain bytes.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use futures_util::{Stream, stream};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use parking_lot::Mutex;
+use tonic::Streaming;
+use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
+
+use super::message::{Message, PREFIX_BYTES, prefix};
+use crate::transport::{Code, Compression, Lease, Limit, Reader, Result, Status};
+
+/// What the messages of a call must keep to.
+pub struct Terms {
+    pub limit: Limit,
+    /// Each message is paid for by a sibling of this.
+    pub lease: Lease,
+    /// Whether any time may pass between messages.
+    pub is_stream: bool,
+}
+
+/// What the meter tells the decoder of the one message that is between them.
+#[derive(Default)]
+struct Receipt {
+    lease: Lease,
+    compression: Option<Compression>,
+}
+
+struct Meter {
+    reader: Reader,
+    terms: Terms,
+    compression: Option<Compression>,
+    /// Of the current message.
+    missing: usize,
+    receipt: Arc<Mutex<Receipt>>,
+}
+
+impl Meter {
+    async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>> {
+        if self.missing == 0 {
+            if self.terms.is_stream {
+                self.reader.rest().await?;
+            }
+            let compression = match self.reader.peek(PREFIX_BYTES).await?.first_chunk::<PREFIX_BYTES>() {
+                Some(&[0, len @ ..]) => Some((None, len)),
+                Some(&[1, len @ ..]) if self.compression.is_some() => Some((self.compression, len)),
+                _ => None,
+            };
+            if let Some((compression, len)) = compression {
+                return self.begin(u32::from_be_bytes(len) as usize, compression).map(Some);
+            }
+            // tonic has the status for a prefix that is damaged or cut short.
+            self.missing = PREFIX_BYTES;
+        }
+        let chunk = self.reader.up_to(self.missing).await?;
+        self.missing -= chunk.len();
+        Ok(if chunk.is_empty() { self.reader.trailers.take().map(Frame::trailers) } else { Some(Frame::data(chunk)) })
+    }
+
+    fn begin(&mut self, len: usize, compression: Option<Compression>) -> Result<Frame<Bytes>> {
+        self.terms.limit.check("the message", len)?;
+        let mut lease = self.terms.lease.sibling();
+        lease.grow(len)?;
+        *self.receipt.lock() = Receipt { lease, compression };
+        self.reader.skip(PREFIX_BYTES);
+        self.missing = len;
+        Ok(Frame::data(Bytes::copy_from_slice(&prefix(len))))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct MeteredDecoder {
+    limit: Limit,
+    receipt: Arc<Mutex<Receipt>>,
+}
+
+impl MeteredDecoder {
+    pub(super) fn new(limit: Limit) -> Self {
+        Self { limit, receipt: Arc::default() }
+    }
+
+    /// The body for tonic to read, if this is its decoder.
+    pub(super) fn meter(&self, reader: Reader, compression: Option<Compression>, terms: Terms) -> tonic::body::Body {
+        let meter = Meter { reader, terms, compression, missing: 0, receipt: self.receipt.clone() };
+        let frames = stream::try_unfold(meter, |mut meter| async {
+            // tonic would take a cancelled request for one that has ended.
+            let frame = meter.next_frame().await.map_err(|failure| match failure.code() {
+                Code::Cancelled if meter.terms.is_stream => Status::unavailable(failure.message()),
+                _ => failure,
+            })?;
+            Ok::<_, Status>(frame.map(|frame| (frame, meter)))
+        });
+        tonic::body::Body::new(StreamBody::new(futures_util::StreamExt::fuse(frames)))
+    }
+}
+
+impl Decoder for MeteredDecoder {
+    type Item = Message;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Message>> {
+        let Receipt { mut lease, compression } = std::mem::take(&mut *self.receipt.lock());
+        let mut bytes = buffer.copy_to_bytes(buffer.remaining());
+        if let Some(compression) = compression {
+            bytes = compression.expand(&bytes, self.limit, &mut lease)?;
+        }
+        Ok(Some(Message { bytes, lease }))
+    }
+
+    /// A handler may keep a view of a message, and with it the buffer that the message lay in.
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(1024, 32 << 10)
+    }
+}
+
+/// The messages of a request or a reply.
+pub struct Inbound(pub Streaming<Message>);
+
+impl Inbound {
+    /// The message of a side that must have exactly one.
+    pub async fn only(&mut self) -> Result<Message> {
+        let message = self.0.message().await?.ok_or_else(|| Status::internal("the call lacks its message"))?;
+        match self.0.message().await? {
+            None => Ok(message),
+            Some(_) => Err(more_than_one()),
+        }
+    }
+}
+
+pub(super) fn more_than_one() -> Status {
+    Status::internal("the call is unary, but its body holds more than one message")
+}
+
+impl Stream for Inbound {
+    type Item = Result<Message>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        Pin::new(&mut self.0).poll_next(context)
+    }
+}

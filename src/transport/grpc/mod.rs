@@ -1,0 +1,12 @@
+//! gRPC calls. They go through tonic, but for the unary ones with tensors that [`direct`] frames.
+
+pub mod direct;
+mod headers;
+mod inbound;
+mod message;
+mod through_tonic;
+
+pub use headers::{CONTENT_TYPE, ENCODING, TIMEOUT, is_content_type, read_timeout, timeout_header};
+pub use inbound::{Inbound, Terms};
+pub use message::{Framed, Message, PREFIX_BYTES, prefix};
+pub use through_tonic::{Outbound, call, serve};

@@ -1,0 +1,213 @@
+//! Both ends of a call on tonic, with messages as bytes.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{BufMut, Bytes};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use http::HeaderMap;
+use http::uri::PathAndQuery;
+use http_body::Frame;
+use hyper::body::Incoming;
+use tonic::codec::{BufferSettings, Codec, CompressionEncoding, EncodeBuf, Encoder};
+use tonic::metadata::MetadataMap;
+use tonic::server::StreamingService;
+use tonic::{Extensions, Streaming};
+
+use super::headers::{ACCEPT_ENCODING, ENCODING};
+use super::inbound::{Inbound, MeteredDecoder, Terms};
+use super::message::{Framed, Message, PREFIX_BYTES};
+use crate::transport::{Body, Compression, Reader, Result, Status, compression, status, unblocking};
+
+/// The answer to a call. An item that is a status, even OK, ends it and gives its trailers.
+pub struct Outbound {
+    pub headers: HeaderMap,
+    pub messages: BoxStream<'static, Result<Framed>>,
+    /// Of the largest message, as far as that is known.
+    pub size: usize,
+}
+
+impl Outbound {
+    /// A failure is one frame, unless there are headers to send before it.
+    pub fn unary(headers: HeaderMap, reply: Result<Framed>) -> Result<Self> {
+        match reply {
+            Err(failure) if headers.is_empty() => Err(failure),
+            reply => {
+                let size = reply.as_ref().map_or(0, Framed::size);
+                Ok(Self { headers, messages: stream::iter([reply]).boxed(), size })
+            }
+        }
+    }
+}
+
+/// Answers a call. `headers` need only hold those that name encodings.
+pub async fn serve<F: Future<Output = Result<Outbound>>>(
+    headers: &HeaderMap,
+    reader: Reader,
+    terms: Terms,
+    answer: impl FnOnce(Inbound) -> F + Send,
+) -> http::Response<Body> {
+    let (decoder, compression) = (MeteredDecoder::new(terms.limit), compression_in(headers));
+    let mut request = http::Request::new(decoder.meter(reader, compression, terms));
+    for name in [ENCODING, ACCEPT_ENCODING] {
+        request.headers_mut().extend(headers.get(&name).map(|value| (name, value.clone())));
+    }
+    let mut grpc = tonic::server::Grpc::new(RawCodec(decoder))
+        .accept_compressed(CompressionEncoding::Gzip)
+        .accept_compressed(CompressionEncoding::Deflate)
+        .max_decoding_message_size(usize::MAX);
+    // A client that compresses has judged the link slow enough for that to pay.
+    if compression == Some(Compression::Gzip) {
+        grpc = grpc.send_compressed(CompressionEncoding::Gzip);
+    }
+    let mut size = 0;
+    let service = Once(Some(|request: tonic::Request<Streaming<Message>>| async {
+        let outbound = answer(Inbound(request.into_inner())).await.map_err(status::shortened)?;
+        size = outbound.size;
+        let messages = Sending(outbound.messages);
+        Ok(tonic::Response::from_parts(MetadataMap::from_headers(outbound.headers), messages, Extensions::new()))
+    }));
+    let response = grpc.streaming(service, request).await;
+    let cost = if response.headers().contains_key(ENCODING) { size * compression::COST } else { size };
+    response.map(|body| Body::stream(Unblocking { body, cost }, size))
+}
+
+/// Makes a call with one request. `send` takes it to the server.
+pub async fn call<F: Future<Output = Result<http::Response<Incoming>>>>(
+    path: PathAndQuery,
+    headers: HeaderMap,
+    message: Framed,
+    gzip: bool,
+    terms: Terms,
+    send: impl FnOnce(http::Request<Body>) -> F,
+) -> Result<(HeaderMap, Inbound)> {
+    let decoder = MeteredDecoder::new(terms.limit);
+    let cost = if gzip { message.size() * compression::COST } else { message.size() };
+    let service = Once(Some(|request: http::Request<tonic::body::Body>| async {
+        let (head, body) = send(request.map(|body| Body::stream(Unblocking { body, cost }, 0))).await?.into_parts();
+        let body = decoder.meter(Reader::new(body, None), compression_in(&head.headers), terms);
+        Ok(http::Response::from_parts(head, body))
+    }));
+    let mut grpc = tonic::client::Grpc::new(service)
+        .accept_compressed(CompressionEncoding::Gzip)
+        .accept_compressed(CompressionEncoding::Deflate)
+        .max_decoding_message_size(usize::MAX);
+    if gzip {
+        grpc = grpc.send_compressed(CompressionEncoding::Gzip);
+    }
+    let request = tonic::Request::from_parts(MetadataMap::from_headers(headers), Extensions::new(), message);
+    let (headers, messages, _) = grpc.server_streaming(request, path, RawCodec(decoder.clone())).await?.into_parts();
+    Ok((headers.into_headers(), Inbound(messages)))
+}
+
+/// tonic refuses the encodings that this does not know.
+fn compression_in(headers: &HeaderMap) -> Option<Compression> {
+    Compression::named(headers.get(ENCODING)).ok().flatten()
+}
+
+struct RawCodec(MeteredDecoder);
+
+impl Codec for RawCodec {
+    type Encode = Framed;
+    type Decode = Message;
+    type Encoder = RawEncoder;
+    type Decoder = MeteredDecoder;
+
+    fn encoder(&mut self) -> RawEncoder {
+        RawEncoder
+    }
+
+    fn decoder(&mut self) -> MeteredDecoder {
+        self.0.clone()
+    }
+}
+
+struct RawEncoder;
+
+impl Encoder for RawEncoder {
+    type Item = Framed;
+    type Error = Status;
+
+    fn encode(&mut self, message: Framed, buffer: &mut EncodeBuf<'_>) -> Result<()> {
+        buffer.reserve(message.size() - PREFIX_BYTES);
+        for (index, part) in message.0.iter().enumerate() {
+            buffer.put_slice(if index == 0 { &part[PREFIX_BYTES..] } else { part });
+        }
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(1024, 32 << 10)
+    }
+}
+
+struct Sending(BoxStream<'static, Result<Framed>>);
+
+impl Stream for Sending {
+    type Item = Result<Framed>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(context).map_err(status::shortened)
+    }
+}
+
+/// A function as the service of a single call.
+struct Once<F>(Option<F>);
+
+impl<F> Once<F> {
+    fn take(&mut self) -> F {
+        self.0.take().expect("tonic calls a service once for each call")
+    }
+}
+
+impl<F, Answer> StreamingService<Message> for Once<F>
+where
+    F: FnOnce(tonic::Request<Streaming<Message>>) -> Answer,
+    Answer: Future<Output = Result<tonic::Response<Sending>>>,
+{
+    type Response = Framed;
+    type ResponseStream = Sending;
+    type Future = Answer;
+
+    fn call(&mut self, request: tonic::Request<Streaming<Message>>) -> Answer {
+        self.take()(request)
+    }
+}
+
+impl<F, Answer> tonic::client::GrpcService<tonic::body::Body> for Once<F>
+where
+    F: FnOnce(http::Request<tonic::body::Body>) -> Answer,
+    Answer: Future<Output = Result<http::Response<tonic::body::Body>>>,
+{
+    type ResponseBody = tonic::body::Body;
+    type Error = Status;
+    type Future = Answer;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<tonic::body::Body>) -> Answer {
+        self.take()(request)
+    }
+}
+
+/// tonic copies and compresses a message while its body is polled.
+struct Unblocking {
+    body: tonic::body::Body,
+    cost: usize,
+}
+
+impl http_body::Body for Unblocking {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>>>> {
+        unblocking(std::mem::take(&mut self.cost), || Pin::new(&mut self.body).poll_frame(context))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}

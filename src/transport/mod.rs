@@ -1,0 +1,39 @@
+//! Bytes between peers, for the server and the client alike: sockets, TLS, bodies, gRPC framing,
+//! the byte budget, and arrays that own their memory.
+
+mod array;
+mod body;
+mod budget;
+mod buffer;
+mod compression;
+pub mod grpc;
+mod lingering;
+mod numbers;
+mod reader;
+mod runtime;
+mod socket;
+pub mod status;
+pub mod tls;
+#[cfg(unix)]
+mod unix_authority;
+
+pub use array::{
+    Array, Arrays, Data, Received, SENT_IN_PLACE_FROM, STRING_OVERHEAD, Strings, decode_arrays, encode_arrays,
+    own_arrays, serialize, total_size,
+};
+pub use body::{Body, Parts};
+pub use budget::{Budget, Lease, Limit, Share};
+pub use buffer::Buffer;
+pub use compression::Compression;
+pub use lingering::Lingering;
+pub use numbers::Number;
+pub use reader::Reader;
+pub use runtime::{start_runtime, unblocking};
+pub use socket::{Listener, Peer, Stream, connect};
+pub use tonic::{Code, Status};
+
+pub type Result<T> = std::result::Result<T, Status>;
+
+/// HTTP/2's defaults, 64 KiB windows and 16 KiB frames, would throttle a single image.
+pub const WINDOW_BYTES: u32 = 16 << 20;
+pub const FRAME_BYTES: u32 = 256 << 10;

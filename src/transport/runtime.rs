@@ -1,0 +1,30 @@
+//! The network threads.
+
+use std::io;
+
+use tokio::runtime::{Builder, Runtime};
+
+use super::buffer::free_unused_spares;
+
+/// Work on more bytes than this would keep the other connections of its thread waiting.
+const LONG_WORK: usize = 4 << 20;
+
+/// Runs `work`, which touches about `bytes` bytes, first handing this thread's connections to
+/// another if it will take long.
+#[inline]
+pub fn unblocking<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes < LONG_WORK { work() } else { tokio::task::block_in_place(work) }
+}
+
+/// Network threads get half the cores, and handlers the rest.
+pub fn start_runtime() -> io::Result<Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = Builder::new_multi_thread()
+        .worker_threads((cores / 2).clamp(1, 8))
+        .max_blocking_threads(2 * cores)
+        .thread_name("tensorwire-io")
+        .enable_all()
+        .build()?;
+    runtime.spawn(free_unused_spares());
+    Ok(runtime)
+}

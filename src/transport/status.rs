@@ -1,0 +1,110 @@
+//! The one place where errors become status codes.
+
+use std::error::Error as StdError;
+use std::iter;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::StatusCode;
+
+use super::{Code, Status};
+use crate::tensor::{Error, ErrorKind};
+
+/// Clients refuse trailers over 8 KiB, and escaping can triple a text.
+const MAX_TEXT_BYTES: usize = 1024;
+
+/// The name and the HTTP status of each code, by number.
+const CODES: [(&str, u16); 17] = [
+    ("OK", 200),
+    ("CANCELLED", 499),
+    ("UNKNOWN", 500),
+    ("INVALID_ARGUMENT", 400),
+    ("DEADLINE_EXCEEDED", 504),
+    ("NOT_FOUND", 404),
+    ("ALREADY_EXISTS", 409),
+    ("PERMISSION_DENIED", 403),
+    ("RESOURCE_EXHAUSTED", 429),
+    ("FAILED_PRECONDITION", 400),
+    ("ABORTED", 409),
+    ("OUT_OF_RANGE", 400),
+    ("UNIMPLEMENTED", 501),
+    ("INTERNAL", 500),
+    ("UNAVAILABLE", 503),
+    ("DATA_LOSS", 500),
+    ("UNAUTHENTICATED", 401),
+];
+
+pub fn all_codes() -> impl Iterator<Item = Code> {
+    (0..CODES.len() as i32).map(Code::from_i32)
+}
+
+pub fn name(code: Code) -> &'static str {
+    CODES[code as usize].0
+}
+
+pub fn http_status(code: Code) -> StatusCode {
+    StatusCode::from_u16(CODES[code as usize].1).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+/// For data that the peer sent.
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let code = if error.kind() == ErrorKind::TooLarge { Code::ResourceExhausted } else { Code::InvalidArgument };
+        let mut status = Self::new(code, error.to_string());
+        status.set_source(Arc::new(error));
+        status
+    }
+}
+
+/// The status for a connection or a stream that failed.
+pub fn broken(error: &(dyn StdError + 'static)) -> Status {
+    let causes = iter::successors(Some(error), |&error| error.source());
+    let reset = causes.clone().find_map(|cause| cause.downcast_ref::<h2::Error>().filter(|error| error.is_reset()));
+    let code = match reset.and_then(h2::Error::reason) {
+        Some(h2::Reason::CANCEL) => Code::Cancelled,
+        _ => Code::Unavailable,
+    };
+    Status::new(code, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+}
+
+pub fn expired() -> Status {
+    Status::deadline_exceeded("the deadline has passed")
+}
+
+/// The status's text, cut as TensorFlow Serving cuts it.
+pub fn text(status: &Status) -> String {
+    match status.message() {
+        short if short.len() <= MAX_TEXT_BYTES => short.to_owned(),
+        long => format!("{}...TRUNCATED", &long[..long.floor_char_boundary(MAX_TEXT_BYTES)]),
+    }
+}
+
+/// The status as it may be sent.
+pub fn shortened(status: Status) -> Status {
+    if status.message().len() <= MAX_TEXT_BYTES {
+        return status;
+    }
+    let details = Bytes::copy_from_slice(status.details());
+    Status::with_details_and_metadata(status.code(), text(&status), details, status.metadata().clone())
+}
+
+/// The status for outputs that cannot be written: the server's fault, whatever the cause.
+pub fn unwritable(error: Error) -> Status {
+    Status::internal(error.to_string())
+}
+
+/// Whether the status came of a dtype that its format does not have.
+pub fn is_unsupported_type(status: &Status) -> bool {
+    let cause = status.source().and_then(|cause| cause.downcast_ref::<Error>());
+    cause.is_some_and(|cause| cause.kind() == ErrorKind::UnsupportedType)
+}
+
+/// For a reply that reports a failure as text alone.
+pub fn with_code_name(status: &Status) -> String {
+    format!("{}: {}", name(status.code()), text(status))
+}
+
+pub fn from_code_name(text: &str) -> Status {
+    let coded = |code| Some(Status::new(code, text.strip_prefix(name(code))?.strip_prefix(": ")?));
+    all_codes().skip(1).find_map(coded).unwrap_or_else(|| Status::unknown(text))
+}
