@@ -21,6 +21,9 @@ pub type Stream = Box<dyn Duplex>;
 pub struct Peer {
     /// None on a Unix socket.
     pub address: Option<SocketAddr>,
+    pub is_secure: bool,
+    /// The first of the chain that it showed, as DER.
+    pub certificate: Option<Vec<u8>>,
 }
 
 pub enum Listener {
@@ -44,7 +47,7 @@ impl Listener {
         match self {
             Self::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
-                Ok((without_delay(stream)?, Peer { address: Some(address) }))
+                Ok((without_delay(stream)?, Peer { address: Some(address), ..Peer::default() }))
             }
             #[cfg(unix)]
             Self::Unix(listener) => Ok((Box::new(AuthorityFixer::new(listener.accept().await?.0)), Peer::default())),
