@@ -33,6 +33,11 @@ impl<'a> Fields<'a> {
         Self { rest: message, references: &[] }
     }
 
+    /// What is left to read, unless it may hold references.
+    pub fn wire_data(&self) -> Option<&'a [u8]> {
+        self.references.is_empty().then_some(self.rest)
+    }
+
     /// The next field, or `None` at the end. A group is one field.
     #[inline(always)]
     pub fn read(&mut self) -> Result<Option<Field<'a>>, WireError> {
@@ -41,11 +46,11 @@ impl<'a> Fields<'a> {
         }
         let mut reader = Reader::new(self.rest);
         let key = reader.key()?;
-        // Two branches for the usual wire types cost less than a jump table for all of them.
         let field = if key & 7 == WireType::Len as u32 {
             self.field(key, WireType::Len, (0, reader.delimited()?))
         } else if key & 7 == WireType::Varint as u32 {
-            self.field(key, WireType::Varint, reader.value(key, 0)?)
+            let start = reader.rest();
+            self.field(key, WireType::Varint, (reader.varint()?, reader.since(start)))
         } else {
             let field;
             (field, self.rest) = Self { rest: reader.rest(), ..*self }.read_other(key)?;

@@ -35,7 +35,18 @@ impl<'a> Merged<'a> {
         self,
         mut visit: impl FnMut(Field<'a>, &mut Fields<'a>) -> Result<(), E>,
     ) -> Result<(), E> {
-        walk(self.root, self.path, &mut visit)
+        if self.path != 0 {
+            return walk(self.root, self.path, &mut |fields| visit_all(fields, &mut visit));
+        }
+        visit_all(self.root, &mut visit)
+    }
+
+    /// Gives `visit` the bytes of each occurrence. Those in an outline are not wire data, and are left out.
+    pub fn for_each_occurrence<E: From<WireError>>(
+        self,
+        mut visit: impl FnMut(&'a [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        walk(self.root, self.path, &mut |fields| fields.wire_data().map_or(Ok(()), &mut visit))
     }
 
     /// The value of a singular string field, empty if it is absent.
@@ -46,17 +57,25 @@ impl<'a> Merged<'a> {
     }
 }
 
-fn walk<'a, E: From<WireError>>(
+#[inline(always)]
+fn visit_all<'a, E: From<WireError>>(
     mut fields: Fields<'a>,
-    path: u64,
     visit: &mut impl FnMut(Field<'a>, &mut Fields<'a>) -> Result<(), E>,
 ) -> Result<(), E> {
     while let Some(field) = fields.read()? {
-        if path == 0 {
-            visit(field, &mut fields)?;
-        } else if u64::from(field.number) == path & 0xff {
-            walk(field.message()?, path >> 8, visit)?;
-        }
+        visit(field, &mut fields)?;
     }
     Ok(())
+}
+
+/// Gives `visit` each message at the end of `path`.
+fn walk<'a, E: From<WireError>>(
+    fields: Fields<'a>,
+    path: u64,
+    visit: &mut impl FnMut(Fields<'a>) -> Result<(), E>,
+) -> Result<(), E> {
+    if path == 0 {
+        return visit(fields);
+    }
+    fields.for_each((path & 0xff) as u32, |field| walk(field.message()?, path >> 8, visit))
 }

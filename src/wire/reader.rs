@@ -121,11 +121,14 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     pub fn value(&mut self, key: u32, depth: usize) -> Result<(u64, &'a [u8]), WireError> {
         let start = self.rest;
+        // Two branches for the usual wire types cost less than a jump table for all of them.
         if key & 7 == WireType::Len as u32 {
             return Ok((0, self.delimited()?));
         }
+        if key & 7 == WireType::Varint as u32 {
+            return Ok((self.varint()?, self.since(start)));
+        }
         let number = match WireType::of(key)? {
-            WireType::Varint => self.varint()?,
             WireType::Fixed64 => u64::from_le_bytes(self.fixed()?),
             WireType::Fixed32 => u32::from_le_bytes(self.fixed()?).into(),
             WireType::StartGroup => {
