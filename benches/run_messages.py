@@ -90,6 +90,11 @@ def round_trip(pb: Any, array: Any) -> Any:
     return np.frombuffer(tensor.tensor_content, np.float32).reshape([dim.size for dim in tensor.tensor_shape.dim])
 
 
+def read_token_ids(pb: Any, data: bytes) -> tuple[Any, ...]:
+    inputs = pb.PredictRequest.FromString(data).inputs
+    return tuple(np.asarray(inputs[name].int64_val) for name in sorted(inputs))
+
+
 def model_jobs(label: str, name: str, data: bytes, read: Any, edit: Any) -> dict[str, Job]:
     def parsed(pb: Any) -> Any:
         return getattr(pb, name).FromString(data)
@@ -236,7 +241,12 @@ def speed_tables(models: list[tuple[str, str, bytes, Any, Any]]) -> list[Table]:
         "Parse, edit and serialize a MIL program, over upb": speed_ups["MIL: parse, edit one field, serialize"]
     }
     tiny, image = np.ones((1, 4), np.float32), np.ones((1, 3, 224, 224), np.float32)
+    ids = np.random.default_rng(0).integers(0, 30_000, (3, 32 * 512))
+    tokens = UPB.PredictRequest(
+        inputs={f"ids{at}": {"int64_val": row} for at, row in enumerate(ids)}
+    ).SerializeToString()
     jobs: dict[str, Job] = {
+        "parse 49,000 typed token ids and read them into numpy": lambda pb: lambda: read_token_ids(pb, tokens),
         "build 5,000 ONNX nodes and serialize": lambda pb: lambda: build_graph(pb, 5000),
         "build, serialize, parse and read a tiny request": lambda pb: lambda: round_trip(pb, tiny),
         "the same with a 602 kB image": lambda pb: lambda: round_trip(pb, image),

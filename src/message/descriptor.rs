@@ -172,8 +172,8 @@ pub(super) const NONE: i32 = 3;
 const LENGTH_PREFIXED: i32 = 1;
 pub(super) const DELIMITED: i32 = 2;
 
-/// 2023, 2024 and 2026, which have the same defaults for these features.
-const EDITIONS: std::ops::RangeInclusive<i32> = 1000..=1002;
+/// 2023, 2024, 2026 and the one for trying out the next, which have the same defaults for these features.
+const EDITIONS: [i32; 4] = [1000, 1001, 1002, 9999];
 
 impl Features {
     /// Those at the top of a file, or `None` if its syntax or edition is unknown.

@@ -40,8 +40,9 @@ def _patch_protobuf() -> None:
     # The message factory and generic services find a descriptor's class here.
     descriptor: Any = import_module("google.protobuf.descriptor").Descriptor
     if native := getattr(descriptor, "_C_DESCRIPTOR_CLASS", None):
-        original = native._concrete_class
-        native._concrete_class = property(lambda self: INSTALLED.get(self) or original.__get__(self))
+        native._googles_class = native._concrete_class
+        # upb's getter can fail without an exception, which only `getattr` with a default takes.
+        native._concrete_class = property(lambda self: INSTALLED.get(self) or getattr(self, "_googles_class", None))
 
 
 def _within(module: str, package: str) -> bool:

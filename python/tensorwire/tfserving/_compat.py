@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,10 +73,12 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
     if dtype is float:
         number = types_pb2.DT_FLOAT
     elif isinstance(dtype, str):
-        number = getattr(types_pb2, f"DT_{_RENAMED.get(dtype, dtype).upper()}", dtype)
-    if isinstance(number, int):
-        return _dtype_numbered(number)
-    found: np.dtype[Any] = np.dtype(dtype)
+        name = dtype.removesuffix("_ref")
+        number = getattr(types_pb2, f"DT_{_RENAMED.get(name, name).upper()}", dtype)
+    if isinstance(number, int | np.integer):
+        # The type of a reference to a tensor is 100 more than the tensor's own.
+        return _dtype_numbered(int(number - 100 if number > 100 else number))
+    found: np.dtype[Any] = np.dtype(dtype.dtype if isinstance(dtype, np.ndarray) else dtype)
     return np.dtype(object) if found.kind in "SU" else found
 
 
@@ -95,7 +97,7 @@ def _as_array(values: Any, dtype: np.dtype[Any] | None, dims: tuple[int, ...] | 
     if np.ma.isMaskedArray(values):
         # Left as it is, so that the codec refuses to drop a mask.
         return values.astype(dtype or values.dtype)
-    if hasattr(values, "__array__") or hasattr(values, "__array_interface__"):
+    if _is_array_like(values):
         return np.asarray(values).astype(dtype, copy=False) if dtype else np.asarray(values)
     if dims is not None and 0 in dims:
         return np.empty(dims, dtype or np.float32)
@@ -112,6 +114,15 @@ def _as_array(values: Any, dtype: np.dtype[Any] | None, dims: tuple[int, ...] | 
     return array
 
 
+def _is_array_like(values: Any) -> bool:
+    if hasattr(values, "__array__") or hasattr(values, "__array_interface__"):
+        return True
+    try:
+        return not isinstance(values, bytes | list | tuple) and memoryview(values) is not None
+    except TypeError:
+        return False
+
+
 def _leaves(values: object) -> Iterator[object]:
     if isinstance(values, list | tuple):
         for value in values:
@@ -123,7 +134,8 @@ def _leaves(values: object) -> Iterator[object]:
 def _check_leaves(values: object, dtype: np.dtype[Any]) -> None:
     """Python values are not coerced: 1.5 is no int32, and 1 is no bool."""
     allowed: Any = {"O": (bytes, str), "b": bool, "c": numbers.Complex}.get(dtype.kind)
-    allowed = allowed or (numbers.Real if "float" in dtype.name else numbers.Integral)
+    # An integer is whatever can be an index, such as a `Dimension`.
+    allowed = allowed or (numbers.Real if "float" in dtype.name else SupportsIndex)
     for leaf in _leaves(values):
         if not issubclass(leaf.dtype.type if isinstance(leaf, np.ndarray) else type(leaf), allowed):
             wanted = "string" if dtype.kind == "O" else dtype.name
