@@ -42,7 +42,8 @@ fuzz_target!(|body: &[u8]| {
 
 /// Room after the number lets the reader take its shortcut.
 fn check_float32(number: &str) {
-    let Some(expected) = number.parse().ok().filter(|number: &f32| number.is_finite()) else { return };
+    let is_json = serde_json::from_str::<f64>(number).is_ok();
+    let Some(expected) = number.parse().ok().filter(|number: &f32| is_json && number.is_finite()) else { return };
     let (text, mut column, lease) =
         (format!("[{number}{:40}]", ""), Column::new(DType::Float32), &mut Lease::default());
     let shape = column.push("x", Value::document(text.as_bytes()).unwrap(), &mut Allowance::new(LIMIT, lease));

@@ -28,17 +28,32 @@ pub struct Column {
     dtype: DType,
     /// Protobuf's JSON may quote any number, and writes strings as base64.
     is_protobuf: bool,
+    /// Nobody asked for the dtype, so no integer may be rounded to fit it.
+    is_guessed: bool,
+    null_is_nan: bool,
     numbers: Vec<u8>,
     strings: Strings,
 }
 
 impl Column {
     pub fn new(dtype: DType) -> Self {
-        Self { dtype, is_protobuf: false, numbers: Vec::new(), strings: Strings::default() }
+        Self {
+            dtype,
+            is_protobuf: false,
+            is_guessed: false,
+            null_is_nan: false,
+            numbers: Vec::new(),
+            strings: Strings::default(),
+        }
     }
 
     pub fn guessed(dtype: DType) -> Self {
-        Self::new(dtype)
+        Self { is_guessed: true, ..Self::new(dtype) }
+    }
+
+    /// pandas and JavaScript write a missing float so.
+    pub fn with_null_as_nan(self) -> Self {
+        Self { null_is_nan: true, ..self }
     }
 
     pub fn of_protobuf(dtype: DType) -> Self {
@@ -59,7 +74,14 @@ impl Column {
     }
 
     fn read(&mut self, cursor: &mut Cursor) -> Result<Shape> {
-        let (dtype, quoted) = (self.dtype, self.is_protobuf);
+        let (dtype, quoted, is_guessed, null_is_nan) =
+            (self.dtype, self.is_protobuf, self.is_guessed, self.null_is_nan);
+        macro_rules! floats {
+            ($type:ty, $read:expr) => {
+                numbers!(|cursor: &Cursor| $read(cursor)
+                    .or_else(|| (null_is_nan && cursor.word() == b"null").then_some((<$type>::NAN, 4))))
+            };
+        }
         macro_rules! numbers {
             ($read:expr) => {
                 read_nested(
@@ -67,7 +89,7 @@ impl Column {
                     #[inline(always)]
                     |cursor| {
                         let in_quotes = quoted && cursor.eat(b'"');
-                        let (number, len) = $read(&*cursor).ok_or_else(|| misfit(cursor, dtype))?;
+                        let (number, len) = $read(&*cursor).ok_or_else(|| misfit(cursor, dtype, is_guessed))?;
                         cursor.at += len;
                         self.numbers.extend_from_slice(&number.to_le_bytes());
                         if in_quotes && !cursor.eat(b'"') { Err(cursor.expected("'\"'")) } else { Ok(()) }
@@ -76,10 +98,13 @@ impl Column {
             };
         }
         match dtype {
-            DType::Float32 => numbers!(float32),
-            DType::Float64 => numbers!(|cursor| float(cursor, |number: f64| number, f64::is_infinite)),
-            DType::Float16 => numbers!(|cursor| float(cursor, f16::from_f64, f16::is_infinite)),
-            DType::BFloat16 => numbers!(|cursor| float(cursor, bf16::from_f64, bf16::is_infinite)),
+            DType::Float32 if is_guessed => {
+                numbers!(|cursor| float32(cursor).filter(|&(number, _)| !is_rounded_integer(cursor, number)))
+            }
+            DType::Float32 => floats!(f32, float32),
+            DType::Float64 => floats!(f64, |cursor| float(cursor, |number: f64| number, f64::is_infinite)),
+            DType::Float16 => floats!(f16, |cursor| float(cursor, f16::from_f64, f16::is_infinite)),
+            DType::BFloat16 => floats!(bf16, |cursor| float(cursor, bf16::from_f64, bf16::is_infinite)),
             DType::Int8 => numbers!(integer::<i8>),
             DType::Int16 => numbers!(integer::<i16>),
             DType::Int32 => numbers!(integer::<i32>),
@@ -141,8 +166,17 @@ impl Value<'_> {
 }
 
 #[cold]
-fn misfit(cursor: &Cursor, dtype: DType) -> Error {
-    cursor.expected(format_args!("a value that fits {dtype}"))
+fn misfit(cursor: &Cursor, dtype: DType, is_guessed: bool) -> Error {
+    let reason = if is_guessed { " (a guess, since the model declares no dtype)" } else { "" };
+    cursor.expected(format_args!("a value that fits {dtype}{reason}"))
+}
+
+#[inline(always)]
+fn is_rounded_integer(cursor: &Cursor, number: f32) -> bool {
+    const ALL_EXACT_BELOW: f32 = (1 << f32::MANTISSA_DIGITS) as f32;
+    number.abs() >= ALL_EXACT_BELOW
+        && cursor.word().iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'))
+        && cursor.word() != format!("{number:.0}").as_bytes()
 }
 
 /// Refuses a finite number that would become infinite.
@@ -152,7 +186,7 @@ fn float<Parsed: fast_float2::FastFloat, Narrowed: Copy>(
     narrow: impl Fn(Parsed) -> Narrowed,
     is_infinite: impl Fn(Narrowed) -> bool,
 ) -> Option<(Narrowed, usize)> {
-    let (parsed, len) = fast_float2::parse_partial(cursor.rest()).ok()?;
+    let (parsed, len) = fast_float2::parse_partial(cursor.rest()).ok().filter(|_| cursor.is_at_number())?;
     let number = narrow(parsed);
     (!is_infinite(number) || cursor.rest()[len - 1].is_ascii_alphabetic()).then_some((number, len))
 }
@@ -171,7 +205,7 @@ fn integer<T: TryFrom<i128>>(cursor: &Cursor) -> Option<(T, usize)> {
     let magnitude = digits.iter().try_fold(0_u64, |sum, digit| {
         sum.checked_mul(10)?.checked_add(digit.is_ascii_digit().then(|| digit - b'0')?.into())
     });
-    let magnitude = i128::from(magnitude.filter(|_| !digits.is_empty())?);
+    let magnitude = i128::from(magnitude.filter(|_| !matches!(digits, [] | [b'0', _, ..]))?);
     Some((T::try_from(if digits.len() < whole.len() { -magnitude } else { magnitude }).ok()?, word.len()))
 }
 

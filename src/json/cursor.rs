@@ -68,6 +68,20 @@ impl<'a> Cursor<'a> {
         &rest[..rest.iter().position(|byte| !is_part(byte)).unwrap_or(rest.len())]
     }
 
+    /// Whether a number starts here as JSON has them, or `NaN`, `Infinity` or `-Infinity`. Parsers
+    /// of floats take more, such as `+1`, `.5` and `inf`, but find the end as JSON does.
+    #[inline]
+    pub fn is_at_number(&self) -> bool {
+        let unsigned = self.rest().strip_prefix(b"-").unwrap_or(self.rest());
+        let (whole, after) = unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        match (whole, after) {
+            ([], _) => unsigned.starts_with(b"Infinity") || self.rest().starts_with(b"NaN"),
+            ([b'0', _, ..], _) => false,
+            (_, [b'.', fraction @ ..]) => fraction.first().is_some_and(u8::is_ascii_digit),
+            _ => true,
+        }
+    }
+
     pub fn string(&mut self) -> Result<Cow<'a, str>> {
         if self.peek() != Some(b'"') {
             return Err(self.expected("a string"));
@@ -77,9 +91,10 @@ impl<'a> Cursor<'a> {
         let quoted = &self.text[start..self.at];
         let text = match has_escapes {
             true => serde_json::from_slice(quoted).ok().map(Cow::Owned),
+            false if quoted.iter().fold(u8::MAX, |least, &byte| least.min(byte)) < b' ' => None,
             false => simdutf8::basic::from_utf8(&quoted[1..quoted.len() - 1]).ok().map(Cow::Borrowed),
         };
-        text.ok_or_else(|| invalid!("the string at byte {start} of the JSON is not valid UTF-8, or has a bad escape"))
+        text.ok_or_else(|| invalid!("the string at byte {start} of the JSON is not valid UTF-8, or has a bad escape or a bare control character"))
     }
 
     /// Starts at the opening quote, and says whether the string has escapes.

@@ -22,13 +22,16 @@ pub fn plain_float32(text: &[u8]) -> Option<(f32, usize)> {
     let (mut estimate, mut len) = match text[start..] {
         [digit @ b'0'..=b'9', b'.', ..] => (f64::from(digit - b'0'), start + 1),
         _ => match digits(text, start)? {
-            (whole, len @ 1..8) => (value(whole << (64 - 8 * len)), start + len),
+            (whole, len @ 1..8) if len == 1 || text[start] != b'0' => (value(whole << (64 - 8 * len)), start + len),
             _ => return None,
         },
     };
     let mut is_whole_text = true;
     if text[len] == b'.' {
         let [first, second, third] = [digits(text, len + 1)?, digits(text, len + 9)?, digits(text, len + 17)?];
+        if first.1 == 0 {
+            return None;
+        }
         let second = select_unpredictable(first.1 == 8, second, (0, 0));
         let third_len = select_unpredictable(second.1 == 8, third.1, 0);
         estimate += value(first.0) * 1e-8 + value(second.0) * 1e-16;
@@ -92,7 +95,9 @@ mod tests {
 
     #[test]
     fn other_forms_are_left_to_the_full_parser() {
-        for text in ["1e3", "1.5E3", "-", "NaN", ".5", "12345678", "0.00000000000000001", "0.00001", "\u{e9}"] {
+        for text in
+            ["1e3", "1.5E3", "-", "NaN", ".5", "1.", "007", "12345678", "0.00000000000000001", "0.00001", "\u{e9}"]
+        {
             assert!(!agrees(text), "{text}");
         }
     }

@@ -1,7 +1,7 @@
 //! JSON bodies that hold tensors.
 //!
-//! General parsers do not fit: these bodies have bare `NaN`, their numbers must go straight to a
-//! dtype that may be named later in the text, and a tree of values would take many times their size.
+//! Their numbers must go straight to a dtype that may be named later in the text, and a tree of
+//! values would take many times their size. jiter could do that; docs/performance.md has what it would cost.
 
 mod allowance;
 mod column;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashSet;
 
 use super::cursor::Cursor;
-use crate::codec::check_entries;
+use crate::codec::{Parameter, check_entries};
 use crate::tensor::{Error, Result, invalid};
 use crate::wire::MAX_DEPTH;
 
@@ -70,9 +70,23 @@ impl<'a> Value<'a> {
         self.read(Cursor::string)
     }
 
-    /// A number or a bool.
-    pub fn parse<T: std::str::FromStr>(self, what: &str) -> Result<T> {
-        str::from_utf8(self.0.rest()).ok().and_then(|word| word.parse().ok()).ok_or_else(|| self.expected(what))
+    /// A value that is neither a list nor an object. No number is changed to make it fit.
+    pub fn parameter(self) -> Result<Parameter> {
+        let word = str::from_utf8(self.0.rest()).unwrap_or_default();
+        let is_integer = word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
+        let found = match self.value_type() {
+            ValueType::Null => Some(Parameter::Unset),
+            ValueType::Bool => Some(Parameter::Bool(word == "true")),
+            ValueType::String => Some(Parameter::Text(self.text()?.into())),
+            _ if !self.0.is_at_number() => None,
+            _ if is_integer => word.parse().map(Parameter::Int).or_else(|_| word.parse().map(Parameter::UInt)).ok(),
+            _ => word
+                .parse()
+                .ok()
+                .filter(|float: &f64| !float.is_infinite() || word.ends_with('y'))
+                .map(Parameter::Float),
+        };
+        found.ok_or_else(|| self.expected("a parameter that is a bool, a string, or a number that fits 64 bits"))
     }
 
     pub fn for_each_item<E: From<Error>>(
@@ -199,7 +213,9 @@ fn check(cursor: &mut Cursor, depth: usize) -> Result<()> {
         Some(b'{') => b'}',
         _ => {
             let word = cursor.word();
-            if !matches!(word, b"true" | b"false" | b"null") && fast_float2::parse::<f64, _>(word).is_err() {
+            if !matches!(word, b"true" | b"false" | b"null")
+                && !(cursor.is_at_number() && fast_float2::parse::<f64, _>(word).is_ok())
+            {
                 return Err(cursor.expected("a value"));
             }
             cursor.at += word.len();

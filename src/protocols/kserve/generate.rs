@@ -10,7 +10,6 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use serde_json::json;
 
-use super::http::read_parameter;
 use crate::codec::Header;
 use crate::codec::kserve::KServe;
 use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_text};
@@ -64,8 +63,7 @@ pub fn read_body(body: &[u8], signature: &Signature, allowance: &mut Allowance) 
         }
         let spec = signature.input(&key);
         if spec.is_none() && !is_undeclared_input {
-            let parameter =
-                read_parameter(value).map_err(|error| error.in_tensor("the model declares no input", &key))?;
+            let parameter = value.parameter().map_err(|error| error.in_tensor("the model declares no input", &key))?;
             header.parameters.insert(key.into(), parameter);
             continue;
         }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::codec::kserve::{KServe, read_raw, type_of, type_with_code};
 use crate::codec::{Direction, Header, Parameter, Parameters};
-use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType, write_text};
+use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, write_text};
 use crate::protocols::common::Exchange;
 use crate::protocols::common::http::{JSON, Response, Target, with_headers, with_type, writing_cost};
 use crate::scheduler::Signature;
@@ -106,7 +106,7 @@ fn read_input(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Al
             allowance.own(&name, read_raw(dtype, dims, "binary data", raw).map_err(in_input)?, body)?
         }
         (Some(data), None) => {
-            let mut column = Column::new(dtype);
+            let mut column = Column::new(dtype).with_null_as_nan();
             let (nesting, shape) = (column.push(&name, data, allowance)?, dims.into_shape().map_err(in_input)?);
             check_nesting(dtype, &shape, &nesting).map_err(in_input)?;
             column.into_array(shape)?
@@ -133,18 +133,7 @@ fn check_nesting(dtype: DType, shape: &Shape, nesting: &Shape) -> tensor::Result
 fn read_parameters(object: Option<Value>, allowance: &mut Allowance) -> Result<Parameters> {
     let members = object.map(Value::members).transpose()?.unwrap_or_default();
     allowance.hold(members.len() * 2 * size_of::<(String, Parameter)>())?;
-    members.into_iter().map(|(key, value)| Ok((key.into_owned(), read_parameter(value)?))).collect()
-}
-
-pub fn read_parameter(value: Value) -> tensor::Result<Parameter> {
-    match value.value_type() {
-        ValueType::Null => Ok(Parameter::Unset),
-        ValueType::Bool => value.parse("a bool").map(Parameter::Bool),
-        ValueType::String => value.text().map(|text| Parameter::Text(text.into())),
-        _ => (value.parse("").map(Parameter::Int))
-            .or_else(|_| value.parse("").map(Parameter::UInt))
-            .or_else(|_| value.parse("a parameter that is a bool, a number or a string").map(Parameter::Float)),
-    }
+    members.into_iter().map(|(key, value)| Ok((key.into_owned(), value.parameter()?))).collect()
 }
 
 /// A body without JSON is the one input of its model, whose declared shape may leave one size open.
