@@ -1,0 +1,278 @@
+"""Installs the real Triton, KServe, MLServer and perf_analyzer, and runs Python functions on them, on loopback.
+
+Each is installed on first use into a folder of its own under `$TENSORWIRE_PEERS`, or else `.peers`. The benchmarks
+use this module too, so each server is set up for its best speed.
+"""
+
+import fcntl
+import http.client
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(os.environ.get("TENSORWIRE_PEERS") or Path(__file__).parents[2] / ".peers").absolute()
+ADAPTERS = Path(__file__).with_name("peer_adapters")
+SITE = f"lib/python{sysconfig.get_python_version()}/site-packages"
+UV = [sys.executable, "-m", "uv", "--quiet"]
+LOOPBACK = "127.0.0.1"
+LARGEST_MESSAGE = 2**31 - 1
+VERSIONS = {"Triton": "2.51", "KServe": "0.21.0", "MLServer": "1.7.1", "onnxruntime": "1.32.0"}
+# glibc then keeps large buffers between calls, where it would fault fresh pages in for each.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+
+
+@dataclass(frozen=True)
+class Model:
+    """`source` is a module that defines `predict`, from a dict of arrays to a dict of arrays.
+
+    `inputs` and `outputs` map a name to KServe's datatype and a shape. With a `max_batch_size`, which KServe ignores,
+    the first dimension holds the rows. On Triton, `predict` may yield if the model `streams`.
+    """
+
+    name: str
+    source: str
+    inputs: Mapping[str, tuple[str, Sequence[int]]]
+    outputs: Mapping[str, tuple[str, Sequence[int]]]
+    max_batch_size: int = 0
+    instances: int = 1
+    streams: bool = False
+
+
+DOUBLE = Model(
+    "m", "def predict(inputs): return {'y': inputs['x'] * 2}", {"x": ("FP32", [-1, -1])}, {"y": ("FP32", [-1, -1])}
+)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A server whose models are ready. `grpc` and `http` are addresses; `pid` leads its group of processes."""
+
+    grpc: str
+    http: str
+    pid: int
+    seconds_to_ready: float
+
+
+@contextmanager
+def triton(*models: Model) -> Iterator[Peer]:
+    home = _installed("triton", _install_triton)
+    server = home / SITE / "pytriton/tritonserver"
+    grpc_port, http_port = free_ports(2)
+    with tempfile.TemporaryDirectory() as folder:
+        for model in models:
+            version = Path(folder, model.name, "1")
+            _write_source(version, model)
+            shutil.copy(ADAPTERS / "for_triton.py", version / "model.py")
+            (version.parent / "config.pbtxt").write_text(_triton_config(model))
+        command = [
+            server / "bin/tritonserver",
+            f"--model-repository={folder}",
+            f"--backend-directory={server / 'backends'}",
+            *(f"--grpc-address={LOOPBACK}", f"--grpc-port={grpc_port}"),
+            *(f"--http-address={LOOPBACK}", f"--http-port={http_port}"),
+            *(f"--allow-{service}=false" for service in ("metrics", "sagemaker", "vertex-ai")),
+            *("--disable-auto-complete-config", "--log-info=false", "--exit-timeout-secs=0"),
+        ]
+        environment = {
+            "PATH": f"{home / 'bin'}:{os.environ['PATH']}",
+            "PYTHONPATH": str(home / SITE),
+            "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
+        }
+        with started(command, grpc_port, http_port, [model.name for model in models], environment) as peer:
+            yield peer
+
+
+@contextmanager
+def kserve(*models: Model) -> Iterator[Peer]:
+    home = _installed("kserve", _install_kserve)
+    grpc_port, http_port = free_ports(2)
+    with tempfile.TemporaryDirectory() as folder:
+        for model in models:
+            _write_source(Path(folder, model.name), model)
+        command = [
+            *(home / "bin/python", ADAPTERS / "for_kserve.py", folder),
+            *(f"--grpc_port={grpc_port}", f"--http_port={http_port}", "--enable_latency_logging=false"),
+            *(f"--grpc_max_{way}_message_length={LARGEST_MESSAGE}" for way in ("send", "receive")),
+        ]
+        with started(command, grpc_port, http_port, [model.name for model in models]) as peer:
+            yield peer
+
+
+@contextmanager
+def mlserver(*models: Model) -> Iterator[Peer]:
+    home = _installed("mlserver", lambda home: _environment(home, f"mlserver=={VERSIONS['MLServer']}"))
+    grpc_port, http_port = free_ports(2)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {
+            "host": LOOPBACK,
+            "grpc_port": grpc_port,
+            "http_port": http_port,
+            "parallel_workers": 0,
+            "debug": False,
+            "metrics_endpoint": None,
+            "metrics_dir": folder,
+            "environments_dir": folder,
+            "grpc_max_message_length": LARGEST_MESSAGE,
+        }
+        Path(folder, "settings.json").write_text(json.dumps(settings))
+        for model in models:
+            source = _write_source(Path(folder, model.name), model)
+            described = {
+                "name": model.name,
+                "implementation": "for_mlserver.Function",
+                "parameters": {"uri": str(source), "version": "1"},
+                "max_batch_size": model.max_batch_size,
+                "max_batch_time": 0.001 if model.max_batch_size else 0,
+                "inputs": _described(model.inputs),
+                "outputs": _described(model.outputs),
+            }
+            source.with_name("model-settings.json").write_text(json.dumps(described))
+        command = [home / "bin/mlserver", "start", folder]
+        names = [model.name for model in models]
+        with started(command, grpc_port, http_port, names, {"PYTHONPATH": str(ADAPTERS)}) as peer:
+            yield peer
+
+
+def perf_analyzer() -> list[str]:
+    """The command that runs NVIDIA's load generator."""
+    home = _installed("perf_analyzer", _install_perf_analyzer)
+    libraries = home / "glibc/x86_64-conda-linux-gnu/sysroot/lib64"
+    (program,) = (path for path in home.glob("wheel/**/bin/perf_analyzer") if path.is_file())
+    search = f"{libraries}:{home / 'glibc/lib'}"
+    return [str(libraries / "ld-linux-x86-64.so.2"), "--library-path", search, str(program)]
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+
+
+@contextmanager
+def started(
+    command: Sequence[str | Path],
+    grpc_port: int,
+    http_port: int,
+    names: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Peer]:
+    """Run a server of KServe's protocol, and wait until the models of these names are ready."""
+    variables = {**os.environ, **KEEP_MEMORY, "OTEL_SDK_DISABLED": "true", **(environment or {})}
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.monotonic()
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=variables, process_group=0)
+        try:
+            while not _is_ready(grpc_port, http_port, names):
+                if process.poll() is not None or time.monotonic() > start + 180:
+                    log.seek(0)
+                    raise RuntimeError(f"{command[0]} did not become ready:\n{log.read()}")
+                time.sleep(0.01)
+            yield Peer(f"{LOOPBACK}:{grpc_port}", f"{LOOPBACK}:{http_port}", process.pid, time.monotonic() - start)
+        finally:
+            # Triton removes its files in /dev/shm only if it may end by itself.
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _is_ready(grpc_port: int, http_port: int, names: Sequence[str]) -> bool:
+    with suppress(OSError), closing(http.client.HTTPConnection(LOOPBACK, http_port, timeout=60)) as connection:
+        for name in names:
+            connection.request("GET", f"/v2/models/{name}/ready")
+            with connection.getresponse() as reply:
+                reply.read()
+                if reply.status != 200:
+                    return False
+        socket.create_connection((LOOPBACK, grpc_port)).close()
+        return True
+    return False
+
+
+def _write_source(folder: Path, model: Model) -> Path:
+    folder.mkdir(parents=True)
+    (folder / "function.py").write_text(model.source)
+    return folder / "function.py"
+
+
+def _described(tensors: Mapping[str, tuple[str, Sequence[int]]]) -> list[dict[str, object]]:
+    return [{"name": name, "datatype": datatype, "shape": shape} for name, (datatype, shape) in tensors.items()]
+
+
+def _triton_config(model: Model) -> str:
+    lines = [
+        f'backend: "python" max_batch_size: {model.max_batch_size}',
+        f"instance_group {{ kind: KIND_CPU count: {model.instances} }}",
+        f"model_transaction_policy {{ decoupled: {str(model.streams).lower()} }}",
+        "dynamic_batching {}" if model.max_batch_size else "",
+    ]
+    for field, tensors in (("input", model.inputs), ("output", model.outputs)):
+        for name, (datatype, shape) in tensors.items():
+            dims = list(shape[1:] if model.max_batch_size else shape)
+            lines.append(
+                f'{field} {{ name: "{name}" data_type: TYPE_{datatype.replace("BYTES", "STRING")} dims: {dims} }}'
+            )
+    return "\n".join(lines)
+
+
+def _installed(name: str, install: Callable[[Path], None]) -> Path:
+    """The folder of a peer. The lock lets several test runs share it, and the stamp marks a whole installation."""
+    home = ROOT / name
+    ROOT.mkdir(parents=True, exist_ok=True)
+    with (ROOT / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        stamp, wanted = home / "installed", json.dumps([VERSIONS, SITE])
+        if not stamp.exists() or stamp.read_text() != wanted:
+            shutil.rmtree(home, ignore_errors=True)
+            install(home)
+            stamp.write_text(wanted)
+    return home
+
+
+def _environment(home: Path, *packages: str) -> None:
+    subprocess.run([*UV, "venv", "--no-project", "--python", sys.executable, home], check=True)
+    runtime = f"onnxruntime=={VERSIONS['onnxruntime']}"
+    subprocess.run([*UV, "pip", "install", "--python", home, *packages, runtime], check=True)
+
+
+def _install_triton(home: Path) -> None:
+    _environment(home, "nvidia-pytriton==0.7.0")
+    server = home / SITE / "pytriton/tritonserver"
+    for stub in (server / "python_backend_stubs" / sysconfig.get_python_version()).iterdir():
+        shutil.copy(stub, server / "backends/python")
+
+
+def _install_kserve(home: Path) -> None:
+    _environment(home, f"kserve=={VERSIONS['KServe']}", "uvloop")
+    # It has no option for the address on which it listens.
+    for file, everywhere in (("grpc/server.py", "[::]"), ("rest/server.py", "0.0.0.0")):
+        path = home / SITE / "kserve/protocol" / file
+        text = path.read_text()
+        assert everywhere in text, f"{path} no longer names {everywhere}"
+        path.unlink()  # It may be a hard link into uv's cache.
+        path.write_text(text.replace(everywhere, LOOPBACK))
+
+
+def _install_perf_analyzer(home: Path) -> None:
+    """Its wheel needs a newer glibc than Debian 12 has, so it runs on conda-forge's."""
+    download = ["download", "--quiet", "--no-deps", "--platform=manylinux_2_38_x86_64", f"--dest={home}"]
+    subprocess.run([sys.executable, "-m", "pip", *download, "perf-analyzer==2.60.*"], check=True)
+    (wheel,) = home.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(home / "wheel")
+    wheel.unlink()
+    packages = ["sysroot_linux-64=2.39", "libstdcxx", "libzlib", "openssl"]
+    subprocess.run(["micromamba", "create", "-qy", "-p", home / "glibc", "-c", "conda-forge", *packages], check=True)
