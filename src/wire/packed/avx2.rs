@@ -1,12 +1,10 @@
 //! Varints on x86-64 with AVX2. Holding an `Avx2` proves that the CPU has its features.
-//!
-//! Varints of up to four bytes, which token ids and 16-bit floats are, move eight at a time through
-//! byte shuffles from a table. Longer ones move one at a time.
 
 use std::arch::x86_64::*;
 
 use super::batch::{BATCH, BATCH_BYTES, BatchKernel};
 use super::portable::{PAYLOAD_BITS, decode_words, encode_words, gather, scatter};
+use super::shuffle::{Vector, append_joined, decode_steps, load, store};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2 {
@@ -21,7 +19,7 @@ impl Avx2 {
             && is_x86_feature_detected!("bmi2")
             && is_x86_feature_detected!("lzcnt")
             && is_x86_feature_detected!("popcnt");
-        found.then(|| Self { slow_pext: !cfg!(miri) && is_early_amd() })
+        found.then(|| Self { slow_pext: is_early_amd() })
     }
 }
 
@@ -73,32 +71,8 @@ impl BatchKernel for Avx2 {
     }
 }
 
-/// Reads integers as a vector of the same size.
-#[allow(unsafe_code)]
-#[inline(always)]
-pub(super) fn load<V: Vector, T: Integer, const N: usize>(source: &[T; N]) -> V {
-    const { assert!(size_of::<[T; N]>() == size_of::<V>()) };
-    // SAFETY: the sizes are equal, and any bits are a valid vector.
-    unsafe { source.as_ptr().cast::<V>().read_unaligned() }
-}
-
-#[allow(unsafe_code)]
-#[inline(always)]
-pub(super) fn store<V: Vector, T: Integer, const N: usize>(target: &mut [T; N], vector: V) {
-    const { assert!(size_of::<[T; N]>() == size_of::<V>()) };
-    // SAFETY: the sizes are equal, and any bits are valid integers.
-    unsafe { target.as_mut_ptr().cast::<V>().write_unaligned(vector) }
-}
-
-pub(super) trait Vector {}
 impl Vector for __m128i {}
 impl Vector for __m256i {}
-impl Vector for __m512i {}
-
-pub(super) trait Integer {}
-impl Integer for u8 {}
-impl Integer for u32 {}
-impl Integer for u64 {}
 
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -122,69 +96,18 @@ fn decode_long(input: &mut &[u8], values: &mut [u64; BATCH], slow_pext: bool) ->
     }
 }
 
-#[repr(align(64))]
-struct Aligned<T>(T);
-
-/// For each set of starts among eight bytes, the shuffle that gives each lane four bytes from its start.
-static SPREADS: Aligned<[[u32; 8]; 256]> = {
-    let (mut table, mut starts) = ([[0; 8]; 256], 0);
-    while starts < 256 {
-        let (mut left, mut lane) = (starts, 0);
-        while left != 0 {
-            table[starts][lane] = 0x0302_0100 + 0x0101_0101 * left.trailing_zeros();
-            (left, lane) = (left & (left - 1), lane + 1);
-        }
-        starts += 1;
-    }
-    Aligned(table)
-};
-
-/// Steps through the input eight bytes at a time, so that no step waits for the lengths in the one before.
 #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
 fn decode_short(input: &mut &[u8], values: &mut [u32; BATCH]) -> usize {
-    let (mut rest, mut count) = (*input, 0);
-    while let (Some(window), Some(slots)) = (rest.first_chunk::<72>(), values[count..].first_chunk_mut::<72>()) {
-        let ends = find_ends(window.first_chunk().unwrap());
-        let two_continue = !ends & !ends >> 1;
-        if two_continue & two_continue >> 2 != 0 {
-            break;
-        }
-        let starts = (ends << 1 | 1) & u64::MAX >> ends.leading_zeros();
-        let mut found = 0;
-        for (step, starts) in starts.to_le_bytes().into_iter().enumerate() {
-            let bytes = _mm256_broadcastsi128_si256(load(window[8 * step..].first_chunk::<16>().unwrap()));
-            let words = _mm256_shuffle_epi8(bytes, load(&SPREADS.0[usize::from(starts)]));
-            // Subtracting one sets every bit below a lane's first end, and none of the payload bits above it.
-            let below_first_end = _mm256_sub_epi32(_mm256_andnot_si256(words, lanes(0x8080_8080)), lanes(1));
-            let payload = _mm256_and_si256(_mm256_and_si256(words, lanes(0x7f7f_7f7f)), below_first_end);
-            let value = _mm256_madd_epi16(_mm256_maddubs_epi16(lanes(0x8001_8001), payload), lanes(0x4000_0001));
-            store(slots[found % 64..].first_chunk_mut::<8>().unwrap(), value);
-            found += starts.count_ones() as usize;
-        }
-        count += found;
-        rest = &rest[64 - ends.leading_zeros() as usize..];
-    }
-    *input = rest;
-    count
+    let decode_step = |bytes: &[u8; 16], spread: &[u32; 8], slots: &mut [u32; 8]| {
+        let words = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load(bytes)), load(spread));
+        // Subtracting one sets every bit below a lane's first end, and none of the payload bits above it.
+        let below_first_end = _mm256_sub_epi32(_mm256_andnot_si256(words, lanes(0x8080_8080)), lanes(1));
+        let payload = _mm256_and_si256(_mm256_and_si256(words, lanes(0x7f7f_7f7f)), below_first_end);
+        let value = _mm256_madd_epi16(_mm256_maddubs_epi16(lanes(0x8001_8001), payload), lanes(0x4000_0001));
+        store(slots, value);
+    };
+    decode_steps(input, values, |block| find_ends(block), decode_step)
 }
-
-/// For four lanes, the shuffle that joins their varints, and its length. Bits `n` and `n + 4` of
-/// the index count the bytes that follow the first in lane `n`.
-static JOINS: (Aligned<[[u8; 16]; 256]>, [u8; 256]) = {
-    let (mut shuffles, mut lengths, mut index) = ([[0; 16]; 256], [0; 256], 0);
-    while index < 256 {
-        let mut byte = 0;
-        while byte < 16 {
-            if byte % 4 <= (index >> (byte / 4) & 1) + 2 * (index >> (byte / 4 + 4) & 1) {
-                shuffles[index][lengths[index] as usize] = byte as u8;
-                lengths[index] += 1;
-            }
-            byte += 1;
-        }
-        index += 1;
-    }
-    (Aligned(shuffles), lengths)
-};
 
 #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
 fn encode_short(groups: &[[u32; 8]], bytes: &mut [u8; BATCH_BYTES]) -> usize {
@@ -206,9 +129,7 @@ fn encode_short(groups: &[[u32; 8]], bytes: &mut [u8; BATCH_BYTES]) -> usize {
             (_mm256_extracti128_si256::<1>(words), ones >> 4 & 0xf | twos & 0xf0),
         ];
         for (words, index) in halves {
-            let slot = bytes[end % (4 * BATCH)..].first_chunk_mut::<16>().unwrap();
-            store(slot, _mm_shuffle_epi8(words, load(&JOINS.0.0[index])));
-            end += usize::from(JOINS.1[index]);
+            append_joined(bytes, &mut end, index, |shuffle| _mm_shuffle_epi8(words, shuffle));
         }
     }
     end

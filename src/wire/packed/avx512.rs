@@ -5,9 +5,12 @@
 
 use std::arch::x86_64::*;
 
-use super::avx2::{Avx2, load, store};
+use super::avx2::Avx2;
 use super::batch::{BATCH, BATCH_BYTES, BatchKernel};
 use super::portable::{CONTINUATION_BITS, PAYLOAD_BITS, encode_words};
+use super::shuffle::{Vector, load, store};
+
+impl Vector for __m512i {}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512(Avx2);

@@ -8,7 +8,11 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod batch;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod shuffle;
 
 use std::ops::BitOr;
 use std::sync::LazyLock;
@@ -28,6 +32,8 @@ pub enum Kernel {
     Avx512(avx512::Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
     Portable,
 }
 
@@ -38,6 +44,8 @@ macro_rules! dispatch {
             Kernel::Avx512(kernel) => kernel.enabled(#[inline(always)] || $function(kernel, $($argument),*)),
             #[cfg(target_arch = "x86_64")]
             Kernel::Avx2(kernel) => kernel.enabled(#[inline(always)] || $function(kernel, $($argument),*)),
+            #[cfg(target_arch = "aarch64")]
+            Kernel::Neon(kernel) => kernel.enabled(#[inline(always)] || $function(kernel, $($argument),*)),
             Kernel::Portable => Portable.enabled(|| $function(Portable, $($argument),*)),
         }
     };
@@ -89,6 +97,8 @@ impl Kernel {
             avx512::Avx512::detect().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Self::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Self::Neon),
             Some(Self::Portable),
         ];
         kernels.into_iter().flatten().collect()
@@ -105,6 +115,8 @@ impl Kernel {
             Self::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => "neon",
             Self::Portable => "portable",
         }
     }
@@ -144,7 +156,8 @@ impl Kernel {
 
 /// The number of varints that end in `run`.
 pub fn count(run: &[u8]) -> usize {
-    run.iter().filter(|&&byte| byte < 0x80).count()
+    // Sums of one byte fill the vector registers.
+    run.chunks(128).map(|chunk| usize::from(chunk.iter().map(|&byte| u8::from(byte < 0x80)).sum::<u8>())).sum()
 }
 
 #[inline(always)]

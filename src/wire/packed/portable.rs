@@ -4,6 +4,7 @@ use super::batch::{BATCH, BATCH_BYTES, BatchKernel};
 use crate::wire::varint;
 
 pub(super) const CONTINUATION_BITS: u64 = 0x8080_8080_8080_8080;
+#[cfg(target_arch = "x86_64")]
 pub(super) const PAYLOAD_BITS: u64 = !CONTINUATION_BITS;
 
 #[derive(Clone, Copy)]

@@ -6,8 +6,8 @@ use super::*;
 
 const WIDE: Narrowing = Narrowing { size: 8, source: VarintType::Wide, min: 0, max: 0, mask: u64::MAX };
 
-/// Miri is slow, but it can run the AVX-512 kernel on a CPU that cannot.
-const ROUNDS: usize = if cfg!(miri) { 12 } else { 1000 };
+/// ARM is mostly tested under an emulator.
+const ROUNDS: usize = if cfg!(target_arch = "aarch64") { 250 } else { 1000 };
 
 fn decode(kernel: Kernel, run: &[u8], rule: &Narrowing, room: usize) -> Result<Vec<u8>, PackedError> {
     let mut elements = Vec::new();
@@ -26,7 +26,7 @@ fn kernels_agree_with_prost_at_every_width() {
     for _ in 0..ROUNDS {
         let (size, signed) = (1 << random.usize(..4), random.bool());
         let (bits, least_shift) = (8 * size as u32, random.u32(..8 * size as u32));
-        let values: Vec<u64> = (0..random.usize(..if cfg!(miri) { 150 } else { 1500 }))
+        let values: Vec<u64> = (0..random.usize(..1500))
             .map(|_| {
                 let (noise, shift) = (random.u64(..), 64 - bits + random.u32(least_shift..bits));
                 if signed { (noise as i64 >> shift) as u64 } else { noise >> shift }
@@ -36,6 +36,7 @@ fn kernels_agree_with_prost_at_every_width() {
         let run = run_of(values.iter().copied());
         let (min, max) = if signed { (-1 << (bits - 1), !(-1 << (bits - 1))) } else { (0, !(-1 << bits.min(63))) };
         let widening = Widening { size, sign_bits: if signed { bits } else { 64 } };
+        assert_eq!(count(&run), values.len());
         for kernel in Kernel::available() {
             assert_eq!(decode(kernel, &run, &Narrowing { size, min, max, ..WIDE }, values.len()).unwrap(), elements);
             assert_eq!(kernel.encoded_len(&elements, widening), run.len());
@@ -74,4 +75,10 @@ fn misfits_and_surplus_values_are_reported() {
         assert_eq!(decode(kernel, &among_ones(0xffff_ff80), &int8, 1000).unwrap()[700], 0x80);
         assert_eq!(decode(kernel, &among_ones(1), &int8, 999), Err(PackedError::TooMany));
     }
+}
+
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn the_tests_above_cover_neon() {
+    assert_eq!(Kernel::best().name(), "neon");
 }
