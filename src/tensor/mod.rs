@@ -6,6 +6,7 @@ mod elements;
 mod error;
 mod shape;
 mod strided;
+mod transpose;
 
 pub use dtype::{Class, DType, DTypeOrigin};
 pub use elements::{Elements, Tensor};

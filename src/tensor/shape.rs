@@ -31,7 +31,7 @@ impl Dims {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_run(&mut self, mut run: &[u8]) -> Result<()> {
         while !run.is_empty() {
             self.push(varint::read(&mut run)? as i64)?;

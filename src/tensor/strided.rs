@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::dtype::DType;
 use super::error::Result;
+use super::transpose::{REGISTER, prefetch, transpose};
 use crate::wire::packed::Kernel;
 
 /// Elements are prepared in pieces of this many bytes, which stay in the first-level cache.
@@ -14,6 +15,7 @@ pub(super) const CHUNK: usize = 8 << 10;
 const LONG_ROW: usize = 512;
 /// The most bytes in a tile of rows. It stays in the second-level cache.
 const TILE: usize = 128 << 10;
+const CACHE_LINE: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 struct Axis {
@@ -84,11 +86,19 @@ impl<'a> Strided<'a> {
         let is_long = (2048..=TILE / SIZE / 4).contains(&self.row.len);
         let is_transposed = |rows: &Axis| rows.stride.unsigned_abs() < self.row.stride.unsigned_abs();
         match self.outer.split_last() {
-            Some((rows, outer)) if self.row.len < 8 || is_long && is_transposed(rows) => {
+            Some((rows, outer))
+                if self.row.len < 8 || is_long && is_transposed(rows) || self.has_squares::<SIZE>(*rows) =>
+            {
                 self.gather_tiles(outer, *rows, &mut flush)
             }
             _ => self.gather_rows(&mut flush),
         }
+    }
+
+    /// Whether columns are contiguous, as in Fortran order, and a tile holds whole squares.
+    fn has_squares<const SIZE: usize>(&self, rows: Axis) -> bool {
+        let side = REGISTER / SIZE;
+        rows.stride == SIZE as isize && side > 1 && rows.len >= side && (side..=TILE / REGISTER).contains(&self.row.len)
     }
 
     fn gather_rows<const SIZE: usize>(&self, flush: &mut impl FnMut(&mut [[u8; SIZE]]) -> Result<()>) -> Result<()> {
@@ -113,13 +123,47 @@ impl<'a> Strided<'a> {
         flush: &mut impl FnMut(&mut [[u8; SIZE]]) -> Result<()>,
     ) -> Result<()> {
         let (row, all_rows) = (self.row, self.outer.iter().map(|axis| axis.len).product());
-        let height = (CHUNK / SIZE / row.len).max(64).min(TILE / SIZE / row.len).min(all_rows);
+        let side = if self.has_squares::<SIZE>(rows) { REGISTER / SIZE } else { 1 };
+        let height = (CHUNK / SIZE / row.len).max(64).min(TILE / SIZE / row.len).min(all_rows) / side * side;
         self.fill_slots(outer, rows, &mut vec![[0; SIZE]; height * row.len], row.len, flush, |tile, at| {
-            for column in 0..row.len {
-                let at = at.wrapping_add_signed(row.stride * column as isize);
-                copy_elements(self.memory, at, rows.stride, &mut tile[column..], row.len);
+            let (top, left) = match side {
+                1 => (0, 0),
+                _ => self.copy_squares(at, tile),
+            };
+            for column in if top * row.len == tile.len() { left } else { 0 }..row.len {
+                let done = if column < left { top } else { 0 };
+                let at = at.wrapping_add_signed(row.stride * column as isize + rows.stride * done as isize);
+                copy_elements(self.memory, at, rows.stride, &mut tile[done * row.len + column..], row.len);
             }
         })
+    }
+
+    /// Fills as many rows and columns of `tile` as whole squares cover, and returns those two numbers.
+    #[inline(never)]
+    fn copy_squares<const SIZE: usize>(&self, at: usize, tile: &mut [[u8; SIZE]]) -> (usize, usize) {
+        let (row, side) = (self.row, REGISTER / SIZE);
+        let (top, left) = (tile.len() / row.len / side * side, row.len / side * side);
+        let start = |column: usize| at.wrapping_add_signed(row.stride.wrapping_mul(column as isize));
+        // A band of columns fills a cache line in each row.
+        let band = CACHE_LINE / SIZE;
+        for first in (0..left).step_by(band) {
+            // The CPU cannot foresee the jumps from one column to the next.
+            for column in first + band..(first + 2 * band).min(left) {
+                self.memory[start(column)..][..top * SIZE].iter().step_by(CACHE_LINE).for_each(prefetch);
+            }
+            for (down, rows) in tile.chunks_exact_mut(side * row.len).enumerate() {
+                for column in (first..left.min(first + band)).step_by(side) {
+                    let mut lines = [[0; REGISTER]; REGISTER];
+                    for (index, line) in lines[..side].iter_mut().enumerate() {
+                        line.copy_from_slice(&self.memory[start(column + index) + down * REGISTER..][..REGISTER]);
+                    }
+                    for (index, line) in transpose::<SIZE>(lines)[..side].iter().enumerate() {
+                        rows[index * row.len + column..][..side].as_flattened_mut().copy_from_slice(line);
+                    }
+                }
+            }
+        }
+        (top, left)
     }
 
     /// Walks `inner` within `outer`. Each step takes `width` slots, which `copy` fills from an offset.

@@ -104,3 +104,14 @@ def test_types_without_a_dtype_are_named_when_written(bits):
             tw.coreml.encode_tensor([1, misfit], dtype=f"uint{bits}")
     with pytest.raises(tw.EncodeError, match="only integers"):
         tw.coreml.encode_tensor([1.5], dtype=f"uint{bits}")
+
+
+@pytest.mark.parametrize("name", ["uint8", "float16", "float32", ">i4", "int64", "complex128"])
+def test_transposed_arrays_of_every_size_around_a_tile(name):
+    rng = np.random.default_rng(0)
+    shapes = [(2, 2), (16, 16), (17, 33), (100, 7), (67, 1000), (37, 8192), (5, 8193), (3, 35, 21), (70, 3, 19)]
+    for shape in shapes:
+        array = np.frombuffer(rng.bytes(np.prod(shape) * np.dtype(name).itemsize), name).reshape(shape)
+        swapped = np.ascontiguousarray(array.swapaxes(-1, -2)).swapaxes(-1, -2)
+        for view in (np.asfortranarray(array), swapped, swapped[..., 1:, ::-2]):
+            assert tw.onnx.encode_tensor(view).endswith(view.astype(view.dtype.newbyteorder("<")).tobytes())
