@@ -120,29 +120,33 @@ def other_formats_table() -> Table:
     both = [*raw, ("token ids, typed", TOKENS, True)]
     for name, package, cases in (("onnx", onnx, both), ("kserve", kserve, both), ("mmdeploy", mmdeploy, raw)):
         for label, arrays, typed in cases:
-            ours = partial(package.encode_request, arrays, typed=typed), partial(decode_inputs, package.decode_request)
-            theirs = partial(getattr(upb_codec, f"encode_{name}"), arrays, typed), getattr(upb_codec, f"decode_{name}")
-            table.add(name, label, *compare(ours, theirs, partial(check_equal, expected=arrays)))
+            table.add(name, label, *compare_requests(name, package, arrays, typed))
     for label, array in (("float32[1,4]", TINY["x"]), ("float16[64,4096]", HALVES["x"])):
-        ours = partial(coreml.encode_tensor, array), coreml.decode_tensor
-        theirs = partial(upb_codec.encode_coreml, array), upb_codec.decode_coreml
-        table.add("coreml", label, *compare(ours, theirs, partial(np.testing.assert_array_equal, array, strict=True)))
+        table.add("coreml", label, *compare_values(array))
     return table
 
 
-def decode_inputs(decode: Callable[[bytes], Any], data: bytes) -> Any:
-    return decode(data).inputs
+def compare_requests(name: str, package: Any, arrays: Arrays, typed: bool) -> list[str]:
+    encode, upb_encode = package.encode_request, getattr(upb_codec, f"encode_{name}")
+    decode, upb_decode = package.decode_request, getattr(upb_codec, f"decode_{name}")
+    data = upb_encode(arrays, typed)
+    check_equal(decode(data).inputs, arrays)
+    check_equal(upb_decode(encode(arrays, typed=typed)), arrays)
+    decoding = compare(lambda: decode(data).inputs, lambda: upb_decode(data))
+    return decoding + compare(lambda: encode(arrays, typed=typed), lambda: upb_encode(arrays, typed))
 
 
-def compare(ours: tuple[Any, Any], theirs: tuple[Any, Any], check: Callable[[Any], None]) -> list[str]:
-    data = theirs[0]()
-    check(ours[1](data))
-    check(theirs[1](ours[0]()))
-    cells = []
-    for mine, upb in ((partial(ours[1], data), partial(theirs[1], data)), (ours[0], theirs[0])):
-        times = race({"ours": mine, "upb": upb})
-        cells += [duration(times["ours"]), duration(times["upb"]), ratio(times["upb"] / times["ours"])]
-    return cells
+def compare_values(array: NDArray[Any]) -> list[str]:
+    data = upb_codec.encode_coreml(array)
+    for found in (coreml.decode_tensor(data), upb_codec.decode_coreml(coreml.encode_tensor(array))):
+        np.testing.assert_array_equal(found, array, strict=True)
+    decoding = compare(partial(coreml.decode_tensor, data), partial(upb_codec.decode_coreml, data))
+    return decoding + compare(partial(coreml.encode_tensor, array), partial(upb_codec.encode_coreml, array))
+
+
+def compare(ours: Callable[[], object], upb: Callable[[], object]) -> list[str]:
+    times = race({"ours": ours, "upb": upb})
+    return [duration(times["ours"]), duration(times["upb"]), ratio(times["upb"] / times["ours"])]
 
 
 def layouts_table() -> Table:
@@ -167,8 +171,10 @@ def layouts_table() -> Table:
             "staged": lambda array=array, little=little: np.ascontiguousarray(array, little).tobytes(),
         }
         assert ways["ours"]().endswith(ways["direct"]())
-        ours, *others = race(ways).values()
-        table.add(label, duration(ours), duration(min(others)), ratio(min(others) / ours))
+        # Two at a time: whoever follows the staged way finds the heap trimmed, and pays for fresh pages.
+        races = [race({name: ways[name] for name in ("ours", way)}).values() for way in ("direct", "staged")]
+        ours, theirs = min(races, key=lambda times: list(times)[1])
+        table.add(label, duration(ours), duration(theirs), ratio(theirs / ours))
     return table
 
 

@@ -87,7 +87,7 @@ type Contents = (Header, Vec<(String, Array)>);
 fn read_envelope(format: &dyn Format, direction: Direction, bytes: &[u8]) -> Option<Contents> {
     let mut decoded = Decoded::default();
     format.read(direction, Fields::new(bytes), &mut decoded).ok()?;
-    decoded.tensors.sort_by_key(|(name, _)| *name);
+    decoded.tensors.sort_by_key(|(name, _)| name.to_string());
     let arrays = decoded.tensors.iter().map(|(name, stored)| Some((name.to_string(), Array::read(stored)?)));
     let arrays = arrays.collect::<Option<_>>()?;
     Some((decoded.header, arrays))

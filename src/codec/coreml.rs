@@ -4,7 +4,9 @@ use super::external::{External, FileRegion, Located};
 use super::format::{Format, refuse_name, unknown_dtype, unsupported};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::{ListRule, Stored};
+use super::text::string_of;
 use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
+use super::unread::Schema;
 use crate::schema::coreml::core_ml::specification::mil_spec::DataType;
 use crate::schema::coreml::fields::tensor_value::{self as variant, repeated_floats::VALUES};
 use crate::schema::coreml::fields::value::{self, blob_file_value, immediate_value};
@@ -56,6 +58,9 @@ static TYPES: &[TypeMapping<DataType>] = &[
     TypeMapping::new(DType::UInt1, DataType::Uint1, &BYTES),
 ];
 
+static SCHEMA: Schema = Schema::new(crate::schema::coreml::DESCRIPTORS);
+const VALUE: &str = "CoreML.Specification.MILSpec.Value";
+
 pub struct CoreMl;
 
 impl Format for CoreMl {
@@ -64,7 +69,7 @@ impl Format for CoreMl {
     }
 
     fn tensor_name(&self) -> Option<&'static str> {
-        Some("CoreML.Specification.MILSpec.Value")
+        Some(VALUE)
     }
 
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
@@ -79,15 +84,18 @@ impl Format for CoreMl {
                 value::TYPE => declared.read(field.message()?)?,
                 value::IMMEDIATE_VALUE => contents.read_immediate(message, field.message()?)?,
                 value::BLOB_FILE_VALUE => contents.read_blob(field.message()?)?,
-                _ => {}
+                _ => contents.has_unread = true,
             }
             Ok(())
         })?;
+        if declared.has_unread || contents.has_unread {
+            SCHEMA.check(VALUE, message)?;
+        }
         let (&TypeMapping { dtype, list, .. }, dims) = declared.finish()?;
         match contents.place {
             ValueLocation::Blob => {
                 let (name, offset) = contents.blob;
-                let file = name.strip_prefix("@model_path/").unwrap_or(name);
+                let file = name.strip_prefix("@model_path/").unwrap_or(&name).to_owned();
                 return Ok(Located::External(Box::new(External {
                     dtype,
                     dims,
@@ -151,6 +159,7 @@ fn write_type(plan: &mut Plan, code: DataType, shape: &[usize]) {
 #[derive(Default)]
 struct DeclaredType {
     is_tensor: bool,
+    has_unread: bool,
     code: i32,
     rank: i64,
     dims: Dims,
@@ -161,7 +170,7 @@ impl DeclaredType {
         while let Some(field) = message.read()? {
             match field.number {
                 value_type::TENSOR_TYPE => self.read_tensor_type(field.message()?)?,
-                value_type::LIST_TYPE..=value_type::STATE_TYPE => *self = Self::default(),
+                value_type::LIST_TYPE..=value_type::STATE_TYPE => *self = Self { has_unread: true, ..Self::default() },
                 _ => {}
             }
         }
@@ -175,10 +184,10 @@ impl DeclaredType {
                 tensor_type::DATA_TYPE => self.code = field.varint()? as i32,
                 tensor_type::RANK => self.rank = field.varint()? as i64,
                 tensor_type::DIMENSIONS => {
-                    let size = read_dimension(field.message()?)?;
+                    let size = read_dimension(field.message()?, &mut self.has_unread)?;
                     self.dims.push(size.ok_or_else(|| invalid!("dimension {} is unknown", self.dims.rank()))? as i64)?;
                 }
-                _ => {}
+                _ => self.has_unread = true,
             }
         }
         Ok(())
@@ -200,14 +209,14 @@ impl DeclaredType {
     }
 }
 
-fn read_dimension(mut message: Fields) -> Result<Option<u64>> {
+fn read_dimension(mut message: Fields, has_unread: &mut bool) -> Result<Option<u64>> {
     let mut size = None;
     while let Some(field) = message.read()? {
         match field.number {
             dimension::CONSTANT => {
                 size = field.message()?.last_varint(dimension::constant_dimension::SIZE)?.or(size).or(Some(0))
             }
-            dimension::UNKNOWN => size = None,
+            dimension::UNKNOWN => (size, *has_unread) = (None, true),
             _ => {}
         }
     }
@@ -229,15 +238,18 @@ struct Contents<'a> {
     place: ValueLocation,
     scan: TypedFieldScan<'a>,
     /// The file's name, and the offset in it.
-    blob: (&'a str, usize),
+    blob: (String, usize),
+    /// Whether the message holds more than the tensor, such as a choice that was replaced.
+    has_unread: bool,
 }
 
 impl<'a> Contents<'a> {
     fn select(&mut self, place: ValueLocation) {
         if self.place != place {
+            self.has_unread |= self.place != ValueLocation::Nowhere;
             self.place = place;
             self.scan.replace();
-            self.blob = ("", 0);
+            self.blob = Default::default();
         }
     }
 
@@ -245,7 +257,7 @@ impl<'a> Contents<'a> {
         self.select(ValueLocation::Blob);
         while let Some(field) = message.read()? {
             match field.number {
-                blob_file_value::FILE_NAME => self.blob.0 = field.text()?,
+                blob_file_value::FILE_NAME => self.blob.0 = string_of(&field)?,
                 blob_file_value::OFFSET => self.blob.1 = field.varint()? as usize,
                 _ => {}
             }

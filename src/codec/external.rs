@@ -6,15 +6,15 @@ use crate::tensor::{DType, Dims, Result, invalid};
 #[derive(Debug)]
 pub enum Located<'a> {
     Inline(Stored<'a>),
-    External(Box<External<'a>>),
+    External(Box<External>),
 }
 
 #[derive(Debug)]
-pub struct External<'a> {
+pub struct External {
     pub dtype: DType,
     pub dims: Dims,
     /// Relative to the model's folder, and not yet checked.
-    pub file: &'a str,
+    pub file: String,
     pub region: FileRegion,
 }
 

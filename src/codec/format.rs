@@ -1,13 +1,15 @@
 //! What a format implements, and what the formats share in reading and writing whole messages.
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashSet, HashSetExt};
 use smallvec::SmallVec;
 
 use super::external::Located;
 use super::header::Header;
-use super::limits::check_entries;
+use super::limits::{check_entries, check_message_size};
 use super::plan::{MAP_KEY, MAP_VALUE, Plan};
 use super::stored::Stored;
+use super::text::Text;
+use super::unread::Schema;
 use crate::tensor::{DType, Error, ErrorKind, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged};
 
@@ -18,19 +20,18 @@ pub enum Direction {
 }
 
 impl Direction {
+    #[inline]
+    pub fn pick<T>(self, request: T, response: T) -> T {
+        if self == Self::Request { request } else { response }
+    }
+
     /// What a tensor is called in errors.
     pub fn role(self) -> &'static str {
-        match self {
-            Self::Request => "input",
-            Self::Response => "output",
-        }
+        self.pick("input", "output")
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Request => "request",
-            Self::Response => "response",
-        }
+        self.pick("request", "response")
     }
 }
 
@@ -48,7 +49,7 @@ pub type Named<'a> = (&'a str, Tensor<'a>);
 #[derive(Debug, Default)]
 pub struct Decoded<'a> {
     pub header: Header,
-    pub tensors: SmallVec<[(&'a str, Stored<'a>); 1]>,
+    pub tensors: SmallVec<[(Text, Stored<'a>); 1]>,
 }
 
 /// One format. It implements the methods for the messages that it has.
@@ -75,8 +76,8 @@ pub trait Format: Sync {
     }
 
     /// The name that a tensor gives itself, empty if it has none.
-    fn read_name<'a>(&self, _message: Fields<'a>) -> Result<&'a str> {
-        Ok("")
+    fn read_name(&self, _message: Fields) -> Result<Text> {
+        Ok(Text::default())
     }
 
     fn write_tensor<'a>(&self, _plan: &mut Plan<'a>, _name: &str, _tensor: &'a Tensor, _typed: bool) -> Result<()> {
@@ -112,16 +113,22 @@ impl dyn Format {
     }
 
     pub fn plan<'a>(&self, message: Outgoing<'_, 'a>) -> Result<Plan<'a>> {
-        check_entries("tensors", message.tensors.len())?;
         let mut plan = Plan::new(message.tensors.len());
-        self.write(&mut plan, message)?;
-        plan.checked()
+        self.plan_into(&mut plan, message).map(|()| plan)
+    }
+
+    /// Like [`Self::plan`], which spends some of a small message's time on moving its result.
+    #[inline(always)]
+    pub fn plan_into<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
+        check_entries("tensors", message.tensors.len())?;
+        self.write(plan, message)?;
+        check_message_size(plan.size()).map(drop)
     }
 
     pub fn plan_tensor<'a>(&self, name: &str, tensor: &'a Tensor, typed: bool) -> Result<Plan<'a>> {
         let mut plan = Plan::new(1);
         self.write_tensor(&mut plan, name, tensor, typed)?;
-        plan.checked()
+        check_message_size(plan.size()).map(|_| plan)
     }
 }
 
@@ -139,23 +146,26 @@ pub(super) fn unknown_dtype(code: impl std::fmt::Debug) -> Error {
 
 impl<'a> Decoded<'a> {
     #[inline(always)]
-    pub(super) fn push(&mut self, direction: Direction, name: &'a str, stored: Result<Stored<'a>>) -> Result<()> {
-        self.tensors.push((name, stored.map_err(|error| error.in_tensor(direction.role(), name))?));
+    pub(super) fn push(&mut self, direction: Direction, name: Text, stored: Result<Stored<'a>>) -> Result<()> {
+        match stored {
+            Ok(stored) => self.tensors.push((name, stored)),
+            Err(error) => return Err(error.in_tensor(direction.role(), &name)),
+        }
         check_entries("tensors", self.tensors.len())
     }
 
     /// Reads one entry of a `map<string, tensor>`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_map_entry(
         &mut self,
         format: &impl Format,
         direction: Direction,
         entry: Fields<'a>,
     ) -> Result<()> {
-        let (mut fields, mut name, mut value) = (entry, "", None);
+        let (mut fields, mut name, mut value) = (entry, Text::default(), None);
         while let Some(field) = fields.read()? {
             match (field.number, value) {
-                (MAP_KEY, _) => name = field.text()?,
+                (MAP_KEY, _) => name = Text::of(&field)?,
                 (MAP_VALUE, None) => value = Some(field.message()?.into()),
                 (MAP_VALUE, Some(_)) => value = Some(Merged::from(entry).child(MAP_VALUE)),
                 _ => {}
@@ -165,13 +175,21 @@ impl<'a> Decoded<'a> {
     }
 
     /// In a map, the last entry with a name replaces the earlier ones.
-    pub(super) fn keep_last_of_each_name(&mut self) {
+    #[inline]
+    pub(super) fn keep_last_of_each_name(
+        &mut self,
+        schema: &Schema,
+        envelope: &Envelope,
+        message: Fields,
+    ) -> Result<()> {
         if self.repeated_name().is_some() {
-            let last: HashMap<_, _> =
-                self.tensors.iter().enumerate().map(|(index, (name, _))| (*name, index)).collect();
-            let mut indices = 0..;
-            self.tensors.retain(|(name, _)| indices.next() == Some(last[name]));
+            schema.check(envelope.full_name, message.into())?;
+            let mut seen = HashSet::with_capacity(self.tensors.len());
+            self.tensors.reverse();
+            self.tensors.retain(|(name, _)| seen.insert(name.clone()));
+            self.tensors.reverse();
         }
+        Ok(())
     }
 
     /// In a list, a repeated name would lose a tensor.
@@ -179,33 +197,37 @@ impl<'a> Decoded<'a> {
         self.repeated_name().map_or(Ok(()), |name| Err(invalid!("{} {name:?} occurs twice", direction.role())))
     }
 
-    fn repeated_name(&self) -> Option<&'a str> {
-        if self.tensors.is_sorted_by(|first, second| first.0 < second.0) {
+    #[inline]
+    fn repeated_name(&self) -> Option<&Text> {
+        if self.tensors.is_sorted_by(|first, second| *first.0 < *second.0) {
             return None;
         }
-        let mut seen = HashMap::with_capacity(self.tensors.len());
-        self.tensors.iter().map(|(name, _)| *name).find(|name| seen.insert(*name, ()).is_some())
+        let mut seen = HashSet::with_capacity(self.tensors.len());
+        self.tensors.iter().map(|(name, _)| name).find(|name| !seen.insert(*name))
     }
 }
 
 impl<'a> Outgoing<'_, 'a> {
     /// Writes the tensors as a `map<string, tensor>`, sorted so that equal inputs give equal bytes.
+    #[inline(always)]
     pub(super) fn write_map(
         &self,
         plan: &mut Plan<'a>,
         number: u32,
         write_value: impl Fn(&mut Plan<'a>, &'a Tensor) -> Result<()>,
     ) -> Result<()> {
-        let mut write = |(name, tensor): &'a Named| {
-            plan.map_entry(number, name, |plan| write_value(plan, tensor))
-                .map_err(|error| error.in_tensor(self.direction.role(), name))
-        };
-        if let [only] = self.tensors {
-            return write(only);
+        let mut sorted = SmallVec::<[&Named; 8]>::new();
+        let is_sorted = self.tensors.is_sorted_by_key(|(name, _)| *name);
+        if !is_sorted {
+            sorted.extend(self.tensors);
+            sorted.sort_unstable_by_key(|(name, _)| *name);
         }
-        let mut sorted: SmallVec<[&Named; 8]> = self.tensors.iter().collect();
-        sorted.sort_unstable_by_key(|(name, _)| *name);
-        sorted.into_iter().try_for_each(write)
+        for (index, named) in self.tensors.iter().enumerate() {
+            let (name, tensor) = if is_sorted { named } else { sorted[index] };
+            plan.map_entry(number, name, |plan| write_value(plan, tensor))
+                .map_err(|error| error.in_tensor(self.direction.role(), name))?;
+        }
+        Ok(())
     }
 
     /// Calls `write` for each tensor in the caller's order, and names the one that fails.

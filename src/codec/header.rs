@@ -55,6 +55,26 @@ pub enum Parameter {
 }
 
 impl Header {
+    pub const EMPTY: &Self = &Self {
+        model: String::new(),
+        version: None,
+        label: None,
+        signature: String::new(),
+        outputs: Vec::new(),
+        id: String::new(),
+        parameters: BTreeMap::new(),
+        input_parameters: BTreeMap::new(),
+        output_parameters: BTreeMap::new(),
+        status: 0,
+        info: String::new(),
+        serving: None,
+    };
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.serving.is_none() && self.stray_field(&[]).is_none()
+    }
+
     pub fn serving_options(&self) -> &ServingOptions {
         const NONE: &ServingOptions =
             &ServingOptions { client_id: None, request_options: None, predict_streamed_options: None };
@@ -82,8 +102,8 @@ impl Header {
             .or(stray("predict_streamed_options", serving.predict_streamed_options.is_some()))
     }
 
-    pub(super) fn push_output(&mut self, name: &str) -> Result<()> {
-        self.outputs.push(name.to_owned());
+    pub(super) fn push_output(&mut self, name: String) -> Result<()> {
+        self.outputs.push(name);
         check_entries("output names", self.outputs.len())
     }
 }

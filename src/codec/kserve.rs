@@ -10,6 +10,7 @@ use super::header::{Parameter, Parameters, Version};
 use super::limits::check_entries;
 use super::plan::{ElementEncoding, MAP_KEY, MAP_VALUE, Plan};
 use super::stored::{ListRule, Stored, StringLayout};
+use super::text::{Text, string_of};
 use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 // A response numbers its first five fields and its tensors just as a request does.
 use crate::schema::kserve::fields::model_infer_request::{
@@ -102,28 +103,27 @@ impl Format for KServe {
     }
 
     fn envelope(&self, direction: Direction) -> Option<&'static Envelope> {
-        Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
+        Some(direction.pick(&REQUEST, &RESPONSE))
     }
 
     fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
         let (raw_number, raw_name) = raw_field(direction);
-        let (mut entries, mut raws) = (SmallVec::<[Fields; 4]>::new(), SmallVec::<[&[u8]; 4]>::new());
+        let (mut entries, mut raws) = (SmallVec::<[Fields; 2]>::new(), SmallVec::<[&[u8]; 4]>::new());
         let (header, mut reader) = (&mut decoded.header, ParameterReader::default());
         while let Some(field) = message.read()? {
             match field.number {
-                request::MODEL_NAME => header.model = field.text()?.to_owned(),
+                request::MODEL_NAME => header.model = string_of(&field)?,
                 request::MODEL_VERSION => {
-                    header.version =
-                        Some(field.text()?).filter(|text| !text.is_empty()).map(|text| Version::Text(text.into()));
+                    header.version = Some(string_of(&field)?).filter(|text| !text.is_empty()).map(Version::Text);
                 }
-                request::ID => header.id = field.text()?.to_owned(),
+                request::ID => header.id = string_of(&field)?,
                 request::PARAMETERS => reader.read(field.message()?, &mut header.parameters)?,
                 request::INPUTS => entries.push(field.message()?),
                 number if number == raw_number => raws.push(field.bytes()?),
                 request::OUTPUTS => {
-                    let name = field.message()?.last_text(requested::NAME)?;
-                    header.push_output(name)?;
-                    reader.read_all(field.message()?, requested::PARAMETERS, name, &mut header.output_parameters)?;
+                    let name = Text::last(field.message()?, requested::NAME)?;
+                    header.push_output(String::from(&*name))?;
+                    reader.read_all(field.message()?, requested::PARAMETERS, &name, &mut header.output_parameters)?;
                 }
                 _ => {}
             }
@@ -134,21 +134,23 @@ impl Format for KServe {
             return Err(invalid!("{raw_name} needs one entry for each of the {wanted} {role}s, got {found}"));
         }
         for (index, entry) in entries.into_iter().enumerate() {
-            let name = entry.last_text(tensor::NAME)?;
-            let by_name = match direction {
-                Direction::Request => &mut decoded.header.input_parameters,
-                Direction::Response => &mut decoded.header.output_parameters,
-            };
-            reader.read_all(entry, tensor::PARAMETERS, name, by_name)?;
-            decoded.push(direction, name, read_entry(entry, raws.get(index).copied(), raw_name))?;
+            let (mut name, mut has_parameters) = (Text::default(), false);
+            let stored = read_entry(entry, raws.get(index).copied(), raw_name, &mut name, &mut has_parameters);
+            // The fault may have come before the name.
+            let name = if stored.is_ok() { name } else { Text::last(entry, tensor::NAME)? };
+            if has_parameters {
+                let header = &mut decoded.header;
+                let by_name = direction.pick(&mut header.input_parameters, &mut header.output_parameters);
+                reader.read_all(entry, tensor::PARAMETERS, &name, by_name)?;
+            }
+            decoded.push(direction, name, stored)?;
         }
         decoded.refuse_repeated_names(direction)
     }
 
     fn write<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
         let Outgoing { header, direction, typed, tensors } = message;
-        let by_name =
-            if direction == Direction::Request { &header.input_parameters } else { &header.output_parameters };
+        let by_name = direction.pick(&header.input_parameters, &header.output_parameters);
         refuse_strays(by_name, direction.role(), tensors.iter().map(|(name, _)| *name))?;
 
         plan.nonempty(request::MODEL_NAME, &header.model);
@@ -180,20 +182,28 @@ impl Format for KServe {
     }
 }
 
-#[inline]
-fn read_entry<'a>(entry: Fields<'a>, raw: Option<&'a [u8]>, raw_name: &'static str) -> Result<Stored<'a>> {
-    let (mut code, mut dims, mut scan) = ("", Dims::default(), TypedFieldScan::default());
+#[inline(always)]
+fn read_entry<'a>(
+    entry: Fields<'a>,
+    raw: Option<&'a [u8]>,
+    raw_name: &'static str,
+    name: &mut Text,
+    has_parameters: &mut bool,
+) -> Result<Stored<'a>> {
+    let (mut code, mut dims, mut scan) = (Text::default(), Dims::default(), TypedFieldScan::default());
     let (mut fields, contents) = (entry, Merged::from(entry).child(tensor::CONTENTS));
     while let Some(field) = fields.read()? {
         match field.number {
-            tensor::DATATYPE => code = field.text()?,
+            tensor::NAME => *name = Text::of(&field)?,
+            tensor::PARAMETERS => *has_parameters = true,
+            tensor::DATATYPE => code = Text::of(&field)?,
             tensor::SHAPE => dims.push_run(field.run(WireType::Varint)?)?,
             tensor::CONTENTS => Merged::from(field.message()?)
                 .for_each_with_rest(|field, rest| scan.note(LISTS, contents, &field, rest))?,
             _ => {}
         }
     }
-    let &TypeMapping { dtype, list, .. } = type_with_code(code)?;
+    let &TypeMapping { dtype, list, .. } = type_with_code(&code)?;
     match (raw, scan.list_in_use()) {
         (Some(raw), None) => read_raw(dtype, dims, raw_name, raw),
         (Some(_), Some(list)) => Err(invalid!("{list} cannot be used together with {raw_name}")),
@@ -240,12 +250,12 @@ impl ParameterReader {
                 infer_parameter::INT64_PARAM => Parameter::Int(field.varint()? as i64),
                 infer_parameter::UINT64_PARAM => Parameter::UInt(field.varint()?),
                 infer_parameter::DOUBLE_PARAM => Parameter::Float(field.double()?),
-                infer_parameter::STRING_PARAM => Parameter::Text(field.text()?.to_owned()),
+                infer_parameter::STRING_PARAM => Parameter::Text(string_of(&field)?),
                 _ => return Ok(()),
             };
             Ok(())
         })?;
-        parameters.insert(entry.last_text(MAP_KEY)?.to_owned(), value);
+        parameters.insert(Text::last(entry, MAP_KEY)?.into(), value);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use super::format::{Decoded, Direction, Envelope, Format, Outgoing, unknown_dtype, unsupported};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::Stored;
+use super::text::{Text, string_of};
 use crate::schema::mmdeploy::fields::{reply, tensor, tensor_list};
 use crate::tensor::{DType, DTypeOrigin, Dims, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType, varint};
@@ -35,34 +36,16 @@ impl Format for MmDeploy {
     }
 
     fn envelope(&self, direction: Direction) -> Option<&'static Envelope> {
-        Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
+        Some(direction.pick(&REQUEST, &RESPONSE))
     }
 
     #[inline]
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
-        let (mut name, mut dims, mut data) = ("", Dims::default(), &[][..]);
-        message.for_each(|field| -> Result<()> {
-            match field.number {
-                tensor::DTYPE => name = field.text()?,
-                tensor::DATA => data = field.bytes()?,
-                tensor::SHAPE => {
-                    let mut run = field.run(WireType::Varint)?;
-                    while !run.is_empty() {
-                        // A negative int32 comes in ten bytes, or from some writers in five.
-                        let dim = varint::read(&mut run)? as i64;
-                        dims.push(u32::try_from(dim).map_or_else(|_| check_dim(dim), |dim| Ok(dim as i32))?.into())?;
-                    }
-                }
-                _ => {}
-            }
-            Ok(())
-        })?;
-        let dtype = if name.is_empty() { Some(DType::Float32) } else { DType::from_name(name) };
-        Stored::dense(check_dtype(dtype.ok_or_else(|| unknown_dtype(name))?)?, dims, "data", data)
+        read_named(message, &mut Text::default())
     }
 
-    fn read_name<'a>(&self, message: Fields<'a>) -> Result<&'a str> {
-        Ok(message.last_text(tensor::NAME)?)
+    fn read_name(&self, message: Fields) -> Result<Text> {
+        Ok(Text::last(message, tensor::NAME)?)
     }
 
     #[inline]
@@ -79,11 +62,14 @@ impl Format for MmDeploy {
         while let Some(field) = message.read()? {
             match (direction, field.number) {
                 (Direction::Request, tensor_list::DATA) | (Direction::Response, reply::DATA) => {
-                    let entry = field.message()?;
-                    decoded.push(direction, self.read_name(entry)?, self.read_tensor(entry.into()))?;
+                    let (entry, mut name) = (field.message()?, Text::default());
+                    let stored = read_named(entry.into(), &mut name);
+                    // The fault may have come before the name.
+                    let name = if stored.is_ok() { name } else { self.read_name(entry)? };
+                    decoded.push(direction, name, stored)?;
                 }
                 (Direction::Response, reply::STATUS) => decoded.header.status = field.varint()? as i32,
-                (Direction::Response, reply::INFO) => decoded.header.info = field.text()?.to_owned(),
+                (Direction::Response, reply::INFO) => decoded.header.info = string_of(&field)?,
                 _ => {}
             }
         }
@@ -101,4 +87,28 @@ impl Format for MmDeploy {
         };
         message.for_each(|name, array| plan.message(number, |plan| self.write_tensor(plan, name, array, false)))
     }
+}
+
+#[inline(always)]
+fn read_named<'a>(message: Merged<'a>, name: &mut Text) -> Result<Stored<'a>> {
+    let (mut code, mut dims, mut data) = (Text::default(), Dims::default(), &[][..]);
+    message.for_each(|field| -> Result<()> {
+        match field.number {
+            tensor::NAME => *name = Text::of(&field)?,
+            tensor::DTYPE => code = Text::of(&field)?,
+            tensor::DATA => data = field.bytes()?,
+            tensor::SHAPE => {
+                let mut run = field.run(WireType::Varint)?;
+                while !run.is_empty() {
+                    // A negative int32 comes in ten bytes, or from some writers in five.
+                    let dim = varint::read(&mut run)? as i64;
+                    dims.push(u32::try_from(dim).map_or_else(|_| check_dim(dim), |dim| Ok(dim as i32))?.into())?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    let dtype = if code.is_empty() { Some(DType::Float32) } else { DType::from_name(&code) };
+    Stored::dense(check_dtype(dtype.ok_or_else(|| unknown_dtype(&code))?)?, dims, "data", data)
 }

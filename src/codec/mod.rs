@@ -15,8 +15,10 @@ pub mod mmdeploy;
 pub mod onnx;
 mod plan;
 mod stored;
+mod text;
 pub mod tfserving;
 pub(crate) mod typed_field;
+mod unread;
 
 pub use external::{External, FileRegion, Located};
 pub use format::{Decoded, Direction, Envelope, Format, Named, Outgoing};
@@ -24,6 +26,7 @@ pub use header::{Header, Parameter, Parameters, ServingOptions, Version};
 pub use limits::{MAX_ENTRIES, check_entries};
 pub use plan::{MAP_KEY, MAP_VALUE, Plan};
 pub use stored::{ListRule, Stored, check_size};
+pub use text::Text;
 
 pub const FORMATS: [&dyn Format; 5] =
     [&tfserving::TfServing, &onnx::Onnx, &mmdeploy::MmDeploy, &coreml::CoreMl, &kserve::KServe];

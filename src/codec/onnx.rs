@@ -4,7 +4,9 @@ use super::external::{External, FileRegion, Located};
 use super::format::{Decoded, Direction, Envelope, Format, Outgoing, unknown_dtype, unsupported};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::{ListRule, Stored};
+use super::text::{Text, string_of};
 use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
+use super::unread::Schema;
 use crate::schema::onnx::fields::{
     predict_request, predict_response, string_string_entry_proto as entry, tensor_proto as tensor,
 };
@@ -54,6 +56,9 @@ static TYPES: &[TypeMapping<DataType>] = &[
     TypeMapping::new(DType::Int2, DataType::Int2, &INT32),
 ];
 
+static SCHEMA: Schema = Schema::new(crate::schema::onnx::DESCRIPTORS);
+const TENSOR: &str = "onnx.TensorProto";
+
 const REQUEST: Envelope =
     Envelope { full_name: "onnxruntime.server.PredictRequest", carries: &["outputs"], typed_by_default: false };
 const RESPONSE: Envelope =
@@ -83,56 +88,28 @@ impl Format for Onnx {
     }
 
     fn tensor_name(&self) -> Option<&'static str> {
-        Some("onnx.TensorProto")
+        Some(TENSOR)
     }
 
     fn envelope(&self, direction: Direction) -> Option<&'static Envelope> {
-        Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
+        Some(direction.pick(&REQUEST, &RESPONSE))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
-        self.locate_tensor(message)?.inline()
+        read_or_locate(message, |stored| stored, Located::inline)
     }
 
     #[inline(always)]
     fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
-        let (mut code, mut dims, mut raw, mut scan) = (0, Dims::default(), None, TypedFieldScan::default());
-        let mut external = false;
-        message.for_each_with_rest(|field, rest| -> Result<()> {
-            match field.number {
-                tensor::DATA_TYPE => code = field.varint()? as i32,
-                tensor::DIMS => dims.push_run(field.run(WireType::Varint)?)?,
-                tensor::RAW_DATA => raw = Some(field.bytes()?),
-                tensor::DATA_LOCATION => match field.varint()? {
-                    code @ 2.. => return Err(invalid!("unknown data_location {code}")),
-                    code => external = code == DataLocation::External as u64,
-                },
-                tensor::SEGMENT => return Err(invalid!("the tensor is one segment of a larger one")),
-                _ => scan.note(LISTS, message, &field, rest)?,
-            }
-            Ok(())
-        })?;
-        let &TypeMapping { dtype, list, .. } = type_with_code(code)?;
-        if external {
-            return read_external(message, dtype, dims);
-        }
-        let stored = match (raw, dtype) {
-            (Some([_, ..]), DType::String) => Err(invalid!("string data is in raw_data, but belongs in string_data")),
-            (None, _) | (_, DType::String) => {
-                let rule = if is_packed_in_list(dtype) { ListRule::PackedBytes } else { ListRule::Exact };
-                Stored::listed(dtype, dims, list, scan.into_occurrences(dtype, list)?, rule)
-            }
-            (Some(raw), _) => Stored::packed(dtype, dims, "raw_data", raw),
-        };
-        stored.map(Located::Inline)
+        read_or_locate(message, Located::Inline, Ok)
     }
 
-    fn read_name<'a>(&self, message: Fields<'a>) -> Result<&'a str> {
-        Ok(message.last_text(tensor::NAME)?)
+    fn read_name(&self, message: Fields) -> Result<Text> {
+        Ok(Text::last(message, tensor::NAME)?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_tensor<'a>(&self, plan: &mut Plan<'a>, name: &str, array: &'a Tensor, typed: bool) -> Result<()> {
         let entry = type_of(array.dtype)?;
         array.shape.iter().for_each(|&dim| plan.varint(tensor::DIMS, dim as u64));
@@ -147,18 +124,20 @@ impl Format for Onnx {
         }
     }
 
-    fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
-        while let Some(field) = message.read()? {
+    fn read<'a>(&self, direction: Direction, message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
+        let mut fields = message;
+        while let Some(field) = fields.read()? {
             match (direction, field.number) {
                 (Direction::Request, predict_request::INPUTS) | (Direction::Response, predict_response::OUTPUTS) => {
                     decoded.push_map_entry(self, direction, field.message()?)?;
                 }
-                (Direction::Request, predict_request::OUTPUT_FILTER) => decoded.header.push_output(field.text()?)?,
+                (Direction::Request, predict_request::OUTPUT_FILTER) => {
+                    decoded.header.push_output(string_of(&field)?)?
+                }
                 _ => {}
             }
         }
-        decoded.keep_last_of_each_name();
-        Ok(())
+        decoded.keep_last_of_each_name(&SCHEMA, direction.pick(&REQUEST, &RESPONSE), message)
     }
 
     fn write<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
@@ -180,6 +159,48 @@ impl Format for Onnx {
     }
 }
 
+#[inline(always)]
+fn read_or_locate<'a, T>(
+    message: Merged<'a>,
+    inline: impl FnOnce(Stored<'a>) -> T,
+    external: impl FnOnce(Located<'a>) -> Result<T>,
+) -> Result<T> {
+    let (mut code, mut dims, mut raw, mut scan) = (0, Dims::default(), None, TypedFieldScan::default());
+    let (mut is_external, mut has_entries) = (false, false);
+    message.for_each_with_rest(|field, rest| -> Result<()> {
+        match field.number {
+            tensor::DATA_TYPE => code = field.varint()? as i32,
+            tensor::DIMS => dims.push_run(field.run(WireType::Varint)?)?,
+            tensor::RAW_DATA => raw = Some(field.bytes()?),
+            tensor::DATA_LOCATION => match field.varint()? {
+                code @ 2.. => return Err(invalid!("unknown data_location {code}")),
+                code => is_external = code == DataLocation::External as u64,
+            },
+            tensor::EXTERNAL_DATA | tensor::METADATA_PROPS => has_entries = true,
+            tensor::NAME => {}
+            tensor::SEGMENT => return Err(invalid!("the tensor is one segment of a larger one")),
+            _ => scan.note(LISTS, message, &field, rest)?,
+        }
+        Ok(())
+    })?;
+    let &TypeMapping { dtype, list, .. } = type_with_code(code)?;
+    if has_entries || raw.is_some() && scan.list_in_use().is_some() {
+        SCHEMA.check(TENSOR, message)?;
+    }
+    if is_external {
+        return read_external(message, dtype, dims).and_then(external);
+    }
+    let stored = match (raw, dtype) {
+        (Some([_, ..]), DType::String) => Err(invalid!("string data is in raw_data, but belongs in string_data")),
+        (None, _) | (_, DType::String) => {
+            let rule = if is_packed_in_list(dtype) { ListRule::PackedBytes } else { ListRule::Exact };
+            Stored::listed(dtype, dims, list, scan.into_occurrences(dtype, list)?, rule)
+        }
+        (Some(raw), _) => Stored::packed(dtype, dims, "raw_data", raw),
+    };
+    stored.map(inline)
+}
+
 #[cold]
 fn read_external(message: Merged, dtype: DType, dims: Dims) -> Result<Located> {
     if dtype == DType::String {
@@ -188,11 +209,11 @@ fn read_external(message: Merged, dtype: DType, dims: Dims) -> Result<Located> {
     let (mut file, mut offset, mut length) = (None, 0, None);
     message.for_each(|field| -> Result<()> {
         if field.number == tensor::EXTERNAL_DATA {
-            let (key, value) = (field.message()?.last_text(entry::KEY)?, field.message()?.last_text(entry::VALUE)?);
+            let (key, value) = (Text::last(field.message()?, entry::KEY)?, Text::last(field.message()?, entry::VALUE)?);
             let bytes =
-                || value.trim().parse().map_err(|_| invalid!("the external {key} {value:?} is not a byte count"));
-            match key {
-                "location" => file = Some(value),
+                || value.trim().parse().map_err(|_| invalid!("the external {} {value:?} is not a byte count", &*key));
+            match &*key {
+                "location" => file = Some(String::from(&*value)),
                 "offset" => offset = bytes()?,
                 "length" => length = Some(bytes()?),
                 _ => {}

@@ -47,16 +47,13 @@ pub enum ElementEncoding {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(tensors: usize) -> Self {
+    #[inline(always)]
+    pub fn new(tensors: usize) -> Self {
         Self {
             frame: Vec::with_capacity(96 + 48 * tensors),
             payloads: SmallVec::with_capacity(tensors),
             payload_bytes: 0,
         }
-    }
-
-    pub(super) fn checked(self) -> Result<Self> {
-        check_message_size(self.size()).map(|_| self)
     }
 
     /// The size of the message, in bytes.
@@ -76,6 +73,7 @@ impl<'a> Plan<'a> {
 
     /// Like [`Self::write`], but payloads of at least `threshold` bytes that need no conversion are
     /// given to `borrow`, with the offset in `out` at which they belong.
+    #[inline]
     pub fn write_around(
         &self,
         out: &mut Output,
@@ -88,7 +86,10 @@ impl<'a> Plan<'a> {
             written = payload.at;
             match payload.borrowable(threshold) {
                 Some(bytes) => borrow(out.filled(), bytes),
-                None => payload.write(out)?,
+                None => match payload.borrowable(0) {
+                    Some(bytes) => out.put(bytes)?,
+                    None => payload.convert(out)?,
+                },
             }
         }
         out.put(&self.frame[written..])?;
@@ -100,10 +101,23 @@ impl<'a> Plan<'a> {
         varint::write(u64::from(number) << 3 | wire_type as u64, &mut self.frame);
     }
 
+    #[inline(always)]
+    fn key_and_varint(&mut self, number: u32, wire_type: WireType, value: u64) {
+        match (number, value) {
+            (..16, ..0x80) => self.frame.extend_from_slice(&[(number << 3) as u8 | wire_type as u8, value as u8]),
+            _ => self.long_key_and_varint(number, wire_type, value),
+        }
+    }
+
+    #[inline(never)]
+    fn long_key_and_varint(&mut self, number: u32, wire_type: WireType, value: u64) {
+        self.key(number, wire_type);
+        varint::write(value, &mut self.frame);
+    }
+
     #[inline]
     pub(super) fn varint(&mut self, number: u32, value: u64) {
-        self.key(number, WireType::Varint);
-        varint::write(value, &mut self.frame);
+        self.key_and_varint(number, WireType::Varint, value);
     }
 
     /// Like [`Self::varint`], but zero is left out, as proto3 does.
@@ -126,8 +140,7 @@ impl<'a> Plan<'a> {
 
     #[inline]
     pub(super) fn bytes(&mut self, number: u32, bytes: &[u8]) {
-        self.key(number, WireType::Len);
-        varint::write(bytes.len() as u64, &mut self.frame);
+        self.key_and_varint(number, WireType::Len, bytes.len() as u64);
         self.frame.extend_from_slice(bytes);
     }
 
@@ -149,8 +162,7 @@ impl<'a> Plan<'a> {
 
     #[inline]
     pub(super) fn message<T>(&mut self, number: u32, write: impl FnOnce(&mut Self) -> T) -> T {
-        self.key(number, WireType::Len);
-        self.frame.push(0);
+        self.key_and_varint(number, WireType::Len, 0);
         let (start, size_before, payloads_before) = (self.frame.len(), self.size(), self.payloads.len());
         let result = write(self);
         match self.size() - size_before {
@@ -161,14 +173,11 @@ impl<'a> Plan<'a> {
     }
 
     fn insert_long_length(&mut self, start: usize, len: usize, payloads_before: usize) {
-        let end = self.frame.len();
-        self.frame[start - 1] = len as u8 | 0x80;
-        varint::write(len as u64 >> 7, &mut self.frame);
-        let added = self.frame.len() - end;
-        let mut rest = [0; varint::MAX_LEN];
-        rest[..added].copy_from_slice(&self.frame[end..]);
+        let (end, added) = (self.frame.len(), varint::len(len as u64) - 1);
+        self.frame.resize(end + added, 0);
         self.frame.copy_within(start..end, start + added);
-        self.frame[start..start + added].copy_from_slice(&rest[..added]);
+        let mut at = start - 1;
+        varint::encode(len as u64, |byte| (self.frame[at], at) = (byte, at + 1));
         self.payloads[payloads_before..].iter_mut().for_each(|payload| payload.at += added);
     }
 
@@ -181,12 +190,14 @@ impl<'a> Plan<'a> {
     }
 
     /// Writes the elements as one field, even if there are none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn elements(&mut self, number: u32, tensor: &'a Tensor, encoding: ElementEncoding) -> Result<()> {
-        let len = measure(tensor, encoding)?;
+        let len = match (tensor.canonical_bytes(), encoding) {
+            (Some(bytes), ElementEncoding::Dense | ElementEncoding::Packed) => check_message_size(bytes.len())?,
+            _ => measure(tensor, encoding)?,
+        };
         if !matches!(encoding, ElementEncoding::StringFields(_)) {
-            self.key(number, WireType::Len);
-            varint::write(len as u64, &mut self.frame);
+            self.key_and_varint(number, WireType::Len, len as u64);
         }
         self.payloads.push(Payload { at: self.frame.len(), len, tensor, encoding });
         self.payload_bytes += len;
@@ -209,7 +220,6 @@ impl<'a> Plan<'a> {
     }
 }
 
-#[inline]
 fn measure(tensor: &Tensor, encoding: ElementEncoding) -> Result<usize> {
     let strings = tensor.strings().iter().map(|string| string.len());
     check_message_size(match encoding {
@@ -252,16 +262,15 @@ impl<'a> Payload<'a> {
         })
     }
 
-    fn write(&self, out: &mut Output) -> Result<()> {
+    fn convert(&self, out: &mut Output) -> Result<()> {
         let (tensor, end) = (self.tensor, out.filled() + self.len);
         match self.encoding {
             ElementEncoding::Packed if tensor.dtype.is_sub_byte() => {
                 bits::pack(tensor, &mut |stream| Ok(out.put(stream)?))?
             }
-            ElementEncoding::Dense | ElementEncoding::Packed => match tensor.canonical_bytes() {
-                Some(bytes) => out.put(bytes)?,
-                None => tensor.for_each_chunk(&mut |chunk| Ok(out.put(chunk)?))?,
-            },
+            ElementEncoding::Dense | ElementEncoding::Packed => {
+                tensor.for_each_chunk(&mut |chunk| Ok(out.put(chunk)?))?
+            }
             ElementEncoding::Varints | ElementEncoding::PackedVarints => {
                 for_each_integers(tensor, self.encoding, &mut |integers, dtype| {
                     Ok(Kernel::best().encode(integers, widening(dtype), out)?)
@@ -269,12 +278,8 @@ impl<'a> Payload<'a> {
             }
             ElementEncoding::StringFields(key) => {
                 for string in tensor.strings() {
-                    let (mut prefix, mut len) = (key, string.len());
-                    while len >= 0x80 {
-                        out.put(&[prefix])?;
-                        (prefix, len) = (len as u8 | 0x80, len >> 7);
-                    }
-                    out.put(&[prefix, len as u8])?;
+                    out.put(&[key])?;
+                    out.put_varint(string.len() as u64)?;
                     out.put(string)?;
                 }
             }

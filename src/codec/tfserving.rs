@@ -6,7 +6,9 @@ use super::format::{Decoded, Direction, Envelope, Format, Outgoing, refuse_name,
 use super::header::{Header, ServingOptions, Version};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::{ListRule, Stored, StringLayout};
+use super::text::string_of;
 use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
+use super::unread::Schema;
 use crate::schema::tfserving::fields::{
     int64_value, model_spec, predict_request, predict_response, tensor_proto as tensor, tensor_shape_proto as shape,
 };
@@ -14,7 +16,7 @@ use crate::schema::tfserving::tensorflow::DataType;
 use crate::schema::tfserving::tensorflow::serving::PredictStreamedOptions;
 use crate::schema::tfserving::tensorflow::serving::predict_request::RequestOptions;
 use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
-use crate::wire::{Field, Fields, Merged};
+use crate::wire::{Field, Fields, Merged, WireType};
 
 const FLOAT: TypedField = TypedField { number: tensor::FLOAT_VAL, name: "float_val", value_type: ValueType::Float };
 const DOUBLE: TypedField = TypedField { number: tensor::DOUBLE_VAL, name: "double_val", value_type: ValueType::Double };
@@ -75,6 +77,11 @@ static TYPES: &[TypeMapping<DataType>] = &[
     TypeMapping::new(DType::UInt2, DataType::DtUint2, &INT),
 ];
 
+static SCHEMA: Schema = Schema::new(crate::schema::tfserving::DESCRIPTORS);
+const TENSOR: &str = "tensorflow.TensorProto";
+const STREAMED_OPTIONS: &str = "tensorflow.serving.PredictStreamedOptions";
+const REQUEST_OPTIONS: &str = "tensorflow.serving.PredictRequest.RequestOptions";
+
 const REQUEST: Envelope = Envelope {
     full_name: "tensorflow.serving.PredictRequest",
     carries: &[
@@ -121,11 +128,11 @@ impl Format for TfServing {
     }
 
     fn tensor_name(&self) -> Option<&'static str> {
-        Some("tensorflow.TensorProto")
+        Some(TENSOR)
     }
 
     fn envelope(&self, direction: Direction) -> Option<&'static Envelope> {
-        Some(if direction == Direction::Request { &REQUEST } else { &RESPONSE })
+        Some(direction.pick(&REQUEST, &RESPONSE))
     }
 
     #[inline(always)]
@@ -141,6 +148,9 @@ impl Format for TfServing {
             Ok(())
         })?;
         let &TypeMapping { dtype, list, .. } = type_with_code(code)?;
+        if !content.is_empty() && scan.list_in_use().is_some() {
+            SCHEMA.check(TENSOR, message)?;
+        }
         match (content, dtype) {
             ([], _) => Stored::listed(dtype, dims, list, scan.into_occurrences(dtype, list)?, ListRule::Fill),
             (_, DType::String) => Stored::strings(dims, "tensor_content", content, StringLayout::LengthsFirst),
@@ -165,8 +175,9 @@ impl Format for TfServing {
         }
     }
 
-    fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
-        while let Some(field) = message.read()? {
+    fn read<'a>(&self, direction: Direction, message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
+        let mut fields = message;
+        while let Some(field) = fields.read()? {
             match (direction, field.number) {
                 (Direction::Request, predict_request::MODEL_SPEC)
                 | (Direction::Response, predict_response::MODEL_SPEC) => {
@@ -175,15 +186,16 @@ impl Format for TfServing {
                 (Direction::Request, predict_request::INPUTS) | (Direction::Response, predict_response::OUTPUTS) => {
                     decoded.push_map_entry(self, direction, field.message()?)?;
                 }
-                (Direction::Request, predict_request::OUTPUT_FILTER) => decoded.header.push_output(field.text()?)?,
+                (Direction::Request, predict_request::OUTPUT_FILTER) => {
+                    decoded.header.push_output(string_of(&field)?)?
+                }
                 (Direction::Request, predict_request::PREDICT_STREAMED_OPTIONS..=predict_request::REQUEST_OPTIONS) => {
                     read_option(field, decoded.header.serving.get_or_insert_default())?;
                 }
                 _ => {}
             }
         }
-        decoded.keep_last_of_each_name();
-        Ok(())
+        decoded.keep_last_of_each_name(&SCHEMA, direction.pick(&REQUEST, &RESPONSE), message)
     }
 
     fn write<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
@@ -201,14 +213,15 @@ impl Format for TfServing {
 
 #[cold]
 fn read_option(field: Field, options: &mut ServingOptions) -> Result<()> {
-    let message = match field.number {
-        predict_request::PREDICT_STREAMED_OPTIONS => &mut options.predict_streamed_options,
-        predict_request::REQUEST_OPTIONS => &mut options.request_options,
+    let (message, full_name) = match field.number {
+        predict_request::PREDICT_STREAMED_OPTIONS => (&mut options.predict_streamed_options, STREAMED_OPTIONS),
+        predict_request::REQUEST_OPTIONS => (&mut options.request_options, REQUEST_OPTIONS),
         _ => {
             options.client_id = Some(field.bytes()?.to_vec());
             return Ok(());
         }
     };
+    SCHEMA.check(full_name, field.message()?.into())?;
     // The occurrences of a message merge, just as their concatenation does.
     Ok(field.message()?.serialize(message.get_or_insert_default())?)
 }
@@ -230,21 +243,26 @@ fn write_options(plan: &mut Plan, options: &ServingOptions) -> Result<()> {
 }
 
 #[inline]
-fn read_shape(mut message: Fields, dims: &mut Dims) -> Result<()> {
-    while let Some(field) = message.read()? {
-        if field.number == shape::DIM {
-            dims.push(field.message()?.last_varint(shape::dim::SIZE)?.unwrap_or(0) as i64)?;
+fn read_shape(message: Fields, dims: &mut Dims) -> Result<()> {
+    message.for_each(shape::DIM, |dim| {
+        let (mut fields, mut size) = (dim.message()?, 0);
+        while let Some(field) = fields.read()? {
+            match (field.number, field.wire_type) {
+                (shape::dim::SIZE, _) => size = field.varint()? as i64,
+                (shape::dim::NAME, WireType::Len) => drop(string_of(&field)?),
+                _ => {}
+            }
         }
-    }
-    Ok(())
+        dims.push(size)
+    })
 }
 
 fn read_model_spec(mut message: Fields, header: &mut Header) -> Result<()> {
     while let Some(field) = message.read()? {
         match field.number {
-            model_spec::NAME => header.model = field.text()?.to_owned(),
-            model_spec::SIGNATURE_NAME => header.signature = field.text()?.to_owned(),
-            model_spec::VERSION_LABEL => (header.version, header.label) = (None, Some(field.text()?.to_owned())),
+            model_spec::NAME => header.model = string_of(&field)?,
+            model_spec::SIGNATURE_NAME => header.signature = string_of(&field)?,
+            model_spec::VERSION_LABEL => (header.version, header.label) = (None, Some(string_of(&field)?)),
             model_spec::VERSION => {
                 let number =
                     field.message()?.last_varint(int64_value::VALUE)?.map(|number| Version::Number(number as i64));

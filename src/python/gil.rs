@@ -7,7 +7,12 @@ use pyo3::prelude::*;
 const LARGE_WORK: usize = 2 << 20;
 
 /// Runs `work`, which touches about `bytes` bytes, without the GIL if that is worth it.
-#[inline]
+#[inline(always)]
 pub fn detach_if_large<T: Ungil>(py: Python<'_>, bytes: usize, work: impl Ungil + FnOnce() -> T) -> T {
-    if bytes < LARGE_WORK { work() } else { py.detach(work) }
+    if bytes < LARGE_WORK { work() } else { detach(py, work) }
+}
+
+#[inline(never)]
+fn detach<T: Ungil>(py: Python<'_>, work: impl Ungil + FnOnce() -> T) -> T {
+    py.detach(work)
 }

@@ -12,7 +12,7 @@ use super::array::{ArrayMaker, Memory, Ownership};
 use super::bytes_object::new_bytes;
 use super::errors::{Failure, decode_error};
 use super::exit;
-use crate::codec::{Decoded, Direction, Format, Located, Stored, check_size};
+use crate::codec::{Decoded, Direction, Format, Located, Stored, Text, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, Error};
 use crate::weights::{self, FileError, Folder, MappedFile, Weight, records};
 use crate::wire::Fields;
@@ -163,7 +163,7 @@ fn list_message(format: &str, kind: &str, data: &Bound<'_, PyBytes>, path: PathB
         let mut listed = Vec::new();
         for (name, tensor) in locate_all(format, kind, message)? {
             // SAFETY: the tensor points into `data`, which is immutable.
-            listed.push((name.to_owned(), unsafe { StoredTensor::new(tensor, data, Some(&mut folder)) }?, None));
+            listed.push((name.into(), unsafe { StoredTensor::new(tensor, data, Some(&mut folder)) }?, None));
         }
         let copied = listed.iter().map(|(_, tensor, _)| tensor.stored()).filter(|stored| stored.view().is_none());
         check_size(copied, DEFAULT_MAX_BYTES, "the limit")?;
@@ -172,7 +172,7 @@ fn list_message(format: &str, kind: &str, data: &Bound<'_, PyBytes>, path: PathB
     list().map_err(Failure::while_decoding)
 }
 
-fn locate_all<'a>(format: &dyn Format, kind: &str, message: Fields<'a>) -> Result<Vec<(&'a str, Located<'a>)>, Error> {
+fn locate_all<'a>(format: &dyn Format, kind: &str, message: Fields<'a>) -> Result<Vec<(Text, Located<'a>)>, Error> {
     let direction = match kind {
         "request" => Direction::Request,
         "response" => Direction::Response,

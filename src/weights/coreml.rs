@@ -2,7 +2,7 @@
 
 use super::listing::{Listing, Scope, Weight};
 use crate::codec::coreml::{CoreMl, is_tensor};
-use crate::codec::{Format, MAP_KEY, MAP_VALUE};
+use crate::codec::{Format, MAP_KEY, MAP_VALUE, Text};
 use crate::schema::coreml::fields::{argument, block, function, named_value_type, operation, program};
 use crate::tensor::{Result, invalid};
 use crate::wire::{Fields, Merged};
@@ -55,27 +55,27 @@ fn for_each_in_value<'a>(
 }
 
 fn read_function<'a>(entry: Fields<'a>, listing: &mut Listing<'a>) -> Result<()> {
-    let name = entry.last_text(MAP_KEY)?;
-    let scope = Scope::top(name, name == "main");
+    let name = &*Text::last(entry, MAP_KEY)?;
+    let scope = &Scope::top(name, name == "main");
     for_each_in_value(entry, function::BLOCK_SPECIALIZATIONS, |entry| {
         for_each_in_value(entry, block::OPERATIONS, |operation| read_operation(operation, scope, listing))
     })
 }
 
-fn read_operation<'a>(operation: Fields<'a>, scope: Scope<'a>, listing: &mut Listing<'a>) -> Result<()> {
-    let (kind, mut output) = (operation.last_text(operation::TYPE)?, None);
+fn read_operation<'a>(operation: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -> Result<()> {
+    let (kind, mut output) = (&*Text::last(operation, operation::TYPE)?, None);
     operation.for_each(operation::OUTPUTS, |field| -> Result<()> {
-        output = output.or(Some(field.message()?.last_text(named_value_type::NAME)?));
+        output.get_or_insert(Text::last(field.message()?, named_value_type::NAME)?);
         Ok(())
     })?;
-    let output = output.unwrap_or(kind);
+    let output = output.as_deref().unwrap_or(kind);
     let add = |listing: &mut Listing<'a>, name: &[&str], value: Merged<'a>| match is_tensor(value) {
         Ok(false) => Ok(()),
         _ => listing.add(scope, name, CoreMl.locate_tensor(value)),
     };
     Merged::from(operation).for_each(|field| match field.number {
         operation::ATTRIBUTES => {
-            let (entry, key) = (field.message()?, field.message()?.last_text(MAP_KEY)?);
+            let (entry, key) = (field.message()?, &*Text::last(field.message()?, MAP_KEY)?);
             let value = Merged::from(entry).child(MAP_VALUE);
             match (kind, key) {
                 ("const", "val") => add(listing, &[output], value),
@@ -85,13 +85,13 @@ fn read_operation<'a>(operation: Fields<'a>, scope: Scope<'a>, listing: &mut Lis
             }
         }
         operation::INPUTS => {
-            let (entry, key) = (field.message()?, field.message()?.last_text(MAP_KEY)?);
+            let (entry, key) = (field.message()?, &*Text::last(field.message()?, MAP_KEY)?);
             for_each_in_value(entry, argument::ARGUMENTS, |binding| {
                 add(listing, &[output, key], Merged::from(binding).child(argument::binding::VALUE))
             })
         }
         operation::BLOCKS => {
-            let scope = scope.nested("")?;
+            let scope = &scope.nested("")?;
             field.message()?.for_each(block::OPERATIONS, |inner| read_operation(inner.message()?, scope, listing))
         }
         _ => Ok(()),

@@ -28,7 +28,7 @@ impl Folder {
 
     /// Maps each file once.
     pub fn open(&mut self, tensor: &External) -> Result<Arc<MappedFile>, FileError> {
-        let mut relative = tensor.file;
+        let mut relative = &*tensor.file;
         // For a lone value, coremltools is given the folder of the blob files rather than the model's.
         if matches!(tensor.region, FileRegion::Blob { .. }) && self.model.is_none() && !self.join(relative)?.exists() {
             let name = relative.rsplit('/').next().filter(|name| self.path.join(name).exists());

@@ -1,5 +1,7 @@
 //! Collects a model's tensors, and gives each a name of its own.
 
+use std::rc::Rc;
+
 use foldhash::{HashMap, HashMapExt};
 
 use crate::codec::Located;
@@ -26,43 +28,44 @@ pub struct Sparse<'a> {
 }
 
 /// The graph or function that holds a tensor.
-#[derive(Clone, Copy)]
-pub(super) struct Scope<'a> {
-    name: &'a str,
+#[derive(Clone)]
+pub(super) struct Scope {
+    name: Rc<str>,
     is_main: bool,
     depth: usize,
 }
 
-impl<'a> Scope<'a> {
-    pub fn top(name: &'a str, is_main: bool) -> Self {
-        Self { name, is_main, depth: 0 }
+impl Scope {
+    pub fn top(name: &str, is_main: bool) -> Self {
+        Self { name: name.into(), is_main, depth: 0 }
     }
 
     /// A scope with no name shares that of its parent.
-    pub fn nested(self, name: &'a str) -> Result<Self> {
+    pub fn nested(&self, name: &str) -> Result<Self> {
         if self.depth == MAX_DEPTH {
             return Err(WireError::TooDeep.into());
         }
-        Ok(Self { name: if name.is_empty() { self.name } else { name }, is_main: false, depth: self.depth + 1 })
+        let name = if name.is_empty() { self.name.clone() } else { name.into() };
+        Ok(Self { name, is_main: false, depth: self.depth + 1 })
     }
 }
 
 #[derive(Default)]
 pub(super) struct Listing<'a> {
     weights: Vec<Weight<'a>>,
-    scopes: Vec<Scope<'a>>,
+    scopes: Vec<Scope>,
     name_bytes: usize,
 }
 
 impl<'a> Listing<'a> {
     /// Adds the tensor whose name is these parts, joined by slashes.
-    pub fn add(&mut self, scope: Scope<'a>, name: &[&str], tensor: Result<Located<'a>>) -> Result<()> {
+    pub fn add(&mut self, scope: &Scope, name: &[&str], tensor: Result<Located<'a>>) -> Result<()> {
         self.add_sparse(scope, name, tensor.map(|tensor| (tensor, None)))
     }
 
     pub fn add_sparse(
         &mut self,
-        scope: Scope<'a>,
+        scope: &Scope,
         name: &[&str],
         parts: Result<(Located<'a>, Option<Box<Sparse<'a>>>)>,
     ) -> Result<()> {
@@ -74,7 +77,7 @@ impl<'a> Listing<'a> {
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         self.weights.push(Weight { name, tensor, sparse });
-        self.scopes.push(scope);
+        self.scopes.push(scope.clone());
         Ok(())
     }
 
@@ -92,7 +95,7 @@ impl<'a> Listing<'a> {
 
         let mut last_number = HashMap::<String, usize>::with_capacity(order.len());
         for index in order {
-            let (name, scope) = (&mut self.weights[index].name, self.scopes[index]);
+            let (name, scope) = (&mut self.weights[index].name, &self.scopes[index]);
             if repeats[index] && !scope.is_main && !scope.name.is_empty() {
                 *name = format!("{}/{name}", scope.name);
             }

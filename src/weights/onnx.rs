@@ -3,7 +3,7 @@
 use super::listing::{Listing, Scope, Sparse, Weight};
 use crate::codec::onnx::Onnx;
 use crate::codec::typed_field::{TypedField, TypedFieldScan, ValueType};
-use crate::codec::{Format, ListRule, Located, Stored};
+use crate::codec::{Format, ListRule, Located, Stored, Text};
 use crate::schema::onnx::fields::{
     attribute_proto as attribute, function_proto as function, graph_proto as graph, model_proto as model,
     node_proto as node, sparse_tensor_proto as sparse, tensor_proto as tensor, training_info_proto as training,
@@ -28,16 +28,16 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Weight<'_>>> {
         match field.number {
             model::GRAPH => {
                 has_graph = true;
-                read_graph(field.message()?, Scope::top("", true), &mut listing)?;
+                read_graph(field.message()?, &Scope::top("", true), &mut listing)?;
             }
             model::FUNCTIONS => {
                 let body = field.message()?;
-                let scope = Scope::top(body.last_text(function::NAME)?, false);
+                let scope = &Scope::top(&Text::last(body, function::NAME)?, false);
                 body.for_each(function::NODE, |node| read_node(node.message()?, scope, &mut listing))?;
             }
             model::TRAINING_INFO => {
                 for number in [training::INITIALIZATION, training::ALGORITHM] {
-                    let scope = Scope::top("training", false);
+                    let scope = &Scope::top("training", false);
                     field.message()?.for_each(number, |graph| read_subgraph(graph.message()?, scope, &mut listing))?;
                 }
             }
@@ -50,27 +50,31 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Weight<'_>>> {
     Ok(listing.finish())
 }
 
-fn read_subgraph<'a>(graph: Fields<'a>, parent: Scope<'a>, listing: &mut Listing<'a>) -> Result<()> {
-    read_graph(graph, parent.nested(graph.last_text(graph::NAME)?)?, listing)
+fn read_subgraph<'a>(graph: Fields<'a>, parent: &Scope, listing: &mut Listing<'a>) -> Result<()> {
+    read_graph(graph, &parent.nested(&Text::last(graph, graph::NAME)?)?, listing)
 }
 
-fn read_graph<'a>(graph: Fields<'a>, scope: Scope<'a>, listing: &mut Listing<'a>) -> Result<()> {
+fn read_graph<'a>(graph: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -> Result<()> {
     let mut fields = graph;
     while let Some(field) = fields.read()? {
         if field.number == graph::INITIALIZER {
             let tensor = field.message()?;
-            listing.add(scope, &[Onnx.read_name(tensor)?], Onnx.locate_tensor(tensor.into()))?;
+            listing.add(scope, &[&Onnx.read_name(tensor)?], Onnx.locate_tensor(tensor.into()))?;
         } else if field.number == graph::SPARSE_INITIALIZER {
             let tensor = Merged::from(field.message()?);
-            listing.add_sparse(scope, &[tensor.child(sparse::VALUES).last_text(tensor::NAME)?], read_sparse(tensor))?;
+            listing.add_sparse(
+                scope,
+                &[&Text::last(tensor.child(sparse::VALUES), tensor::NAME)?],
+                read_sparse(tensor),
+            )?;
         }
     }
     graph.for_each(graph::NODE, |node| read_node(node.message()?, scope, listing))
 }
 
-fn read_node<'a>(node: Fields<'a>, scope: Scope<'a>, listing: &mut Listing<'a>) -> Result<()> {
-    if node.last_text(node::OP_TYPE)? == "Constant" && matches!(node.last_text(node::DOMAIN)?, "" | "ai.onnx") {
-        let name = node.last_text(node::OUTPUT)?;
+fn read_node<'a>(node: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -> Result<()> {
+    if &*Text::last(node, node::OP_TYPE)? == "Constant" && matches!(&*Text::last(node, node::DOMAIN)?, "" | "ai.onnx") {
+        let name = &*Text::last(node, node::OUTPUT)?;
         return node.for_each(node::ATTRIBUTE, |value| read_constant(value.message()?, scope, name, listing));
     }
     node.for_each(node::ATTRIBUTE, |attribute| {
@@ -81,12 +85,12 @@ fn read_node<'a>(node: Fields<'a>, scope: Scope<'a>, listing: &mut Listing<'a>) 
     })
 }
 
-fn read_constant<'a>(value: Fields<'a>, scope: Scope<'a>, name: &str, listing: &mut Listing<'a>) -> Result<()> {
+fn read_constant<'a>(value: Fields<'a>, scope: &Scope, name: &str, listing: &mut Listing<'a>) -> Result<()> {
     // In a function, a Constant may stand for an attribute of each caller.
-    if !value.last_text(attribute::REF_ATTR_NAME)?.is_empty() {
+    if !Text::last(value, attribute::REF_ATTR_NAME)?.is_empty() {
         return Ok(());
     }
-    let (kind, value) = (value.last_text(attribute::NAME)?, Merged::from(value));
+    let (kind, value) = (&*Text::last(value, attribute::NAME)?, Merged::from(value));
     match (kind, PLAIN_VALUES.iter().find(|(list, ..)| list.name == kind)) {
         ("value", _) => listing.add(scope, &[name], Onnx.locate_tensor(value.child(attribute::T))),
         ("sparse_value", _) => listing.add_sparse(scope, &[name], read_sparse(value.child(attribute::SPARSE_TENSOR))),

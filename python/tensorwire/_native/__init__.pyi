@@ -163,7 +163,7 @@ class Codec:
         id: str | None = None,
         parameters: dict[str, _Parameter] | None = None,
         output_parameters: dict[str, dict[str, _Parameter]] | None = None,
-        status: int = 0,
+        status: int | None = None,
         info: str | None = None,
     ) -> bytes: ...
     def decode_response(

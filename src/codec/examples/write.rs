@@ -12,6 +12,8 @@ use crate::wire::{Output, WireType, varint};
 const HEADROOM: usize = 1 + varint::MAX_LEN;
 /// From this many integers on, a kernel beats a plain loop.
 const MANY_INTEGERS: usize = 64;
+/// An entry of up to this many bytes has lengths of one byte.
+const SHORT: usize = 128;
 const INT64: Widening = Widening { size: size_of::<i64>(), sign_bits: 64 };
 
 pub struct ExampleWriter<'a> {
@@ -25,6 +27,8 @@ struct Cursor<'a> {
     column: &'a Column<'a>,
     /// The column's name, as the key field of a map entry.
     key: Vec<u8>,
+    /// The start of a short entry, up to its value, with lengths as if that were empty.
+    template: [u8; SHORT],
     next_cell: usize,
     next_value: usize,
 }
@@ -36,7 +40,14 @@ impl<'a> ExampleWriter<'a> {
             let mut key = Vec::new();
             open_field(MAP_KEY, column.name.len(), &mut key);
             key.extend_from_slice(column.name.as_bytes());
-            Cursor { column, key, next_cell: 0, next_value: 0 }
+            let mut template = [0; SHORT];
+            if let (Some(feature_type), Some(start)) = (column.feature_type, template.get_mut(..key.len() + 8)) {
+                let entry = [delimited_key(features::FEATURE), key.len() as u8 + 6];
+                let value =
+                    [delimited_key(MAP_VALUE), 4, delimited_key(feature_type as u32), 2, delimited_key(VALUE), 0];
+                start.copy_from_slice(&[&entry[..], &key, &value].concat());
+            }
+            Cursor { column, key, template, next_cell: 0, next_value: 0 }
         };
         let mut cursors: Vec<Cursor> = columns.iter().map(cursor).collect();
         cursors.sort_unstable_by_key(|cursor| &cursor.column.name);
@@ -50,10 +61,13 @@ impl<'a> ExampleWriter<'a> {
         message.resize(HEADROOM, 0);
         for cursor in &mut self.cursors {
             if let Some(cell) = cursor.column.cells.get(cursor.next_cell).filter(|cell| cell.row == row) {
-                cursor.write_entry(cell.end, message).map_err(|error| cursor.column.locate(error, row))?;
+                if cell.end != cursor.next_value + 1 || cursor.write_short_entry(message).is_none() {
+                    cursor.write_entry(cell.end, message).map_err(|error| cursor.column.locate(error, row))?;
+                }
+                (cursor.next_cell, cursor.next_value) = (cursor.next_cell + 1, cell.end);
             }
         }
-        let end = message.len();
+        let end = check_message_size(message.len())?;
         open_field(example::FEATURES, end - HEADROOM, message);
         let start = HEADROOM - (message.len() - end);
         message.copy_within(end.., start);
@@ -62,10 +76,38 @@ impl<'a> ExampleWriter<'a> {
 }
 
 impl Cursor<'_> {
-    #[inline]
-    fn write_entry(&mut self, end: usize, out: &mut Vec<u8>) -> Result<()> {
+    /// Writes the next value as an entry, if that is short. Most are, and need only four lengths patched.
+    #[inline(always)]
+    fn write_short_entry(&self, out: &mut Vec<u8>) -> Option<()> {
+        let (column, index, start, head) = (self.column, self.next_value, out.len(), self.key.len() + 8);
+        let feature_type = column.feature_type?;
+        let most = if feature_type == FeatureType::Bytes { column.strings[index].len() } else { varint::MAX_LEN };
+        if head + most > SHORT {
+            return None;
+        }
+        out.extend_from_slice(&self.template);
+        let (entry, mut len) = (&mut out[start..], 0);
+        let mut put = |bytes: &[u8]| {
+            entry[head + len..][..bytes.len()].copy_from_slice(bytes);
+            len += bytes.len();
+        };
+        match feature_type {
+            FeatureType::Bytes => put(column.strings[index]),
+            FeatureType::Float => put(&column.numbers.as_chunks::<4>().0[index]),
+            FeatureType::Int64 => {
+                varint::encode(u64::from_le_bytes(column.numbers.as_chunks().0[index]), |byte| put(&[byte]))
+            }
+        }
+        for at in [1, head - 5, head - 3, head - 1] {
+            entry[at] = self.template[at] + len as u8;
+        }
+        out.truncate(start + head + len);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn write_entry(&self, end: usize, out: &mut Vec<u8>) -> Result<()> {
         let (column, start) = (self.column, self.next_value);
-        (self.next_cell, self.next_value) = (self.next_cell + 1, end);
         let Some(feature_type) = column.feature_type else { return self.open_entry(0, out) };
         let open_list = |len, out: &mut Vec<u8>| {
             self.open_entry(field_len(len), out).map(|()| open_field(feature_type as u32, len, out))
@@ -120,9 +162,13 @@ fn field_len(len: usize) -> usize {
     if len < 0x80 { 2 + len } else { 1 + varint::len(len as u64) + len }
 }
 
+const fn delimited_key(number: u32) -> u8 {
+    (number << 3) as u8 | WireType::Len as u8
+}
+
 #[inline(always)]
 fn open_field(number: u32, len: usize, out: &mut Vec<u8>) {
-    let key = (number << 3) as u8 | WireType::Len as u8;
+    let key = delimited_key(number);
     if len < 0x80 {
         out.extend_from_slice(&[key, len as u8]);
     } else {

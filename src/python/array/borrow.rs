@@ -56,7 +56,7 @@ impl<'py> Borrowed<'py> {
     }
 
     /// Borrows each value of a mapping from names, or each column of a table. `self` is empty so far.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, mapping: &Bound<'py, PyAny>, direction: Direction) -> Result<(), Failure> {
         exit::protect_thread();
         let role = direction.role();
@@ -68,10 +68,10 @@ impl<'py> Borrowed<'py> {
         // A conversion runs the caller's code, which could free the memory of an array that was
         // already borrowed. So all are converted first.
         for (name, value) in &mut self.entries {
-            let name = name_text(name, role)?;
-            make_plain(value).map_err(|failure| failure.in_tensor(role, name))?;
+            if let Err(failure) = make_plain(value) {
+                return Err(failure.in_tensor(role, name_text(name, role)?));
+            }
         }
-        self.tensors.reserve(self.entries.len());
         for (name, value) in &self.entries {
             let text: *const str = name_text(name, role)?;
             // SAFETY: `entries` keeps the name and the array alive as long as `tensors`, and a
@@ -89,9 +89,9 @@ impl<'py> Borrowed<'py> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn name_text<'a>(name: &'a Bound<'_, PyAny>, role: &str) -> Result<&'a str, Error> {
-    let text = name.cast::<PyString>().ok().and_then(|name| name.to_str().ok());
+    let text = name.cast_exact::<PyString>().or_else(|_| name.cast()).ok().and_then(|name| name.to_str().ok());
     text.ok_or_else(|| invalid!("{role} names must be valid text, got {name:?}"))
 }
 
@@ -120,8 +120,8 @@ fn make_plain(value: &mut Bound<'_, PyAny>) -> Result<(), Failure> {
 #[allow(unsafe_code)]
 #[inline(always)]
 unsafe fn borrow<'py>(value: &Bound<'py, PyAny>, strings: &mut Vec<Bound<'py, PyAny>>) -> Result<Tensor<'py>, Failure> {
-    let array = value.cast::<PyUntypedArray>().map_err(PyErr::from)?;
-    let (dtype, big_endian) = dtypes::from_numpy(&array.dtype())?;
+    let array = dtypes::exact_array(value).ok_or_else(|| invalid!("the value did not become a plain array"))?;
+    let (dtype, big_endian) = dtypes::from_numpy(&dtypes::descriptor_of(array))?;
     let (shape, count) = (array.shape(), array.len());
     // SAFETY: `array` is a live ndarray.
     let first = unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>();
@@ -137,10 +137,15 @@ unsafe fn borrow<'py>(value: &Bound<'py, PyAny>, strings: &mut Vec<Bound<'py, Py
         let memory = unsafe { slice::from_raw_parts(first.offset(extent.start), extent.len()) };
         Elements::Strided(Box::new(Strided::new(memory, shape, array.strides(), big_endian)))
     };
+    // A copy of a fixed size needs no call.
+    let shape = match shape.len() {
+        rank @ ..=4 => Shape::from_buf_and_len(std::array::from_fn(|axis| shape.get(axis).copied().unwrap_or(0)), rank),
+        _ => Shape::from_slice(shape),
+    };
     if dtype != DType::String {
-        return Ok(Tensor { dtype, shape: Shape::from_slice(shape), elements });
+        return Ok(Tensor { dtype, shape, elements });
     }
-    let pointers = Tensor { dtype, shape: Shape::from_slice(shape), elements };
+    let pointers = Tensor { dtype, shape, elements };
     // SAFETY: the elements are those of an object array, and our caller keeps `strings`.
     Ok(Tensor { elements: Elements::Strings(unsafe { borrow_strings(value.py(), &pointers, strings) }?), ..pointers })
 }
@@ -165,6 +170,7 @@ fn convert<'py>(value: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>, Failure>
 /// The elements of `pointers` must be those of a live object array, and the result must not be
 /// used after `keep` is dropped.
 #[allow(unsafe_code)]
+#[inline(never)]
 unsafe fn borrow_strings<'py>(
     py: Python<'py>,
     pointers: &Tensor,

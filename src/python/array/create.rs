@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use numpy::PyArrayDescrMethods;
-use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, PyArrayObject, get_type_object};
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArrayObject};
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::dtypes;
 use super::names::NameCache;
-use crate::codec::Stored;
+use crate::codec::{Stored, Text};
 use crate::python::bytes_object::new_bytes;
 use crate::python::errors::Failure;
 use crate::python::gil::detach_if_large;
@@ -64,9 +64,9 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
     }
 
     /// The array has its values only after [`Self::finish`].
-    #[inline]
+    #[inline(always)]
     pub fn make(&mut self, name: &'a str, stored: &'a Stored<'a>) -> Result<Bound<'py, PyAny>, Failure> {
-        let (py, Ownership { copy, aligned }) = (self.base.py(), self.ownership);
+        let Ownership { copy, aligned } = self.ownership;
         if let Some(view) = stored.usable_view(aligned).filter(|_| copy != Some(true)) {
             if stored.dtype == DType::Bool {
                 self.defer(Job { name, stored, output: None });
@@ -74,6 +74,11 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
             // SAFETY: `Stored` checked the view's size, and `base` keeps it alive by the promise in `new`.
             return unsafe { new_view(stored.dtype, &stored.shape, view, self.base.clone(), false) };
         }
+        self.make_copy(name, stored)
+    }
+
+    fn make_copy(&mut self, name: &'a str, stored: &'a Stored<'a>) -> Result<Bound<'py, PyAny>, Failure> {
+        let (py, copy) = (self.base.py(), self.ownership.copy);
         if copy == Some(false) && stored.count > 0 {
             let reason = if stored.view().is_some() { "is not aligned" } else { "does not hold the array's own bytes" };
             return Err(
@@ -102,12 +107,8 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
     }
 
     /// Makes and finishes the arrays of a whole message. `role` is what errors call a tensor.
-    #[inline]
-    pub fn make_dict(
-        &mut self,
-        tensors: &'a [(&'a str, Stored<'a>)],
-        role: &str,
-    ) -> Result<Bound<'py, PyDict>, Failure> {
+    #[inline(always)]
+    pub fn make_dict(&mut self, tensors: &'a [(Text, Stored<'a>)], role: &str) -> Result<Bound<'py, PyDict>, Failure> {
         let py = self.base.py();
         let (arrays, mut names) = (PyDict::new(py), NameCache::open());
         for (name, stored) in tensors {
@@ -127,7 +128,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
     /// On failure, gives the name of the tensor too. The arrays must then be dropped.
     #[inline]
     pub fn finish(&mut self) -> Result<(), (&'a str, Error)> {
-        let jobs = &mut self.jobs[..];
+        let jobs @ [_, ..] = &mut self.jobs[..] else { return Ok(()) };
         detach_if_large(self.base.py(), self.work, || {
             jobs.iter_mut().try_for_each(|Job { name, stored, output }| {
                 output
@@ -143,7 +144,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
 /// `bytes` must be the elements of such an array, of a numeric type, and `base` must keep them
 /// alive. If `writable`, nothing else may rely on their contents.
 #[allow(unsafe_code)]
-#[inline]
+#[inline(always)]
 pub unsafe fn new_view<'py>(
     dtype: DType,
     shape: &[usize],
@@ -207,7 +208,7 @@ pub fn new_strings<'py>(
 /// # Safety
 /// `data` must be null, or point to the array's elements for as long as the array lives.
 #[allow(unsafe_code)]
-#[inline]
+#[inline(always)]
 unsafe fn new_array<'py>(
     py: Python<'py>,
     dtype: DType,
@@ -219,7 +220,7 @@ unsafe fn new_array<'py>(
     // SAFETY: the call takes over the descriptor and only reads the shape, whose `usize` has the
     // layout of `npy_intp`. It returns a new ndarray or sets an exception.
     let array = unsafe {
-        let (class, rank, dims) = (get_type_object(py, NpyTypes::PyArray_Type), shape.len() as _, shape.as_ptr() as _);
+        let (class, rank, dims) = (dtypes::ndarray_type(py), shape.len() as _, shape.as_ptr() as _);
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             class,
@@ -233,17 +234,19 @@ unsafe fn new_array<'py>(
         );
         Bound::from_owned_ptr_or_err(py, array)
     };
-    let array = array.map_err(|error| match error.is_instance_of::<PyValueError>(py) {
-        true => {
-            invalid!("this numpy cannot hold {} of rank {}: {}", Described(dtype, shape), shape.len(), error.value(py))
-                .into()
-        }
-        false => Failure::from(error),
-    })?;
+    let array = array.map_err(|error| explain_refusal(py, error, Described(dtype, shape)))?;
     // SAFETY: the object is a new ndarray.
     let flags = unsafe { &mut (*array.as_ptr().cast::<PyArrayObject>()).fields.flags };
     *flags = if writable { *flags | NPY_ARRAY_WRITEABLE } else { *flags & !NPY_ARRAY_WRITEABLE };
     Ok(array)
+}
+
+#[cold]
+fn explain_refusal(py: Python<'_>, error: PyErr, array: Described) -> Failure {
+    match error.is_instance_of::<PyValueError>(py) {
+        true => invalid!("this numpy cannot hold {array} of rank {}: {}", array.1.len(), error.value(py)).into(),
+        false => error.into(),
+    }
 }
 
 /// # Safety

@@ -8,10 +8,12 @@ use foldhash::fast::FixedState;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
+use crate::codec::Text;
+
 const SLOTS: usize = 4096;
 const LONGEST_KEPT: usize = 64;
 
-type Slots = [Option<Py<PyString>>; SLOTS];
+type Slots = [Option<(Text, Py<PyString>)>; SLOTS];
 
 /// A name replaces whichever one has its slot, so no input makes this grow or slow down.
 static RECENT: Mutex<Slots> = Mutex::new([const { None }; SLOTS]);
@@ -26,12 +28,12 @@ impl NameCache {
     }
 
     #[inline]
-    pub fn get<'py>(&mut self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyString>> {
+    pub fn get<'py>(&mut self, py: Python<'py>, name: &Text) -> PyResult<Bound<'py, PyString>> {
         let create = || PyString::from_bytes(py, name.as_bytes());
         let Some(slots) = self.0.as_mut().filter(|_| name.len() <= LONGEST_KEPT) else { return create() };
-        match &mut slots[FixedState::default().hash_one(name.as_bytes()) as usize % SLOTS] {
-            Some(kept) if kept.bind(py).to_str()? == name => Ok(kept.bind(py).clone()),
-            slot => Ok(slot.insert(create()?.unbind()).bind(py).clone()),
+        match &mut slots[FixedState::default().hash_one(name) as usize % SLOTS] {
+            Some((kept, string)) if kept == name => Ok(string.bind(py).clone()),
+            slot => Ok(slot.insert((name.clone(), create()?.unbind())).1.bind(py).clone()),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Header fields to and from Python values, and the `Request` and `Response` that show them.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -11,27 +12,50 @@ use crate::codec::{Header, Parameter, Parameters, Version};
 use crate::python::errors::EncodeError;
 use crate::python::exit;
 
-/// An option that is converted only if it is given. Passing a dozen converted ones by value would
-/// take a fifth of a small request's time.
+/// A keyword argument, which is converted only if it is given.
 pub type Keyword<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
-/// Sets each field from the keyword of the same name.
-macro_rules! assign {
-    ($target:ident: $($field:ident),*) => {
-        $(if let Some(value) = $field {
-            $target.$field = $crate::python::codec::header::convert(value, stringify!($field))?;
-        })*
+/// The keywords with these names, or `None` if none of them is given.
+macro_rules! keywords {
+    ($($name:ident),*) => {
+        ($($name.is_some())||*).then(|| [$((stringify!($name), $name)),*])
     };
 }
-pub(super) use assign;
+pub(super) use keywords;
 
-#[inline(never)]
-pub fn convert<'py, T: FromPyObjectOwned<'py>>(value: &Bound<'py, PyAny>, keyword: &str) -> PyResult<T> {
+pub fn from_keywords(keywords: &[(&str, Keyword)]) -> PyResult<Header> {
     exit::protect_thread();
-    snapshot(value, 2)?.extract::<T>().map_err(Into::into).or_else(|error: PyErr| {
-        error.add_note(value.py(), format!("while processing '{keyword}'"))?;
-        Err(error)
-    })
+    let mut header = Header::default();
+    for (keyword, value) in keywords.iter().filter_map(|&(keyword, value)| Some((keyword, value?))) {
+        set_field(&mut header, keyword, &snapshot(value, 2)?).or_else(|error| {
+            error.add_note(value.py(), format!("while processing '{keyword}'"))?;
+            Err(error)
+        })?;
+    }
+    Ok(header)
+}
+
+fn set_field(header: &mut Header, keyword: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    match keyword {
+        "model" => header.model = value.extract()?,
+        "version" => header.version = value.extract()?,
+        "label" => header.label = value.extract()?,
+        "signature" => header.signature = value.extract()?,
+        "outputs" => header.outputs = value.extract()?,
+        "id" => header.id = value.extract()?,
+        "parameters" => header.parameters = value.extract()?,
+        "input_parameters" => header.input_parameters = value.extract()?,
+        "output_parameters" => header.output_parameters = value.extract()?,
+        "status" => header.status = value.extract()?,
+        "info" => header.info = value.extract()?,
+        "client_id" => header.serving.get_or_insert_default().client_id = value.extract()?,
+        "request_options" => header.serving.get_or_insert_default().request_options = value.extract()?,
+        "predict_streamed_options" => {
+            header.serving.get_or_insert_default().predict_streamed_options = value.extract()?
+        }
+        _ => unreachable!("a header has no {keyword}"),
+    }
+    Ok(())
 }
 
 /// Copies dicts down to `depth`. Converting a value can run code that changes the dict being read.
@@ -121,6 +145,26 @@ fn fields_in_use<'py>(object: &Bound<'py, PyAny>, names: &[&str]) -> PyResult<Bo
     Ok(fields)
 }
 
+/// Most messages name at most a model. Moving and dropping a whole header for them would take a
+/// tenth of the time to decode a small one.
+pub struct CompactHeader {
+    model: String,
+    rest: Option<Box<Header>>,
+}
+
+impl CompactHeader {
+    /// Leaves `header` empty.
+    #[inline(always)]
+    pub fn take(header: &mut Header) -> Self {
+        let model = mem::take(&mut header.model);
+        Self { model, rest: (!header.is_empty()).then(|| Box::new(mem::take(header))) }
+    }
+
+    fn rest(&self) -> &Header {
+        self.rest.as_deref().unwrap_or(Header::EMPTY)
+    }
+}
+
 /// Defines a class that shows a dict of arrays and some fields of a header. Fields become Python
 /// objects only when they are read.
 macro_rules! envelope {
@@ -128,54 +172,55 @@ macro_rules! envelope {
         $(#[$doc])*
         #[pyclass(frozen, module = "tensorwire")]
         pub struct $class {
-            pub tensors: Py<PyDict>,
-            pub header: Header,
+            #[pyo3(get)]
+            pub $tensors: Py<PyDict>,
+            pub header: CompactHeader,
+        }
+
+        impl $class {
+            const FIELDS: &[&str] = &["model", $(stringify!($field),)* $(stringify!($option),)*];
         }
 
         #[pymethods]
         impl $class {
             #[new]
-            #[pyo3(signature = ($tensors, *, $($field = None,)* $($option = None,)*))]
+            #[pyo3(signature = ($tensors, *, model = None, $($field = None,)* $($option = None,)*))]
             #[allow(clippy::too_many_arguments)]
-            fn new($tensors: Py<PyDict>, $($field: Keyword,)* $($option: Keyword,)*) -> PyResult<Self> {
-                let mut header = Header::default();
-                assign!(header: $($field),*);
-                $(if $option.is_some() {
-                    let serving = header.serving.get_or_insert_default();
-                    assign!(serving: $option);
-                })*
-                Ok(Self { tensors: $tensors, header })
+            fn new($tensors: Py<PyDict>, model: Keyword, $($field: Keyword,)* $($option: Keyword,)*) -> PyResult<Self> {
+                let given = keywords!(model $(, $field)* $(, $option)*);
+                let mut header = from_keywords(given.as_ref().map_or(&[], |given| given))?;
+                Ok(Self { $tensors, header: CompactHeader::take(&mut header) })
             }
 
             /// A pickle is a call of the class, with the fields that are not empty as keywords.
             fn __reduce__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-                let fields = fields_in_use(slf, &[$(stringify!($field),)* $(stringify!($option),)*])?;
+                let fields = fields_in_use(slf, Self::FIELDS)?;
                 let construct = slf.py().import("copyreg")?.getattr("__newobj_ex__")?;
-                (construct, (slf.get_type(), (&slf.get().tensors,), fields)).into_bound_py_any(slf.py())
+                (construct, (slf.get_type(), (&slf.get().$tensors,), fields)).into_bound_py_any(slf.py())
             }
 
             #[getter]
-            fn $tensors(&self) -> &Py<PyDict> {
-                &self.tensors
+            fn model(&self) -> &str {
+                &self.header.model
             }
 
             $(
                 #[getter]
                 fn $field(&self) -> &$type {
-                    &self.header.$field
+                    &self.header.rest().$field
                 }
             )*
 
             $(
                 #[getter]
                 fn $option(&self) -> Option<&[u8]> {
-                    self.header.serving_options().$option.as_deref()
+                    self.header.rest().serving_options().$option.as_deref()
                 }
             )*
 
             fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {
                 let mut parts = Vec::new();
-                let names = [$(stringify!($field),)* $(stringify!($option),)* stringify!($tensors)];
+                let names = [Self::FIELDS, &[stringify!($tensors)]].concat();
                 for (name, value) in fields_in_use(slf, &names)? {
                     parts.push(format!("{name}={}", value.repr()?));
                 }
@@ -183,7 +228,7 @@ macro_rules! envelope {
             }
 
             fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-                visit.call(&self.tensors)
+                visit.call(&self.$tensors)
             }
         }
     };
@@ -193,7 +238,6 @@ envelope! {
     /// A decoded request. Fields that the format lacks, or that were not sent, are empty.
     Request {
         inputs,
-        model: String,
         version: Option<Version>,
         label: Option<String>,
         signature: String,
@@ -210,7 +254,6 @@ envelope! {
     /// A decoded response. Fields that the format lacks, or that were not sent, are empty.
     Response {
         outputs,
-        model: String,
         version: Option<Version>,
         label: Option<String>,
         signature: String,

@@ -3,6 +3,7 @@
 mod header;
 mod input;
 
+use std::mem::{self, ManuallyDrop};
 use std::path::PathBuf;
 
 use pyo3::exceptions::PyValueError;
@@ -19,7 +20,7 @@ use crate::codec::{Decoded, Direction, Envelope, Format, Header, Named, Outgoing
 use crate::tensor::{DEFAULT_MAX_BYTES, DType};
 use crate::weights::Folder;
 use crate::wire::packed::Kernel;
-use header::{Keyword, Request, Response, assign};
+use header::{CompactHeader, Keyword, Request, Response, keywords};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Codec>()?;
@@ -28,7 +29,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VARINT_KERNEL", Kernel::best().name())
 }
 
-#[inline]
+#[inline(always)]
 fn to_bytes<'py>(py: Python<'py>, plan: &Plan) -> PyResult<Bound<'py, PyAny>> {
     let size = plan.size();
     filled_bytes(py, size, Pages::Huge, |out| detach_if_large(py, size, || plan.write(out)).map_err(encode_error))
@@ -107,9 +108,9 @@ impl Codec {
     ///
     /// `outputs` names the outputs that are wanted. A field that the format has no room for is an error.
     #[pyo3(signature = (
-        inputs, *, model = None, typed = None, version = None, label = None, signature = None, outputs = None, id = None,
-        parameters = None, input_parameters = None, output_parameters = None, client_id = None, request_options = None,
-        predict_streamed_options = None,
+        inputs, *, model = None, typed = None, version = None, label = None, signature = None, outputs = None,
+        id = None, parameters = None, input_parameters = None, output_parameters = None, client_id = None,
+        request_options = None, predict_streamed_options = None,
     ))]
     fn encode_request<'py>(
         &self,
@@ -128,13 +129,26 @@ impl Codec {
         request_options: Keyword,
         predict_streamed_options: Keyword,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let mut header = Header { model: model.unwrap_or_default().to_owned(), ..Header::default() };
-        assign!(header: version, label, signature, outputs, id, parameters, input_parameters, output_parameters);
-        if client_id.or(request_options).or(predict_streamed_options).is_some() {
-            let serving = header.serving.insert(Box::default());
-            assign!(serving: client_id, request_options, predict_streamed_options);
-        }
-        self.encode(Direction::Request, inputs, &header, typed)
+        let fields = keywords!(
+            version,
+            label,
+            signature,
+            outputs,
+            id,
+            parameters,
+            input_parameters,
+            output_parameters,
+            client_id,
+            request_options,
+            predict_streamed_options
+        );
+        self.encode(
+            Direction::Request,
+            inputs,
+            model.unwrap_or_default(),
+            fields.as_ref().map(|fields| &fields[..]),
+            typed,
+        )
     }
 
     /// Serialize a response from a dict of arrays.
@@ -142,7 +156,7 @@ impl Codec {
     /// `typed` is true by default for TensorFlow Serving alone. A field that the format has no room for is an error.
     #[pyo3(signature = (
         outputs, *, model = None, typed = None, version = None, label = None, signature = None, id = None,
-        parameters = None, output_parameters = None, status = 0, info = None,
+        parameters = None, output_parameters = None, status = None, info = None,
     ))]
     fn encode_response<'py>(
         &self,
@@ -155,12 +169,17 @@ impl Codec {
         id: Keyword,
         parameters: Keyword,
         output_parameters: Keyword,
-        status: i32,
+        status: Keyword,
         info: Keyword,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let mut header = Header { model: model.unwrap_or_default().to_owned(), status, ..Header::default() };
-        assign!(header: version, label, signature, id, parameters, output_parameters, info);
-        self.encode(Direction::Response, outputs, &header, typed)
+        let fields = keywords!(version, label, signature, id, parameters, output_parameters, status, info);
+        self.encode(
+            Direction::Response,
+            outputs,
+            model.unwrap_or_default(),
+            fields.as_ref().map(|fields| &fields[..]),
+            typed,
+        )
     }
 
     /// Read a request from a buffer or a message. The options are those of `decode_tensor`.
@@ -173,7 +192,7 @@ impl Codec {
         max_bytes: usize,
     ) -> PyResult<Py<Request>> {
         self.decode(Direction::Request, data, Ownership { copy, aligned }, max_bytes, |tensors, header| {
-            Py::new(data.py(), Request { tensors, header })
+            Py::new(data.py(), Request { inputs: tensors, header })
         })
     }
 
@@ -187,7 +206,7 @@ impl Codec {
         max_bytes: usize,
     ) -> PyResult<Py<Response>> {
         self.decode(Direction::Response, data, Ownership { copy, aligned }, max_bytes, |tensors, header| {
-            Py::new(data.py(), Response { tensors, header })
+            Py::new(data.py(), Response { outputs: tensors, header })
         })
     }
 }
@@ -199,21 +218,34 @@ impl Codec {
             .ok_or_else(|| PyValueError::new_err(format!("{} has no {}", self.0.name(), direction.name())))
     }
 
+    /// Most calls give at most a model. Building, checking and dropping a whole header would take a
+    /// fifth of a small message's time.
     #[inline(always)]
     fn encode<'py>(
         &self,
         direction: Direction,
         arrays: &Bound<'py, PyAny>,
-        header: &Header,
+        model: &str,
+        fields: Option<&[(&str, Keyword)]>,
         typed: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (format, typed) = (self.0, typed.unwrap_or(self.envelope(direction)?.typed_by_default));
-        format.check_header(direction, header).map_err(encode_error)?;
-        let mut borrowed = Borrowed::default();
-        borrowed.fill(arrays, direction).map_err(Failure::while_encoding)?;
-        let message = Outgoing { direction, header, tensors: borrowed.tensors(), typed };
-        let plan = detach_if_large(arrays.py(), sizing_work(message.tensors, typed), || format.plan(message));
-        to_bytes(arrays.py(), &plan.map_err(encode_error)?)
+        let (format, envelope) = (self.0, self.envelope(direction)?);
+        let typed = typed.unwrap_or(envelope.typed_by_default);
+        let encode = |header: &Header| encode_message(format, direction, header, arrays, typed);
+        if fields.is_none() && model.is_empty() {
+            return encode(Header::EMPTY);
+        }
+        if fields.is_none() && envelope.carries.contains(&"model") {
+            // Nothing else in it needs dropping.
+            let mut header = ManuallyDrop::new(Header::default());
+            header.model = model.to_owned();
+            let encoded = encode(&header);
+            header.model = String::new();
+            return encoded;
+        }
+        let header = Header { model: model.to_owned(), ..header::from_keywords(fields.unwrap_or_default())? };
+        format.check_header(direction, &header).map_err(encode_error)?;
+        encode(&header)
     }
 
     #[allow(unsafe_code)]
@@ -224,7 +256,7 @@ impl Codec {
         data: &Bound<'_, PyAny>,
         ownership: Ownership,
         max_bytes: usize,
-        wrap: impl FnOnce(Py<PyDict>, Header) -> PyResult<T>,
+        wrap: impl FnOnce(Py<PyDict>, CompactHeader) -> PyResult<T>,
     ) -> PyResult<T> {
         input::with_message(data, self.envelope(direction)?.full_name, ownership, |message, base| {
             let mut decoded = Decoded::default();
@@ -233,9 +265,28 @@ impl Codec {
                 .map_err(decode_error)?;
             // SAFETY: the tensors point into `message`, which `base` keeps alive.
             let arrays = unsafe { ArrayMaker::new(base, ownership) }.make_dict(&decoded.tensors, direction.role());
-            wrap(arrays.map_err(Failure::while_decoding)?.unbind(), decoded.header)
+            let header = CompactHeader::take(&mut decoded.header);
+            // It is empty now, and finding that out again takes a call for each map.
+            mem::forget(decoded.header);
+            wrap(arrays.map_err(Failure::while_decoding)?.unbind(), header)
         })
     }
+}
+
+fn encode_message<'py>(
+    format: &'static dyn Format,
+    direction: Direction,
+    header: &Header,
+    arrays: &Bound<'py, PyAny>,
+    typed: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let mut borrowed = Borrowed::default();
+    borrowed.fill(arrays, direction).map_err(Failure::while_encoding)?;
+    let message = Outgoing { direction, header, tensors: borrowed.tensors(), typed };
+    let mut plan = Plan::new(message.tensors.len());
+    detach_if_large(arrays.py(), sizing_work(message.tensors, typed), || format.plan_into(&mut plan, message))
+        .map_err(encode_error)?;
+    to_bytes(arrays.py(), &plan)
 }
 
 /// Sizing reads the elements only where they become varints.
