@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCH_BIN := .venv-bench/bin
-BENCHES ?= codec messages install weights server http batching
+BENCHES ?= codec messages install weights server streams http batching peers
 
 .PHONY: demo test test-heavy lint bench build clean
 .PRECIOUS: .venv/%.stamp
@@ -54,4 +54,4 @@ build: .venv/ready.stamp
 	touch $@
 
 clean:
-	rm -rf .venv .venv-bench .tools dist target fuzz/target python/tensorwire/_native.*.so
+	rm -rf .venv .venv-bench .tools .peers dist target fuzz/target python/tensorwire/_native.*.so

@@ -1,0 +1,96 @@
+"""Calls of unequal length in one batch, and calls that are longer than a batch."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorwire as tw
+from server.support import X, assert_arrays, fails, metric
+
+
+def test_each_input_is_padded_with_its_own_value(serve, connect):
+    batches = []
+
+    def note(inputs):
+        batches.append({name: sorted(array.tolist(), reverse=True) for name, array in inputs.items()})
+        return {"y": inputs["ids"]}
+
+    pad = {"ids": -1, "mask": False, "words": "<pad>", "scores": -np.inf}
+    client = connect(serve(note, max_batch_size=2, max_batch_delay=600, pad=pad), "kserve")
+
+    def predict(n):
+        return client.predict(
+            {"ids": [[7] * n], "mask": [[True] * n], "words": [["a"] * n], "scores": np.ones((1, n), "e")}
+        )
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [outputs["y"].tolist() for outputs in pool.map(predict, [1, 2])] == [[[7, -1]], [[7, 7]]]
+    ids, mask, words = [[7, 7], [7, -1]], [[True, True], [True, False]], [[b"a", b"a"], [b"a", b"<pad>"]]
+    assert batches == [{"ids": ids, "mask": mask, "words": words, "scores": [[1, 1], [1, -np.inf]]}]
+
+
+def test_a_dimension_that_is_named_alike_is_cut_back(serve):
+    inputs = {"x": ("int32", ["rows", "height", "width"]), "text": (str, ["rows", "words"])}
+    outputs = {
+        "y": ("int32", ["rows", "width", "height"]),
+        "text": (str, ["rows", "words"]),
+        "sum": ("int64", ["rows"]),
+    }
+
+    def handler(inputs):
+        return {"y": inputs["x"].transpose(0, 2, 1), "text": inputs["text"], "sum": inputs["x"].sum(axis=(1, 2))}
+
+    server = serve(
+        handler, inputs=inputs, outputs=outputs, max_batch_size=8, max_batch_delay=0.005, pad={"x": 0, "text": b""}
+    )
+    random = np.random.default_rng(5)
+
+    def request(rows):
+        x = random.integers(1, 99, (rows, *random.integers(0, 5, 2)), np.int32)
+        return {"x": x, "text": np.full((rows, random.integers(0, 4)), random.bytes(2), object)}
+
+    requests = [request(rows) for rows in random.integers(0, 4, 300)]
+
+    async def main():
+        async with tw.AsyncClient(server.address, "kserve") as client:
+            return await asyncio.gather(*map(client.predict, requests))
+
+    for sent, received in zip(requests, asyncio.run(main()), strict=True):
+        assert_arrays(received, handler(sent))
+    assert metric(server, "batch_size_count") < 200
+
+
+def test_a_long_call_is_split(serve, connect):
+    sizes = []
+    server = serve(
+        lambda inputs: sizes.append(len(inputs["x"])) or inputs,
+        {"max_queued_calls": 2},
+        max_batch_size=4,
+        max_batch_delay=600,
+    )
+    inputs = {"x": np.arange(206).reshape(103, 2), "text": np.array([b"a" * n for n in range(103)], object)}
+    assert_arrays(connect(server, "kserve").predict(inputs), inputs)
+    assert sizes == [4] * 25 + [3]
+    assert metric(server, "calls_total") == 1
+
+
+def test_pieces_must_agree(serve, connect):
+    server = serve(lambda inputs: {"y": np.eye(len(inputs["x"]))}, max_batch_size=2)
+    with fails("FAILED_PRECONDITION", "split at max_batch_size"):
+        connect(server).predict({"x": X.T})
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"pad": {"x": 0}, "max_batch_size": None}, "pad needs max_batch_size"),
+        ({"pad": {"z": 0}}, "not an input"),
+        ({"pad": {"x": -1}}, "not a uint8"),
+        ({"pad": {"x": 0.5}}, "not a uint8"),
+        ({"pad": {"x": [0]}}, "must be a number"),
+    ],
+)
+def test_a_bad_padding_is_refused(options, text):
+    with pytest.raises((TypeError, ValueError), match=text):
+        tw.Server().add_model("m", dict, **{"inputs": {"x": "uint8"}, "max_batch_size": 2} | options)
