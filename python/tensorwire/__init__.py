@@ -19,6 +19,7 @@ __all__ = [
     "StatusCode",
     "Tls",
     "__version__",
+    "load_model",
 ]
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from . import onnx as onnx
     from . import pb2 as pb2
     from . import tfserving as tfserving
+    from ._hosting.sources import load_model
     from ._rpc.call import Call
     from ._rpc.client import AsyncClient, Client
     from ._rpc.server import Server
@@ -41,5 +43,6 @@ else:
             "Client": "._rpc.client",
             "Server": "._rpc.server",
             "Tls": "._rpc.tls",
+            "load_model": "._hosting.sources",
         },
     )

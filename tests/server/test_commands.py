@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from hosting.support import is_running
 from onnx import TensorProto, helper
 from server.support import (
     X,
@@ -92,7 +93,8 @@ def test_onnx_runtime_servers_flags(connect):
 @pytest.mark.parametrize(
     ("arguments", "text"),
     [
-        ("serve twice.onnx --model_config_file=a", "--model_config_file is not supported"),
+        ("serve twice.onnx --platform_config_file=a", "--platform_config_file is not supported"),
+        ("serve twice.onnx --strict-readiness=true", "--strict-readiness=true is not supported"),
         ("serve twice.onnx --num_http_threads 4", "--num_http_threads is not supported; use --workers"),
         ("serve twice.onnx --xla_cpu_compilation_enabled", "--xla_cpu_compilation_enabled"),
         ("serve", "name one thing"),
@@ -131,14 +133,6 @@ def run(inputs, call):
     inputs["x"] *= 2
     return {"pid": os.getpid(), "y": inputs["x"]}
 """
-
-
-def is_running(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rsplit(") ", 1)[1][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

@@ -10,6 +10,7 @@ from codec.wire import field, tensor
 from onnx.numpy_helper import from_array
 from tensorwire import tfserving
 from tensorwire._cli import main
+from tensorwire.tfserving.meta_graph_pb2 import SignatureDef
 from weights.models import LFS_POINTER, VALUES, blob_file, blob_value, external, graph, mlmodel, record, save
 
 
@@ -66,6 +67,25 @@ def test_a_warm_up_file_is_known_by_its_checksum(inspect, tmp_path):
     assert [row["name"] for row in json.loads(inspect(tmp_path / "any", "--json"))["tensors"]] == ["0/x", "1/x"]
     (tmp_path / "other").write_bytes(record(log) + record(field(2, b"")))
     assert "record 1: the PredictionLog holds classify_log" in inspect(tmp_path / "other", status=1)
+
+
+def test_a_saved_models_signatures(inspect, tmp_path):
+    tensors = {
+        "inputs": {"ids": {"coo_sparse": {}, "dtype": "DT_INT64"}},
+        "outputs": {"y": {"name": "add:0", "dtype": "DT_HALF", "tensor_shape": {"dim": [{"size": -1}, {"size": 2}]}}},
+    }
+    signature = SignatureDef(method_name="tensorflow/serving/predict", **tensors).SerializeToString()
+    signatures = [field(5, field(1, name) + field(2, signature)) for name in ("main", "__saved_model_init_op")]
+    data = field(2, field(1, field(4, "serve")) + field(2, b"a graph") + b"".join(signatures))
+    (tmp_path / "saved_model.pb").write_bytes(data)
+    assert inspect(tmp_path).splitlines() == [
+        "TAGS   SIGNATURE  METHOD   ROLE    NAME  DTYPE    SHAPE    TENSOR",
+        "serve  main       predict  input   ids   int64    -        (sparse)",
+        "serve  main       predict  output  y     float16  [-1, 2]  add:0",
+        "1 signature",
+    ]
+    (tmp_path / "saved_model.pb").write_bytes(data[:-1])
+    assert "saved_model.pb is damaged" in inspect(tmp_path / "saved_model.pb", status=1)
 
 
 def test_statistics(inspect, request_file):

@@ -1,4 +1,4 @@
-"""`tensorwire inspect`: the tensors in a model file, a saved message or a warm-up file."""
+"""`tensorwire inspect`: the tensors in a model file, a saved message or a warm-up file; a SavedModel's signatures."""
 
 import argparse
 import json
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .. import coreml, onnx
 from .._errors import DecodeError
+from .._hosting import layout
 from .._native.weights import list_message, read_file
 from .._npz import write_npz
 from .._weights import Weights, stored_tensors
@@ -29,11 +30,12 @@ _MESSAGES = {
 _FORMATS = [
     "onnx-model",
     "coreml-model",
+    "tfserving-model",
     "tfserving-warmup",
     *(f"{format}-{kind}" for format, kinds in _MESSAGES.items() for kind in kinds),
 ]
 _SUFFIXES = {".onnx": "onnx-model", ".mlpackage": "coreml-model", ".mlmodel": "coreml-model"}
-_TEXT_COLUMNS = ("name", "dtype", "shape", "encoding")
+_TEXT_COLUMNS = ("name", "dtype", "shape", "encoding", "tags", "signature", "method", "role", "tensor")
 # Statistics are taken in pieces of this many elements, so that they need little memory.
 _PIECE = 1 << 18
 # One very long name must not pad every other row to its width.
@@ -55,6 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     format = options.format or _recognize(options.file)
+    if format == "tfserving-model":
+        return _show_signatures(options)
     weights = _load(options.file, format)
     rows: list[dict[str, Any]] = [
         {
@@ -76,12 +80,42 @@ def run(options: argparse.Namespace) -> None:
         tensors = [{key: _for_json(value) for key, value in row.items()} for row in rows]
         print(json.dumps({"format": format, "tensors": tensors}, indent=1))
     else:
-        for line in _table(rows):
-            print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+        _print(*_table(rows), f"{_count(len(rows), 'tensor')}, {sum(row['size'] for row in rows):,} bytes")
+
+
+def _show_signatures(options: argparse.Namespace) -> None:
+    from .._hosting.signatures import list_signatures
+
+    if options.stats or options.npz:
+        raise ValueError("--stats and --npz need values, and of a SavedModel only the signatures are read")
+    signatures = list_signatures(options.file)
+    if options.json:
+        return print(json.dumps({"format": "tfserving-model", "signatures": signatures}, indent=1))
+    rows = [
+        {"tags": ",".join(signature["tags"]), "signature": signature["name"], "method": signature["method"]}
+        | {"role": role, **tensor}
+        for signature in signatures
+        for role in ("input", "output")
+        for tensor in signature[f"{role}s"]
+    ]
+    _print(*_table(rows), _count(len(signatures), "signature"))
+
+
+def _print(*lines: str) -> None:
+    for line in lines:
+        print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _recognize(path: Path) -> str:
+    if path.name.startswith("saved_model.pb") or (path.is_dir() and layout.is_saved_model(path)):
+        return "tfserving-model"
     if path.is_dir():
+        if versions := layout.numbered_folders(path):
+            raise ValueError(f"{path} holds versions; name one, such as {versions[max(versions)]}")
         return "coreml-model"
     if path.suffix.lower() in _SUFFIXES:
         return _SUFFIXES[path.suffix.lower()]
@@ -147,7 +181,6 @@ def _table(rows: list[dict[str, Any]]) -> Iterator[str]:
         pads = [str.ljust if column in _TEXT_COLUMNS else str.rjust for column in columns]
         for line in lines:
             yield "  ".join(pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True)).rstrip()
-    yield f"{len(rows):,} tensor{'' if len(rows) == 1 else 's'}, {sum(row['size'] for row in rows):,} bytes"
 
 
 def _cell(value: object) -> str:

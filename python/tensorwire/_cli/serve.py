@@ -1,125 +1,154 @@
 """`tensorwire serve`."""
 
 import argparse
+import contextlib
 import functools
 import logging
-import os
-import re
 import threading
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from .._hosting import sources
-from .._hosting.loaded import Loaded
-from .._hosting.processes import load_in_processes
-from .._hosting.versions import VersionFolder
+from .._hosting import logs, sources
+from .._hosting.catalog import Catalog
 from .._rpc import checks
-from .._rpc.model import Model
-from .._rpc.server import Server
-from . import printable, security, upstream_flags
+from .._rpc.server import Server, _sigterm_as_interrupt
+from . import printable, security, serve_sources, upstream_flags
 
-_LIMITS = ("max_request_bytes", "max_decoded_bytes", "max_inflight_bytes", "max_queued_calls")
-_MAX_DEFAULT_WORKERS = 4
+logger = logging.getLogger("tensorwire")
+
+_LIMITS = {
+    "max_request_bytes": "of one request, as it is sent (default: 512 MiB)",
+    "max_decoded_bytes": "of one request's tensors (default: 1 GiB)",
+    "max_inflight_bytes": "of all calls together (default: 2 GiB)",
+    "max_queued_calls": "that wait for a worker (default: 4096)",
+}
+_SERVER_OPTIONS = (
+    *_LIMITS,
+    *("stall_timeout", "stuck_timeout", "tensor_content", "shared_memory", "mmdeploy_compat", "access_log"),
+)
+# The other flags describe what a user's own Server has settled already.
+_FOR_ANY_SERVER = ("sources", "host", "port", "http_port", "rest_api_port", "grace", "listen_after", "log_level", "run")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("target", nargs="?", help="model.onnx, a SavedModel, a folder of numbered versions, or package.module:function")
-    add("--model", "--model_name", metavar="NAME", help="the model's name (default: that of the file or function)")
-    add("--version", "--model_version", type=int, default=1, metavar="N", help="its version (default: 1)")
-    add("--host", "--address", default="127.0.0.1", help="0.0.0.0 for all, or unix:PATH (default: 127.0.0.1)")
-    add("--port", "--grpc_port", type=int, help="for gRPC and HTTP; 0 picks a free one (default: 8500)")
-    add("--http-port", "--http_port", type=int, metavar="PORT", help="a second port")
+    serve_sources.add_arguments(parser)
+
+    add = parser.add_argument_group("the server").add_argument
+    add("--host", "--address", help="0.0.0.0 for every interface, or unix:PATH (default: 127.0.0.1)")
+    add("--port", "--grpc_port", "--grpc-port", type=int, help="for gRPC and HTTP; 0 picks a free one (default: 8500)")
+    add("--http-port", "--http_port", type=int, metavar="PORT", help="a second port, which serves the same")
     add("--tensor-content", action="store_true", help="answer TensorFlow Serving's clients with raw bytes")
+    add("--shared-memory", action="store_true", help="let Triton's clients on this machine use system shared memory")
+    add("--mmdeploy-compat", action="store_true", help="for mmdeploy's client: Init succeeds, and outputs are float32")
     add("--grace", type=float, default=10, metavar="SECONDS", help="for calls to finish after SIGTERM (default: 10)")
-    add("--log-level", "--log_level", type=str.lower, default="info", choices=upstream_flags.LOG_LEVELS)
+    listen = "open the port after this long, if the models still load; inf waits for them (default: 0.5)"
+    add("--listen-after", type=float, default=0.5, metavar="SECONDS", help=listen)
+    stuck = "a model is not ready while all its workers have been in one call for longer (default: 300)"
+    add("--stuck-timeout", type=float, metavar="SECONDS", help=stuck)
+    levels = upstream_flags.LOG_LEVELS
+    add("--log-level", "--log_level", type=str.lower, default="info", choices=levels, help="the handler's loggers too")
+    add("--access-log", nargs="?", const="text", choices=["text", "json"], help="log each call (default form: text)")
 
-    add = parser.add_argument_group("scheduling").add_argument
-    add("--workers", type=int, metavar="N", help="calls that run at once (default: 1 for a function)")
-    add("--processes", type=int, metavar="N", help="run the model in N processes instead")
-    add("--max-batch-size", type=int, metavar="ROWS", help="join waiting calls into batches")
-    add("--max-batch-delay", type=float, default=0, metavar="SECONDS", help="how long a call waits for others")
-    for limit in _LIMITS:
-        add(f"--{limit.replace('_', '-')}", type=int, metavar="N")
-
-    add = parser.add_argument_group("version folders").add_argument
-    add("--keep-versions", type=int, default=1, metavar="N", help="serve the N highest (default: 1)")
-    add("--poll", "--file_system_poll_wait_seconds", type=float, default=1, metavar="SECONDS", help="0 is never")
-    add("--no-warmup", dest="warmup", action="store_false", help="do not replay warm-up records")
+    add = parser.add_argument_group("limits").add_argument
+    for limit, help in _LIMITS.items():
+        add(f"--{limit.replace('_', '-')}", type=int, metavar="N", help=f"the most {limit.split('_')[-1]} {help}")
+    add("--stall-timeout", type=float, metavar="SECONDS", help="for a client that stops mid-call (default: 30)")
 
     security.add_arguments(parser, ca_help="admit only clients whose certificate this signed")
     upstream_flags.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    given = argparse.Namespace(**vars(options))
+    logs.configure(upstream_flags.LOG_LEVELS[options.log_level])
     upstream_flags.translate(options)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("tensorwire").setLevel(upstream_flags.LOG_LEVELS[options.log_level])
     grace = checks.seconds("--grace", options.grace)
-    if options.processes is not None and options.workers is not None:
-        raise ValueError("each of --processes is one worker, so --workers cannot be given too")
-    server = Server(
-        options.host,
-        options.port,
-        http_port=options.http_port,
-        tls=security.tls(options),
-        token=security.tokens(options) or None,
-        tensor_content=options.tensor_content,
-        **{limit: value for limit in _LIMITS if (value := getattr(options, limit)) is not None},
-    )
-    stop_following = threading.Event()
-    name = _add_target(server, options, stop_following)
+    server = _server(options)
+    catalog = Catalog(server, serve_sources.listings(options), serve_sources.on_request(options))
+    server.ready = False
+    vars(server)["_repository"] = catalog
+    interval, stop_following = serve_sources.poll_interval(options), threading.Event()
+    with _sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
+        cleanup.callback(server.stop, grace)
+        cleanup.callback(stop_following.set)
+        with _listening_meanwhile(server, checks.seconds("--listen-after", options.listen_after)):
+            own = _own_server(serve_sources.possible_app(options))
+            names = [name for name, _ in own._models] if own else catalog.load_first()
+        if own:
+            server.stop(0)
+            _adopt(server := own, given, options)
+        else:
+            server.ready = True
+        if interval and not own:
+            follow = functools.partial(catalog.follow, interval, stop_following, follows_folders=options.poll > 0)
+            threading.Thread(target=follow, name="tensorwire catalog", daemon=True).start()
+        server._run(grace, lambda: _announce(server, names))
 
-    def announce() -> None:
-        addresses = " and ".join(dict.fromkeys([server.address, server.http_address]))
-        print(printable(f"serving {name} on {addresses}"), flush=True)
 
+@contextlib.contextmanager
+def _listening_meanwhile(server: Server, delay: float) -> Iterator[None]:
+    """Open the port if the block takes a while. A quick start thus refuses no call, even without a readiness probe."""
+
+    def start() -> None:
+        try:
+            server.start()
+            logger.info("listening on %s, and not ready until the models are loaded", printable(_addresses(server)))
+        except OSError as error:
+            logger.warning("cannot listen while the models load; it will be tried again after that: %s", error)
+
+    timer = threading.Timer(delay, start)
+    timer.start()
     try:
-        server._run(grace, announce)
+        yield
     finally:
-        stop_following.set()
+        timer.cancel()
+        timer.join()
 
 
-def _add_target(server: Server, options: argparse.Namespace, stop_following: threading.Event) -> str:
-    """Load what the command line names, and return the model's name."""
-    path = Path(options.target).expanduser()
-    if not path.exists():
-        if not re.fullmatch(r"(.+\.py|\w[\w.]*):[\w.]+", options.target):
-            raise FileNotFoundError(f"{options.target} is neither a file, a folder nor a package.module:function")
-        name: str = options.model or re.split("[:.]", options.target)[-1]
-        server._add(_model(functools.partial(sources.load_function, options.target), name, options.version, options))
-        return name
-    name = options.model or (path.resolve().name if path.is_dir() else path.stem)
+def _server(options: argparse.Namespace) -> Server:
+    settings: dict[str, Any] = {
+        name: value for name in _SERVER_OPTIONS if (value := getattr(options, name)) is not None
+    }
+    tls = security.tls(options)
+    if options.ssl_config_file or options.monitoring_config_file:
+        from .._hosting import tfserving_config
 
-    def load(path: Path, version: int) -> Model:
-        return _model(functools.partial(sources.load_path, path, warm_up=options.warmup), name, version, options)
-
-    if not path.is_dir() or sources.holds_model(path):
-        server._add(load(path, options.version))
-        return name
-    folder = VersionFolder(server, path, load, checks.positive("--keep-versions", options.keep_versions))
-    folder.load_first()
-    if options.poll > 0:
-        arguments = (options.poll, stop_following)
-        threading.Thread(target=folder.follow, args=arguments, name="tensorwire versions", daemon=True).start()
-    return name
+        if options.ssl_config_file and tls:
+            raise ValueError("--ssl_config_file takes the place of --tls-cert, --tls-key and --tls-ca")
+        if options.ssl_config_file:
+            tls = tfserving_config.read_tls(options.ssl_config_file)
+        if options.monitoring_config_file:
+            settings["metrics_path"] = tfserving_config.read_metrics_path(options.monitoring_config_file)
+    token = security.tokens(options) or None
+    return Server(options.host, options.port, http_port=options.http_port, tls=tls, token=token, **settings)
 
 
-def _model(load: Callable[[], Loaded], name: str, version: int, options: argparse.Namespace) -> Model:
-    if options.processes is None:
-        loaded, workers = load(), options.workers
-        if workers is None and loaded.is_thread_safe and not options.max_batch_size:
-            workers = min(os.cpu_count() or 1, _MAX_DEFAULT_WORKERS)
-    else:
-        workers = checks.positive("--processes", options.processes)
-        loaded = load_in_processes(load, workers)
-    return Model(
-        name=name,
-        version=version,
-        handler=loaded.handler,
-        platform=loaded.platform,
-        signatures=loaded.signatures,
-        workers=workers,
-        max_batch_size=options.max_batch_size,
-        max_batch_delay=options.max_batch_delay,
-    )
+def _own_server(app: str | None) -> Server | None:
+    target = app and sources.import_target(app)
+    return target if isinstance(target, Server) else None
+
+
+def _adopt(server: Server, given: argparse.Namespace, options: argparse.Namespace) -> None:
+    """Give a user's own Server the address that the flags name. Any other flag would be lost on it."""
+    add_arguments(parser := argparse.ArgumentParser())
+    for name, value in vars(given).items():
+        if name not in _FOR_ANY_SERVER and value != parser.get_default(name):
+            flag = next(action.option_strings[0] for action in parser._actions if action.dest == name)
+            raise ValueError(f"{flag} does not apply to {given.sources[0]}, which is a Server; set it up in Python")
+    if security.tokens(options) and not server._options.tokens:
+        raise ValueError(f"${security.TOKEN_VARIABLE} is set, but {given.sources[0]} has no token; pass it as token=")
+    (host, port), *second = server._endpoints
+    server._endpoints = Server(
+        host if given.host is None else given.host,
+        port if given.port is None else given.port,
+        http_port=second[0][1] if second and options.http_port is None else options.http_port,
+    )._endpoints
+
+
+def _announce(server: Server, names: Sequence[str]) -> None:
+    lines = [f"serving {name} on {_addresses(server)}" for name in dict.fromkeys(names) or ["no model yet"]]
+    print("\n".join(map(printable, lines)), flush=True)
+
+
+def _addresses(server: Server) -> str:
+    return " and ".join(dict.fromkeys([server.address, server.http_address]))

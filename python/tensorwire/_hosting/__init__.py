@@ -1,1 +1,1 @@
-"""What `tensorwire serve` adds to the server: model files, version folders and worker processes."""
+"""What `tensorwire serve` adds to the server: model files, config files, repositories and worker processes."""

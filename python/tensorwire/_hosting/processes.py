@@ -1,173 +1,195 @@
-"""Runs a handler in child processes, for one that holds the GIL.
+"""Runs a handler in worker processes, for one that holds the GIL.
 
 Only the handler moves. The port, the queue, batching and the metrics stay in the parent, so the
-calls of one connection spread over all children, and a child's death loses no count.
+calls of one connection spread over all workers, and a worker's death loses no count.
 """
 
-import asyncio
 import atexit
 import contextlib
+import functools
 import logging
-import multiprocessing
-import pickle
+import multiprocessing.util  # Its exit hook waits for the workers, so it must be registered before ours ends them.
 import queue
-import signal
+import socket
 import threading
-import traceback
 import weakref
-from collections.abc import Callable, Mapping
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._arrays import as_array
 from .._errors import RpcError, StatusCode
 from .._rpc.call import Call
-from .._rpc.model import is_async, wants_call
-from .loaded import Loaded
+from .._rpc.model import Described, Handler, Outputs
+from . import worker
+from .channel import Channel, Job, Ready
+from .layout import ModelFiles
+from .provenance import Provenance
+from .remote_call import PackedCall, Question, answer
+from .runtime import NEEDS_CALL, Arrays
+from .snapshot import Snapshot
 
 logger = logging.getLogger("tensorwire")
 
-_WAIT_FOR_CHILD_SECONDS = 60
+_WAIT_FOR_WORKER_SECONDS = 60
 _MAX_RESTART_PAUSE_SECONDS = 30
 
 
-class HandlerFailed(Exception):
-    """Holds the traceback from a child."""
-
-
-def load_in_processes(load: Callable[[], Loaded], count: int) -> Loaded:
-    """Call `load`, which must pickle, in `count` children. They end when the handler is dropped."""
-    pool = _Pool(load)
+def load_in_processes(load: Callable[[Any], Handler], source: ModelFiles | str, count: int) -> Handler:
+    """Call `load`, which must pickle, on `source` in `count` workers. They end when the handler is dropped."""
+    snapshot = Snapshot(source) if isinstance(source, ModelFiles) else None
+    load_source = functools.partial(load, snapshot.files if snapshot else source)
+    pool = _Pool(Job(load_source, None if snapshot else Provenance(), logging.root.level), snapshot)
     try:
-        description, takes_call = pool.start(count)
+        ready = pool.start(count)
     except BaseException:
         pool.close()
         raise
-
-    def with_call(inputs: dict[str, Any], call: Call) -> Mapping[str, Any]:
-        return pool.call(inputs, call)
-
-    handler = with_call if takes_call else lambda inputs: pool.call(inputs)
-    weakref.finalize(handler, pool.close)
-    return description._replace(handler=handler)
+    return (_Streaming if ready.is_streaming else _Unary)(pool, ready)
 
 
-class _Child(NamedTuple):
-    process: BaseProcess
-    connection: Connection
+class _Remote(Described):
+    def __init__(self, pool: "_Pool", ready: Ready) -> None:
+        vars(self).update(vars(ready.described))
+        self._pool = pool
+        if ready.wants_call:
+            self.__signature__ = NEEDS_CALL
+        weakref.finalize(self, pool.close)
+
+
+class _Unary(_Remote):
+    def __call__(self, inputs: Arrays, call: Call | None = None) -> Outputs:
+        with self._pool.begin(inputs, call) as channel:
+            reply: Outputs | BaseException = _next_reply(channel, call)
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+
+class _Streaming(_Remote):
+    def __call__(self, inputs: Arrays, call: Call | None = None) -> Iterator[Outputs]:
+        with self._pool.begin(inputs, call) as channel:
+            while isinstance(reply := _next_reply(channel, call), dict):
+                try:
+                    yield reply
+                except GeneratorExit:
+                    channel.send(False)
+                else:
+                    channel.send(True)
+        if reply is not None:
+            raise reply
+
+
+def _next_reply(channel: Channel, call: Call | None) -> Any:
+    while isinstance(message := channel.receive(), Question) and call:
+        channel.send(answer(call, message))
+    return message
 
 
 class _Pool:
-    def __init__(self, load: Callable[[], Loaded]) -> None:
-        self._load = load
-        self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
+    def __init__(self, job: Job, snapshot: Snapshot | None) -> None:
+        self._job, self._snapshot = job, snapshot
+        self._idle: queue.SimpleQueue[Channel] = queue.SimpleQueue()
         self._processes: set[BaseProcess] = set()
-        self._closed = threading.Event()
-
-    def start(self, count: int) -> tuple[Loaded, bool]:
-        children = [self._spawn() for _ in range(count)]
-        # After multiprocessing's own exit hook is in place, so that this one runs before it waits for them.
+        self._lock, self._closed = threading.Lock(), threading.Event()
         atexit.register(self.close)
-        descriptions = [self._await_ready(child) for child in children]
-        for child in children:
-            threading.Thread(target=self._keep_alive, args=[child], name="tensorwire supervisor", daemon=True).start()
-        return descriptions[0]
 
-    def _spawn(self) -> _Child:
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        with theirs:
-            process = context.Process(target=_serve, args=(self._load, theirs), name="tensorwire worker")
-            process.start()
-        self._processes.add(process)
-        return _Child(process, ours)
+    def start(self, count: int) -> Ready:
+        starts = [Future[Ready]() for _ in range(count)]
+        for start in starts:
+            threading.Thread(target=self._keep_alive, args=[start], name="tensorwire supervisor", daemon=True).start()
+        first, *_ = [start.result() for start in starts]
+        return first
 
-    def _await_ready(self, child: _Child) -> tuple[Loaded, bool]:
-        try:
-            description: tuple[Loaded, bool] = _unwrap(child.connection.recv_bytes())
-        except (EOFError, OSError):
-            raise ChildProcessError("a worker process died while it loaded the model") from None
-        self._idle.put(child.connection)
-        return description
-
-    def _keep_alive(self, child: _Child) -> None:
+    def _keep_alive(self, start: Future[Ready]) -> None:
+        """Linux ends a worker when the thread that started it ends, so this one outlasts its workers."""
         pause = 0.0
-        while True:
-            child.process.join()
-            self._processes.discard(child.process)
-            if self._closed.wait(pause):
-                return
-            logger.error(
-                "worker process %s ended with status %s; starting another", child.process.pid, child.process.exitcode
-            )
+        while not self._closed.wait(pause):
             try:
-                child = self._spawn()
-                if self._closed.is_set():
-                    child.process.kill()
-                self._await_ready(child)
-                pause = 0.0
+                with self._worker() as (process, ready):
+                    if not start.done():
+                        start.set_result(ready)
             except Exception as error:
+                if not start.done():
+                    return start.set_exception(error)
                 pause = min(2 * pause + 0.5, _MAX_RESTART_PAUSE_SECONDS)
-                logger.error("the new worker process failed to start: %a", str(error))
+                if not self._closed.is_set():
+                    logger.error("the new worker process failed to start: %a", str(error))
+                continue
+            pause = 0.0
+            if not self._closed.is_set():
+                logger.error("worker process %s ended with status %s; starting another", process.pid, process.exitcode)
 
-    def call(self, *arguments: object) -> Mapping[str, Any]:
-        message = pickle.dumps(arguments, pickle.HIGHEST_PROTOCOL)
+    @contextlib.contextmanager
+    def _worker(self) -> Iterator[tuple[BaseProcess, Ready]]:
+        """Start a worker and put it to work. Leaving the block waits until it has ended."""
+        ours, theirs = socket.socketpair()
+        channel = Channel(ours)
+        process = multiprocessing.get_context("spawn").Process(target=worker.main, args=[theirs], name="tensorwire")
+        with theirs, self._lock:
+            if self._closed.is_set():
+                raise ChildProcessError("the model has been unloaded")
+            process.start()
+            self._processes.add(process)
+
+        def watch() -> None:
+            process.join()
+            channel.cut()
+
+        watcher = threading.Thread(target=watch, name="tensorwire supervisor", daemon=True)
+        watcher.start()
+        try:
+            ready = self._admit(channel)
+            self._idle.put(channel)
+            yield process, ready
+        except BaseException:
+            process.kill()
+            raise
+        finally:
+            watcher.join()
+            with self._lock:
+                self._processes.discard(process)
+
+    def _admit(self, channel: Channel) -> Ready:
+        try:
+            channel.send(self._job)
+            ready: Ready | Exception = channel.receive()
+        except EOFError:
+            raise ChildProcessError("a worker process died while it loaded the model") from None
+        if isinstance(ready, Exception):
+            raise ready
+        with self._lock:
+            if self._job.provenance == Provenance():
+                self._job = self._job._replace(provenance=ready.provenance)
+        if changed := ready.provenance.differences(self._job.provenance or Provenance()):
+            raise ValueError(f"{changed[0]} has changed since this version was loaded; put it back, or restart")
+        return ready
+
+    @contextlib.contextmanager
+    def begin(self, inputs: Arrays, call: Call | None) -> Iterator[Channel]:
+        """Send the call to an idle worker, which is held until the block ends."""
         while True:
             try:
-                connection = self._idle.get(timeout=_WAIT_FOR_CHILD_SECONDS)
+                channel = self._idle.get(timeout=_WAIT_FOR_WORKER_SECONDS)
             except queue.Empty:
                 raise RpcError(StatusCode.UNAVAILABLE, "no worker process is running") from None
-            try:
-                connection.send_bytes(message)
+            with contextlib.suppress(EOFError):  # It died while idle, so another can take the call.
+                channel.send((inputs, call and PackedCall.of(call)))
                 break
-            except OSError:  # It died while idle, so another can take the call.
-                connection.close()
         try:
-            reply = connection.recv_bytes()
-        except (EOFError, OSError):
-            connection.close()
+            yield channel
+        except EOFError:
             raise ChildProcessError("the worker process died during the call") from None
-        self._idle.put(connection)
-        outputs: Mapping[str, Any] = _unwrap(reply)
-        return outputs
+        except BaseException:
+            channel.cut()  # The worker is in the middle of an exchange; it ends, and is replaced.
+            raise
+        self._idle.put(channel)
 
     def close(self) -> None:
-        self._closed.set()
         atexit.unregister(self.close)
-        for process in list(self._processes):
-            process.kill()
-
-
-def _unwrap(message: bytes) -> Any:
-    value = pickle.loads(message)
-    if isinstance(value, Exception):
-        raise value
-    return value
-
-
-def _serve(load: Callable[[], Loaded], parent: Connection) -> None:
-    # A terminal or a service manager signals the whole group, but draining is the parent's job.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    with contextlib.suppress(EOFError, ConnectionError), asyncio.Runner() as runner:
-        try:
-            loaded = load()
-        except Exception as error:
-            is_plain = isinstance(error, ImportError | OSError | ValueError)
-            return parent.send(ValueError(str(error) if is_plain else traceback.format_exc()))
-        handler: Any = loaded.handler
-        parent.send((loaded._replace(handler=dict), wants_call(handler)))
-        run = (lambda *arguments: runner.run(handler(*arguments))) if is_async(handler) else handler
-        while True:
-            parent.send_bytes(_answer(run, pickle.loads(parent.recv_bytes())))
-
-
-def _answer(handler: Callable[..., Mapping[str, Any]], arguments: tuple[object, ...]) -> bytes:
-    try:
-        outputs = {name: as_array(value) for name, value in handler(*arguments).items()}
-        return pickle.dumps(outputs, pickle.HIGHEST_PROTOCOL)
-    except RpcError as error:
-        return pickle.dumps(RpcError(error.code, error.message))
-    except Exception:
-        return pickle.dumps(HandlerFailed(traceback.format_exc()))
+        with self._lock:
+            self._closed.set()
+            for process in self._processes:
+                process.kill()
+        if self._snapshot:
+            self._snapshot.remove()

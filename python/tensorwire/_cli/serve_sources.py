@@ -1,0 +1,160 @@
+"""The flags of `tensorwire serve` that say which models are served, and how each is run."""
+
+import argparse
+import functools
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from .._hosting import repository, sources
+from .._hosting.catalog import Listing
+from .._hosting.entries import Entry, Settings, VersionPolicy
+from .._hosting.runtime import RuntimeOptions
+from .._rpc import checks
+
+_SOURCE_HELP = (
+    "model.onnx, a SavedModel, a folder of numbered versions, a repository of models, package.module:function, "
+    "file.py:function, or module:server for a tensorwire.Server; NAME=SOURCE names a model"
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="*", default=[], metavar="SOURCE", help=_SOURCE_HELP)
+    add("--model", "--model_name", metavar="NAME", help="the model's name (default: that of the file or function)")
+    add("--version", "--model_version", type=int, default=1, metavar="N", help="its version (default: 1)")
+
+    add = parser.add_argument_group("scheduling").add_argument
+    add("--workers", type=int, metavar="N", help="a model's calls that run at once (default: 1 for a function)")
+    add("--processes", type=int, metavar="N", help="run each model in N processes instead")
+    add("--max-batch-size", type=int, metavar="ROWS", help="join waiting calls into batches")
+    add("--max-batch-delay", type=float, metavar="SECONDS", help="how long a call waits for others (default: 0)")
+    add("--pad", action="append", metavar="NAME=VALUE", help="fill out this input in a batch; may be repeated")
+
+    add = parser.add_argument_group("model files").add_argument
+    add("--provider", action="append", metavar="NAME", help="for onnxruntime, such as cuda; repeat it for fallbacks")
+    add("--tags", "--saved_model_tags", default="serve", metavar="A,B", help="a SavedModel's graph (default: serve)")
+    threads = "the threads that one operation may use (default: the runtime's choice)"
+    add("--threads", "--tensorflow_intra_op_parallelism", type=int, metavar="N", help=threads)
+    add("--no-warmup", dest="warmup", action="store_false", help="do not replay warm-up records")
+
+    add = parser.add_argument_group("version folders and repositories").add_argument
+    add("--keep-versions", type=int, default=1, metavar="N", help="serve the N highest (default: 1)")
+    poll = "how often to look for changes; 0 is never (default: 1)"
+    add("--poll", "--file_system_poll_wait_seconds", type=float, metavar="SECONDS", help=poll)
+    modes = "none is --poll 0; explicit lets clients load and unload the models of a repository"
+    add("--model-control-mode", type=str.lower, choices=["none", "poll", "explicit"], help=modes)
+    add("--load-model", action="append", metavar="NAME", help='with explicit: load this, or "*", at the start')
+
+
+def listings(options: argparse.Namespace) -> list[Listing]:
+    template = Entry(
+        name="",
+        source="",
+        settings=_settings(options),
+        version=checks.natural("--version", options.version),
+        policy=VersionPolicy(checks.positive("--keep-versions", options.keep_versions)),
+    )
+    if options.model and len(options.sources) != 1:
+        raise ValueError("--model names one model; with several, write NAME=SOURCE")
+    found = [_listing(argument, options.model, template) for argument in options.sources]
+    found += [functools.partial(repository.list_repository, path, template) for path in options.model_repository]
+    if options.model_config_file:
+        from .._hosting.tfserving_config import ModelList
+
+        found.append(ModelList(options.model_config_file, template, options.model_config_file_poll_wait_seconds))
+    entries = [entry for listing in found for entry in listing()]
+    if options.pad and not options.max_batch_size and not any(entry.settings.max_batch_size for entry in entries):
+        raise ValueError("--pad needs --max-batch-size")
+    return found
+
+
+def on_request(options: argparse.Namespace) -> list[str] | None:
+    if options.model_control_mode == "explicit":
+        return list(options.load_model or ())
+    if options.load_model:
+        raise ValueError("--load-model needs --model-control-mode explicit")
+    return None
+
+
+def poll_interval(options: argparse.Namespace) -> float:
+    """How often anything is looked at again."""
+    folders = checks.seconds("--poll", options.poll)
+    config = checks.seconds("--model_config_file_poll_wait_seconds", options.model_config_file_poll_wait_seconds)
+    return 0 if options.model_control_mode == "explicit" else folders or config
+
+
+def possible_app(options: argparse.Namespace) -> str | None:
+    """The one source, if it may turn out to be a Server."""
+    if len(options.sources) != 1 or options.processes or options.model_repository or options.model_config_file:
+        return None
+    return source if isinstance(source := _parse(options.sources[0])[1], str) else None
+
+
+def _settings(options: argparse.Namespace) -> Settings:
+    if options.processes is not None and options.workers is not None:
+        raise ValueError("each of --processes is one worker, so --workers cannot be given too")
+    for name in ("workers", "processes", "max_batch_size"):
+        if (value := getattr(options, name)) is not None:
+            checks.positive(f"--{name.replace('_', '-')}", value)
+    delay = checks.seconds("--max-batch-delay", options.max_batch_delay or 0)
+    if delay and not options.max_batch_size:
+        raise ValueError("--max-batch-delay needs --max-batch-size")
+    runtime = RuntimeOptions(
+        providers=_split(",".join(options.provider or ())),
+        tags=_split(options.tags),
+        intra_op_threads=checks.natural("--threads", options.threads or 0),
+        inter_op_threads=checks.natural("the number of threads", options.tensorflow_inter_op_parallelism or 0),
+        warm_up=options.warmup,
+    )
+    pad = {}
+    for argument in options.pad or ():
+        name, equals, pad[name] = argument.partition("=")
+        if not (name and equals):
+            raise ValueError(f"--pad takes an input and the value to fill it with, as in --pad {name or 'mask'}=0")
+    return Settings(
+        runtime=runtime,
+        workers=options.workers,
+        processes=options.processes,
+        max_batch_size=options.max_batch_size,
+        max_batch_delay=delay,
+        pad=pad,
+        pad_is_shared=len(options.sources) > 1,
+    )
+
+
+def _split(names: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in names.split(",") if name.strip())
+
+
+def _listing(argument: str, name: str | None, template: Entry) -> Listing:
+    named, source = _parse(argument)
+    name = name or named
+    if isinstance(source, str):
+        entry = replace(template, name=name or re.split("[:.]", source)[-1], source=source)
+    else:
+        entry = replace(
+            template, name=name or (source.resolve().name if source.is_dir() else source.stem), source=source
+        )
+    if isinstance(source, str) or not source.is_dir():
+        return lambda: [entry]
+    return repository.Folder(entry, source, is_named=name is not None)
+
+
+def _parse(argument: str) -> tuple[str | None, Path | str]:
+    """The name, if one is given, and the source."""
+    name: str | None = None
+    if (named := re.fullmatch("([^=/]+)=(.+)", argument)) and not os.path.exists(argument):
+        name, argument = named.groups()
+    path, module = Path(os.path.expanduser(argument)), argument.removesuffix(":")
+    if argument and path.exists() and not (path.suffix == ".py" and path.is_file()):
+        # The file within a SavedModel stands for its folder.
+        return name, path.parent if path.name in ("saved_model.pb", "saved_model.pbtxt") else path
+    if sources.is_importable(argument):
+        return name, argument
+    if os.path.isfile(os.path.expanduser(module.removesuffix(".py") + ".py")):
+        raise ValueError(f"name the function to serve, as in: tensorwire serve {module}:predict")
+    if re.match(r"\w+://", argument):
+        raise ValueError(f"{argument} is not supported: copy or mount it as a local folder")
+    raise FileNotFoundError(f"{argument} is neither a file, a folder nor a package.module:function")

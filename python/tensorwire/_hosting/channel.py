@@ -1,0 +1,61 @@
+"""The line between the server and one worker process, and what is said on it."""
+
+import contextlib
+import pickle
+import socket
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._rpc.model import Described, Handler
+from .provenance import Provenance
+
+
+class Job(NamedTuple):
+    """The first message to a worker."""
+
+    load: Callable[[], Handler]
+    provenance: Provenance | None
+    """For a function: what the first worker loaded it from, or, for the first, an empty one."""
+    log_level: int
+
+
+class Ready(NamedTuple):
+    """A worker's answer to its job, unless that is an exception."""
+
+    described: Described
+    wants_call: bool
+    is_streaming: bool
+    provenance: Provenance
+
+
+class HandlerFailed(Exception):
+    """Holds the traceback from a worker."""
+
+
+class Channel:
+    """Raises EOFError once the other side has gone."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._socket, self._reader = end, end.makefile("rb")
+
+    def send(self, message: object) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        try:
+            self._socket.sendall(data)
+        except OSError:
+            raise EOFError from None
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._reader)
+        except (OSError, pickle.UnpicklingError):
+            raise EOFError from None
+
+    def cut(self) -> None:
+        """End every wait on this side. A process that the other side forked may hold its end open for ever."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def __del__(self) -> None:
+        self._reader.close()
+        self._socket.close()

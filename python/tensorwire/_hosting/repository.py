@@ -1,0 +1,58 @@
+"""Lists the models in a folder."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from . import layout
+from .entries import Entry
+
+
+def list_repository(folder: Path, template: Entry) -> list[Entry]:
+    """Each folder in `folder` is a model, with the template's settings unless its config.pbtxt has others."""
+    settings = replace(template.settings, pad_is_shared=True)
+    return [
+        _with_config(replace(template, name=path.name, source=path, settings=settings), path, names_folder=True)
+        for path in layout.subfolders(folder)
+    ]
+
+
+def _with_config(entry: Entry, folder: Path, *, names_folder: bool) -> Entry:
+    try:
+        if not (folder / layout.TRITON_CONFIG).exists():
+            return entry
+        from . import triton_config
+
+        return triton_config.apply(entry, folder, names_folder=names_folder)
+    except (OSError, ValueError) as error:
+        return replace(entry, problem=str(error))
+
+
+class Folder:
+    """Lists one model or a repository of them. An empty folder may become either, unless the user has named it."""
+
+    def __init__(self, entry: Entry, path: Path, *, is_named: bool) -> None:
+        self._entry, self._path, self._is_named = entry, path, is_named
+        self._is_one_model = False
+
+    def __call__(self) -> list[Entry]:
+        # It stays one model, so that what is served outlasts its files.
+        self._is_one_model = self._is_one_model or _is_model(self._path)
+        inner = [] if self._is_one_model else list(filter(_may_be_model, layout.subfolders(self._path)))
+        if inner and self._is_named:
+            advice = f"to serve the models in it, such as {inner[0].name}, give no name"
+            return [replace(self._entry, warning=f"{self._path} is taken as one model; {advice}")]
+        if inner:
+            return list_repository(self._path, self._entry)
+        return [_with_config(self._entry, self._path, names_folder=False)]
+
+
+def _is_model(folder: Path) -> bool:
+    places = [folder, *layout.numbered_folders(folder).values()]
+    return (folder / layout.TRITON_CONFIG).exists() or any(map(layout.holds_model, places))
+
+
+def _may_be_model(folder: Path) -> bool:
+    try:
+        return _is_model(folder)
+    except OSError:  # Such as lost+found.
+        return False

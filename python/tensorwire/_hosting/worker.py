@@ -1,0 +1,155 @@
+"""A worker process: loads a handler, and answers the calls that its parent sends."""
+
+import asyncio
+import contextlib
+import ctypes
+import inspect
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import Any
+
+from .._arrays import as_array
+from .._errors import RpcError
+from .._rpc.model import Described, describe_handler, is_streaming, wants_call
+from .._rpc.regrouping import Regrouped
+from .._tables import entries_of
+from . import logs, provenance
+from .channel import Channel, HandlerFailed, Job, Ready
+from .remote_call import Question
+
+_STOP_SIGNALS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_PR_SET_PDEATHSIG = 1
+
+
+def main(end: socket.socket) -> None:
+    _die_with_parent()
+    _leave_signals_to_parent()
+    end.set_inheritable(False)
+    parent = Channel(end)
+    with contextlib.suppress(EOFError), asyncio.Runner() as runner:
+        handler = _load(parent)
+        while True:
+            _answer(handler, parent, runner)
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    if sys.platform == "linux":
+        # The kernel needs no GIL for this, which a busy handler may never give up.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() != parent.pid:
+            os._exit(1)
+        return
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, name="tensorwire parent", daemon=True).start()
+
+
+def _leave_signals_to_parent() -> None:
+    """A terminal or a service manager signals the whole group, but draining is the parent's job.
+
+    The signals are caught, not ignored, since every program that a handler starts would ignore them too.
+    """
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    if sys.platform == "win32":
+        return
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+
+    def restore() -> None:
+        for number, default in _STOP_SIGNALS.items():
+            signal.signal(number, default)
+        unblock()
+
+    # A forked process keeps the catchers, and would lose a signal that came before it had dropped them.
+    os.register_at_fork(
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS),
+        after_in_parent=unblock,
+        after_in_child=restore,
+    )
+
+
+def _load(parent: Channel) -> Any:
+    job: Job = parent.receive()
+    logs.configure(job.log_level)
+    unrecorded = contextlib.nullcontext(provenance.Provenance())
+    try:
+        with provenance.recording(job.provenance) if job.provenance else unrecorded as recorded:
+            handler = job.load()
+            described = _plain_copy(describe_handler(handler))
+    except Exception as error:
+        is_plain = isinstance(error, ImportError | OSError | ValueError)
+        parent.send(ValueError(str(error) if is_plain else traceback.format_exc()))
+        return None
+    parent.send(Ready(described, wants_call(handler), is_streaming(handler), recorded))
+    return handler
+
+
+def _plain_copy(original: Described) -> Described:
+    described = Described()
+    described.signatures, described.platform = original.signatures, original.platform
+    described.class_labels = dict(original.class_labels)
+    return described
+
+
+def _answer(handler: Any, parent: Channel, runner: asyncio.Runner) -> None:
+    """Send the outputs, or an exception. A stream ends with None, and after each item is told whether to go on."""
+    inputs, packed = parent.receive()
+    # A handler may hand its Call to other threads, which may keep it.
+    lock, has_ended = threading.Lock(), False
+
+    def ask(message: Question | dict[str, Any]) -> Any:
+        with lock:
+            if has_ended:
+                return None
+            parent.send(message)
+            return parent.receive()
+
+    last: object = None
+    try:
+        result = handler(inputs) if packed is None else handler(inputs, packed.unpack(ask))
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            if not is_streaming(handler):
+                raise TypeError("a handler that streams must itself yield")
+            with contextlib.closing(_blocking(result, runner) if inspect.isasyncgen(result) else result) as items:
+                for outputs in items:
+                    if not ask(_arrays(outputs)):
+                        break
+        else:
+            last = _arrays(runner.run(result) if inspect.iscoroutine(result) else result)
+    except RpcError as error:
+        last = RpcError(error.code, error.message)
+    except Regrouped as error:
+        last = error
+    except Exception:
+        last = HandlerFailed(traceback.format_exc())
+    with lock:
+        has_ended = True
+        parent.send(last)
+
+
+def _blocking(items: Any, runner: asyncio.Runner) -> Any:
+    async def wait(step: Any) -> Any:
+        return await step
+
+    end = object()
+    try:
+        while (item := runner.run(wait(anext(items, end)))) is not end:
+            yield item
+    finally:
+        runner.run(wait(items.aclose()))
+
+
+def _arrays(outputs: object) -> dict[str, Any]:
+    return {name: as_array(value) for name, value in entries_of(outputs, "output").items()}

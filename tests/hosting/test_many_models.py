@@ -1,0 +1,148 @@
+"""Several sources, repositories, a user's own server, and a port that opens before the models are loaded."""
+
+import argparse
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+import numpy as np
+import pytest
+from hosting.support import factor, save, write
+from onnx import TensorProto, helper
+from server.support import assert_arrays, eventually, fetch, metric, run_python, serving
+from tensorwire._cli import main
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_several_sources_of_which_some_are_broken(tmp_path):
+    write(tmp_path / "a/model.onnx", 2), write(tmp_path / "b/model.onnx", 3), write(tmp_path / "bad.onnx", "?")
+    write(tmp_path / "app.py", "def four(inputs): return {'y': inputs['input'] * 4}")
+    write(tmp_path / "crash.py", "1 / 0")
+    sources = ["bad.onnx", "a", "crash:run", "other=b/model.onnx", "app.py:four"]
+    with serving(*sources, "--port=0", "--poll=0.05") as server:
+        assert [server.process.stdout.readline().split()[1] for _ in range(2)] == ["other", "four"]
+        assert [factor(server, name) for name in ("a", "other", "four", "bad")] == [2, 3, 4, None]
+        assert fetch(server, "/v2/health/ready").status == 200
+        write(tmp_path / "bad.onnx", 5)
+        eventually(lambda: factor(server, "bad") == 5)
+        assert server.log.count("ZeroDivisionError") == 1
+
+
+def test_a_repository_is_followed_as_models_come_and_go(tmp_path):
+    write(tmp_path / "a/1/model.onnx", 1), write(tmp_path / "2024/model.onnx/.keep", ""), write(tmp_path / "README", "")
+    write(tmp_path / "broken/1/model.onnx", "?"), write(tmp_path / ".git/1/model.onnx", 9)
+    with serving(tmp_path, "--port=0", "--poll=0.05") as server:
+        assert (factor(server, "a"), factor(server, ".git")) == (1, None)
+        write(tmp_path / "a/2/model.onnx", 2), write(tmp_path / "b/net.onnx", 3), write(tmp_path / "2024/7/m.onnx", 4)
+        eventually(lambda: [factor(server, name) for name in ("a", "b", "2024")] == [2, 3, 4])
+        shutil.rmtree(tmp_path / "a")
+        eventually(lambda: factor(server, "a") is None)
+        assert factor(server, "b") == 3
+        assert server.log.count("'broken': version 1 is not served") == 1
+
+
+SLOW = """
+import logging, sys
+logging.getLogger("mine").info("loading")
+logging.getLogger("mine").debug("details")
+sys.stdin.readline()
+def run(inputs): return {"y": inputs["input"] * 2}
+"""
+
+
+def test_the_port_opens_before_the_model_is_loaded(tmp_path, stack):
+    write(tmp_path / "slow.py", SLOW)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [sys.executable, "-m", "tensorwire", "serve", "slow:run", "--port=0"]
+    process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
+    stack.callback(process.kill)
+    lines = process.stderr.readline() + process.stderr.readline()
+    assert "INFO mine: loading\n" in lines
+    address = re.search(r"listening on ([\d.:]+)", lines)[1]
+    assert [fetch(address, f"/v2/health/{probe}").status for probe in ("live", "ready")] == [200, 503]
+    assert fetch(address, "/v1/models/run:predict", {"instances": [1]}).status == 503
+    print(file=process.stdin, flush=True)
+    assert process.stdout.readline() == f"serving run on {address}\n"
+    assert (fetch(address, "/v2/health/ready").status, factor(address, "run")) == (200, 2)
+    process.terminate()
+    assert "details" not in process.stderr.read()
+
+
+def test_sigterm_during_a_load_is_a_clean_stop(tmp_path):
+    write(tmp_path / "stuck.py", "import os, time\nos.kill(os.getpid(), 15)\ntime.sleep(100)")
+    result = run_python("-m", "tensorwire", "serve", "stuck:run", "--port=0", "--log-level=error")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+APP = """
+import tensorwire as tw
+server = tw.Server(port={port})
+for name, k in (("two", 2), ("three", 3)):
+    server.add_model(name, lambda inputs, k=k: dict(y=inputs["input"] * k))
+"""
+
+
+def test_a_users_own_server(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        write(tmp_path / "app.py", APP.format(port=taken.getsockname()[1]))
+        with serving("app:server", "--port=0", "--listen-after=0") as server:
+            assert (factor(server, "two"), factor(server, "three")) == (2, 3)
+            server.process.terminate()
+            assert server.process.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ("own.py", "as in: tensorwire serve own.py:predict"),
+        ("own", "as in: tensorwire serve own:predict"),
+        ("own:server --max-batch-size 4", "--max-batch-size does not apply to own:server"),
+        ("own:server --token-file own.py", "token"),
+        ("gs://bucket/model", "mount it"),
+        ("m.onnx a/m.onnx", "both named 'm'; write NAME=SOURCE"),
+        ("m.onnx a --model x", "--model names one model"),
+        ("m.onnx --pad x", "as in --pad x=0"),
+        ("m.onnx --pad x=0", "--pad needs --max-batch-size"),
+        ("m.onnx --pad z=0 --max-batch-size 4", "'z', which is not an input"),
+        ("m.onnx --pad x=none --max-batch-size 4", "not a float32"),
+        ("m.onnx --provider abacus", "no provider 'abacus'"),
+        ("m.onnx --load-model m", "needs --model-control-mode explicit"),
+        ("--model-repository . --model-control-mode explicit --load-model b", "no model 'b'; it has ['a']"),
+    ],
+)
+def test_a_first_mistake_is_answered_with_the_right_form(tmp_path, capsys, monkeypatch, arguments, text):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "own", raising=False)
+    write(tmp_path / "m.onnx", 2), write(tmp_path / "a/m.onnx", 2), write(tmp_path / "own.py", APP.format(port=0))
+    assert main(["serve", *arguments.split(), "--port=0"]) == 1
+    assert text in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["serve", "inspect"])
+def test_every_flag_has_help(command):
+    parser = argparse.ArgumentParser()
+    import_module(f"tensorwire._cli.{command}").add_arguments(parser)
+    assert [action.dest for action in parser._actions if not action.help] == []
+    assert parser.format_help()
+
+
+def test_padded_calls_share_a_batch_and_get_their_own_lengths_back(tmp_path, connect):
+    ids, y = (helper.make_tensor_value_info(name, TensorProto.INT64, ["rows", "length"]) for name in ("ids", "y"))
+    least = helper.make_tensor_value_info("least", TensorProto.INT64, ["rows", 1])
+    nodes = [helper.make_node("Neg", ["ids"], ["y"]), helper.make_node("ReduceMin", ["ids", "axes"], ["least"])]
+    save(tmp_path / "m.onnx", nodes, [ids], [y, least], {"axes": np.int64([1])})
+    calls = [np.arange(length, 2 * length)[None] for length in (8, 9)]
+    with serving("m.onnx", "--port=0", "--max-batch-size=2", "--max-batch-delay=50", "--pad=ids=99") as server:
+        with ThreadPoolExecutor(2) as pool:
+            replies = list(pool.map(lambda ids: connect(server).predict({"ids": ids}), calls))
+        assert metric(server, "batch_size_count") == 1
+    for ids, reply in zip(calls, replies, strict=True):
+        assert_arrays(reply, {"y": -ids, "least": ids[:, :1]})

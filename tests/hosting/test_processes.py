@@ -1,0 +1,155 @@
+"""`tensorwire serve --processes`: deaths, signals, changed files and streams."""
+
+import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from urllib.request import urlopen
+
+import numpy as np
+import pytest
+from hosting.support import is_running, save, vector, write
+from onnx import helper
+from server.support import X, eventually, fails, serving
+
+HANDLER = """
+import asyncio, os, re, signal, subprocess, time
+from pathlib import Path
+import tensorwire as tw
+from factors import FACTOR
+
+OFFSET = int(Path("offset").read_text())
+
+def run(inputs, call):
+    if call.id == "fork and die":
+        if (pid := os.fork()) == 0:
+            time.sleep(100)
+            os._exit(0)
+        Path("forked").write_text(str(pid))
+        os._exit(3)
+    if call.id == "hold the GIL":
+        Path("busy").touch()
+        re.match("(a+)+b", "a" * 100)
+    if call.id == "terminate":
+        program = subprocess.Popen(["sleep", "100"])
+        if (pid := os.fork()) == 0:
+            time.sleep(100)
+            os._exit(0)
+        os.kill(pid, signal.SIGTERM), program.terminate()
+        return {"statuses": [program.wait(), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])]}
+    if call.id == "await cancel":
+        while not call.cancelled():
+            time.sleep(0.01)
+        Path("cancelled").touch()
+    call.set_reply_metadata({"members": str(len(call.members))})
+    return {"y": FACTOR + OFFSET, "pid": os.getpid()}
+
+def tenant(inputs, call):
+    return {"y": inputs["x"] * int(call.metadata["factor"]), "own": [member.id for member in call.members]}
+
+def count(inputs):
+    try:
+        for number in range(inputs["n"].item()):
+            yield {"number": number}
+        raise tw.RpcError("OUT_OF_RANGE", "that was all")
+    finally:
+        Path(f"closed {inputs['n'].item()}").touch()
+
+async def count_async(inputs):
+    for outputs in count(inputs):
+        await asyncio.sleep(0)
+        yield outputs
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "app.py", HANDLER), write(tmp_path / "factors.py", "FACTOR = 20"), write(tmp_path / "offset", "1")
+
+
+def test_a_workers_own_processes_neither_hide_its_death_nor_ignore_signals(connect, stack):
+    with serving("app:run", "--port=0", "--processes=1") as server, ThreadPoolExecutor(1) as pool:
+        client = connect(server, "kserve")
+        assert client.predict({"x": X}, id="terminate")["statuses"].tolist() == [-signal.SIGTERM] * 2
+        stack.callback(lambda: os.kill(int(Path("forked").read_text()), signal.SIGKILL))
+        with fails("INTERNAL"):
+            client.predict({"x": X}, id="fork and die")
+        worker = int(client.predict({"x": X})["pid"])
+        os.kill(worker, signal.SIGTERM)
+        with fails("DEADLINE_EXCEEDED"):
+            client.predict({"x": X}, id="await cancel", timeout=1)
+        assert client.predict({"x": X})["pid"] == worker
+
+        pool.submit(client.predict, {"x": X}, id="hold the GIL")
+        eventually(Path("busy").exists)
+        server.process.kill()
+        eventually(lambda: not is_running(worker))
+
+
+def test_a_new_worker_runs_the_code_that_the_first_ran_or_does_not_start(tmp_path, connect):
+    with serving("app:run", "--port=0", "--processes=1") as server:
+        client = connect(server, "kserve")
+        first = client.predict({"x": X})
+        write(tmp_path / "factors.py", "FACTOR = 300"), write(tmp_path / "offset", "4")
+        os.kill(int(first["pid"]), signal.SIGKILL)
+        eventually(lambda: "offset has changed since this version was loaded" in server.log)
+        write(tmp_path / "offset", "1")
+        assert client.predict({"x": X})["y"] == first["y"] == 21
+
+
+def test_a_new_worker_loads_the_weights_that_the_first_loaded(tmp_path, connect):
+    def export(value):
+        Path("weights").unlink(missing_ok=True)
+        graph = [helper.make_node("Add", ["x", "w"], ["y"])], [vector("x")], [vector("y")]
+        save(
+            tmp_path / "m.onnx",
+            *graph,
+            {"w": np.full(999, value, "f4")},
+            save_as_external_data=True,
+            location="weights",
+        )
+
+    export(1)
+    abandoned = write(tmp_path / "tmp/tensorwire-snapshot-killed/m.onnx", 1).parent
+    with serving("m.onnx", "--port=0", "--processes=1", env=os.environ | {"TMPDIR": str(abandoned.parent)}) as server:
+        export(2)
+        children = [file.read_text() for file in Path(f"/proc/{server.process.pid}/task").glob("*/children")]
+        (worker,) = (
+            pid for pid in " ".join(children).split() if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
+        )
+        os.kill(int(worker), signal.SIGKILL)
+        eventually(lambda: "starting another" in server.log)
+        assert set(connect(server).predict({"x": np.float32([0])})["y"]) == {1}
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+    assert list(abandoned.parent.glob("tensorwire-*")) == []
+
+
+def test_a_batch_in_a_worker_keeps_its_callers_apart(connect):
+    with serving("app:tenant", "--port=0", "--processes=1", "--max-batch-size=3", "--max-batch-delay=50") as server:
+
+        def call(id, factor):
+            return connect(server, "kserve").predict({"x": [1]}, id=id, metadata={"factor": factor})
+
+        with ThreadPoolExecutor(3) as pool:
+            replies = list(pool.map(call, "abc", "232"))
+    assert [(reply["y"][0], reply["own"][0]) for reply in replies] == [(2, b"a"), (3, b"b"), (2, b"c")]
+
+
+@pytest.mark.parametrize("flags", [[], ["--processes=1"]])
+def test_handlers_that_yield_are_streamed(flags):
+    def events(model, n):
+        url = f"http://{server.address}/v2/models/{model}/generate_stream"
+        with urlopen(url, b'{"n": %d}' % n, timeout=60) as lines:
+            yield from (json.loads(line[5:]) for line in lines if line.startswith(b"data:"))
+
+    with serving("app:count", "app:count_async", "--port=0", *flags) as server:
+        for endless, model in enumerate(("count", "count_async"), start=10**12):
+            with closing(events(model, endless)) as replies:
+                assert [next(replies)["number"] for _ in range(3)] == [0, 1, 2]
+            eventually(Path(f"closed {endless}").exists)
+            *replies, last = events(model, 2)
+            assert ([reply["number"] for reply in replies], last) == ([0, 1], {"error": "that was all"})
