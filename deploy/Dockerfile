@@ -1,6 +1,6 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t tensorwire .
-#   docker run -p 8500:8500 -v /path/to/versions:/models:ro tensorwire /models --model resnet
+#   docker run -p 8500:8500 -v /path/to/repository:/models:ro tensorwire
 
 FROM rust:1-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends python3-venv && python3 -m venv /build

@@ -15,7 +15,6 @@ spec:
         - { name: h2c, containerPort: 8080, protocol: TCP }
       livenessProbe:
         httpGet: { path: /v2/health/live, port: 8080 }
-        initialDelaySeconds: 60
       readinessProbe:
         httpGet: { path: /v2/health/ready, port: 8080 }
         periodSeconds: 2
@@ -27,7 +26,8 @@ metadata:
 spec:
   predictor:
     minReplicas: 2
-    terminationGracePeriodSeconds: 40
+    # Seconds that a call may take. Knative gives a pod as long to drain, so it must be above --grace.
+    timeout: 300
     model:
       runtime: tensorwire
       protocolVersion: v2

@@ -22,13 +22,10 @@ spec:
           args: [/models, --model=resnet, --port=8500, --grace=25]
           ports:
             - { name: inference, containerPort: 8500 }
-          # The port opens only once the first version has loaded.
-          startupProbe:
-            httpGet: { path: /v2/health/live, port: inference }
-            periodSeconds: 2
-            failureThreshold: 150
+          # The server is live while it loads its models, and ready when it has loaded them.
           livenessProbe:
             httpGet: { path: /v2/health/live, port: inference }
+            initialDelaySeconds: 5
           readinessProbe:
             httpGet: { path: /v2/health/ready, port: inference }
             periodSeconds: 2

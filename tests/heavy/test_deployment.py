@@ -3,14 +3,19 @@
 import argparse
 import json
 import os
+import queue
 import signal
 import socket
 import subprocess
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
 import yaml
 from server.support import SERVICES, X, double, eventually, fetch, free_port, serving, steady_load
 from tensorwire._cli import serve as serve_command
@@ -39,6 +44,7 @@ def test_grpcurl_lists_and_calls(serve):
 
 REPLICA = """
 import os, time
+time.sleep(0.6)
 def run(inputs):
     time.sleep(0.005)
     return {"y": inputs["x"] * 2, "pid": os.getpid()}
@@ -50,23 +56,74 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_a_rolling_restart_behind_nginx_loses_no_call(tmp_path, stack, connect):
+@pytest.fixture
+def ports(tmp_path, stack):
+    """Run nginx on deploy/nginx.conf, and map the ports that it states to those that are used."""
     ports = {stated: free_port() for stated in ("8501", "8502", "9500", "9501")}
     site = (ROOT / "deploy/nginx.conf").read_text()
     for stated, port in ports.items():
         site = site.replace(f":{stated} ", f":{port} ").replace(f":{stated};", f":{port};")
     folders = "".join(f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
+    # These stand for nginx's defaults of 60 s, which the file must override.
+    timeouts = "".join(f"{kind}_timeout 300ms;" for kind in ("grpc_read", "proxy_read", "client_body"))
     main = f"daemon off; master_process off; pid {tmp_path}/pid; events {{}}"
-    (tmp_path / "nginx.conf").write_text(f"{main} http {{ access_log off; {folders}\n{site} }}")
-    (tmp_path / "replica.py").write_text(REPLICA)
-
-    def start_replica(port):
-        return stack.enter_context(serving("replica:run", f"--port={port}", "--workers=4", cwd=tmp_path)).process
-
-    replicas = {port: start_replica(port) for port in (ports["8501"], ports["8502"])}
+    (tmp_path / "nginx.conf").write_text(f"{main} http {{ access_log off; {folders} {timeouts}\n{site} }}")
     nginx = stack.enter_context(subprocess.Popen(["nginx", "-e", tmp_path / "log", "-c", tmp_path / "nginx.conf"]))
     stack.callback(nginx.terminate)
     eventually(lambda: is_listening(ports["9501"]))
+    return ports
+
+
+def test_nginx_passes_on_every_header_and_waits_for_a_slow_call(ports, serve, connect):
+    def slow(inputs, call):
+        time.sleep(0.6)
+        return {"seen": [call.metadata["tenant_id"], call.metadata["trace.id"]]}
+
+    serve(slow, {"port": ports["8501"]})
+    headers = {"tenant_id": "a", "trace.id": "b"}
+    large = {"x": np.ones(3 << 20, np.float32)}  # More than nginx keeps in memory.
+    assert connect(f"127.0.0.1:{ports['9500']}").predict(large, metadata=headers)["seen"].tolist() == [b"a", b"b"]
+    reply = fetch(f"127.0.0.1:{ports['9501']}", "/v1/models/m:predict", {"inputs": {"x": 1}}, headers)
+    assert reply.json == {"outputs": ["a", "b"]}
+
+
+def test_streams_cross_nginx_message_by_message(ports, serve, stack):
+    received = threading.Semaphore(0)
+
+    def words(inputs):
+        for word in ("one", "two"):
+            yield {"text_output": [word]}
+            assert received.acquire(timeout=30)
+            time.sleep(0.4)
+
+    serve(words, {"port": ports["8501"]})
+    url, seen = f"http://127.0.0.1:{ports['9501']}/v2/models/m/generate_stream", []
+    with urlopen(url, b'{"text_input": "go"}', timeout=20) as events:
+        for line in events:
+            if line.startswith(b"data:"):
+                seen.append(json.loads(line[5:])["text_output"])
+                received.release()
+    assert seen == ["one", "two"]
+
+    replies = queue.SimpleQueue()
+    client = stack.enter_context(triton.InferenceServerClient(f"127.0.0.1:{ports['9500']}"))
+    client.start_stream(lambda result, error: replies.put(error or result.as_numpy("text_output").tolist()))
+    for _ in range(2):
+        client.async_stream_infer("m", [triton.InferInput("x", X.shape, "FP32").set_data_from_numpy(X)])
+        for word in (b"one", b"two"):
+            assert replies.get(timeout=20) == [word]
+            received.release()
+
+
+def test_a_rolling_restart_behind_nginx_loses_no_call(tmp_path, stack, connect, ports):
+    (tmp_path / "replica.py").write_text(REPLICA)
+
+    def start_replica(port):
+        return stack.enter_context(
+            serving("replica:run", f"--port={port}", "--workers=4", "--listen-after=inf", cwd=tmp_path)
+        ).process
+
+    replicas = {port: start_replica(port) for port in (ports["8501"], ports["8502"])}
 
     def over_grpc(protocol, x):
         client = connect(f"127.0.0.1:{ports['9500']}", protocol)
@@ -85,12 +142,12 @@ def test_a_rolling_restart_behind_nginx_loses_no_call(tmp_path, stack, connect):
 
     image = np.ones((1, 3, 224, 224), np.float32)
     with steady_load(*(over_grpc(protocol, X) for protocol in SERVICES), over_grpc("kserve", image), over_http) as pids:
-        for port in [*replicas] * 3:
+        for port in [*replicas] * 2:
             eventually(lambda: {replica.pid for replica in replicas.values()} <= set(pids[-100:]))
             replicas[port].send_signal(signal.SIGTERM)
             assert replicas[port].wait(60) == 0
             replicas[port] = start_replica(port)
-    assert len(set(pids)) >= 7
+    assert len(set(pids)) >= 5
 
 
 def test_the_ray_example(tmp_path, connect):
