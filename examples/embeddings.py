@@ -7,6 +7,7 @@ The model "minilm" takes `text`, a list of strings, and gives `embedding`, one u
 """
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ import onnxruntime
 import tensorwire as tw
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer, Truncation
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+WIDTH = 384
+# Starting the model takes about as long as this many tokens, so it pays to pad by fewer.
+TOKENS_THAT_A_RUN_COSTS = 16
 
 tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
 session = onnxruntime.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
@@ -27,20 +31,41 @@ def embed(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         texts = [text.decode() for text in inputs["text"]]
     except UnicodeDecodeError as error:
         raise tw.RpcError("INVALID_ARGUMENT", f"text must be UTF-8: {error}") from None
-    if not texts:
-        return {"embedding": np.zeros((0, 384), np.float32)}
-    encodings = tokenizer.encode_batch(texts, padding=Padding(), truncation=Truncation(256))
-    ids = np.array([encoding.ids for encoding in encodings], np.int64)
-    mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts, padding=None, truncation=Truncation(256))]
+    embeddings = np.empty((len(texts), WIDTH), np.float32)
+    for rows in like_lengths([len(ids) for ids in tokens]):
+        embeddings[rows] = embed_tokens([tokens[row] for row in rows])
+    return {"embedding": embeddings}
+
+
+embed.inputs = {"text": (str, [None])}
+embed.outputs = {"embedding": ("float32", [None, WIDTH])}
+
+
+def like_lengths(lengths: list[int]) -> Iterator[list[int]]:
+    """Group the rows, since one long text would make a whole batch as long as itself."""
+    group: list[int] = []
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if group and (lengths[row] - lengths[group[-1]]) * len(group) > TOKENS_THAT_A_RUN_COSTS:
+            yield group
+            group = []
+        group.append(row)
+    if group:
+        yield group
+
+
+def embed_tokens(tokens: list[list[int]]) -> NDArray[Any]:
+    ids, mask = np.zeros((2, len(tokens), max(map(len, tokens))), np.int64)
+    for row, some in enumerate(tokens):
+        ids[row, : len(some)], mask[row, : len(some)] = some, 1
     (states,) = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
     sums = (states * mask[..., None].astype(np.float32)).sum(axis=1)
-    return {"embedding": sums / np.linalg.norm(sums, axis=1, keepdims=True)}
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
 if __name__ == "__main__":
     server = tw.Server(port=int(sys.argv[1]) if sys.argv[1:] else 8500)
-    inputs, outputs = {"text": (str, [None])}, {"embedding": ("float32", [None, 384])}
-    server.add_model("minilm", embed, inputs=inputs, outputs=outputs, max_batch_size=64)
+    server.add_model("minilm", embed, max_batch_size=64)
     server.start()
     print(f"serving minilm on {server.address}", flush=True)
     server.run()
