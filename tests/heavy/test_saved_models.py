@@ -76,6 +76,19 @@ def test_defaults_shared_tensors_and_the_output_filter(client):
         model.predict(zero)
 
 
+def test_types_that_numpy_lacks(client):
+    def build():
+        inputs = {dtype.name: v1.placeholder(dtype) for dtype in (tf.bfloat16, tf.quint8, tf.string)}
+        return predict(inputs, {name: tf.identity(tensor) for name, tensor in inputs.items()})
+
+    arrays = {
+        "bfloat16": np.array([1.5], tf.bfloat16.as_numpy_dtype),
+        "quint8": np.array([(200,)], tf.quint8.as_numpy_dtype),
+        "string": np.array(b"a\0", object),
+    }
+    assert_arrays(client(build).predict(arrays), arrays)
+
+
 def test_names_tables_and_assets_of_tensorflow_2_in_a_worker_process(tmp_path, connect):
     module, vocabulary = tf.Module(), write(tmp_path / "words.txt", "a\nb\n")
     module.table = tf.lookup.StaticHashTable(

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorwire as tw
 from google.protobuf import text_format
 from hosting.support import factor, save, versions, write
 from onnx import TensorProto, helper
 from server.support import X, assert_arrays, eventually, fails, fetch, metric, serving, steady_load
+from server.test_security import CA, CLIENT, SERVER
 from tensorwire._cli import main
 from tensorwire._hosting import tfserving_config, triton_config
 from tensorwire._hosting.entries import Entry, VersionPolicy
@@ -73,37 +75,23 @@ def test_a_model_config_file_is_followed(tmp_path):
         assert (set(canary), factor(server, "m/labels/stable")) == ({2, 4}, 1)
 
 
-def test_the_batching_monitoring_and_ssl_files(tmp_path, certificate):
-    cert, key = (text.decode().replace("\n", r"\n") for text in certificate)
+def test_the_batching_monitoring_and_ssl_files(tmp_path, connect):
+    pems = {"server_key": SERVER.key, "server_cert": SERVER.cert, "custom_ca": CA.cert}
     flags = {
         "batching_parameters_file": "max_batch_size { value: 1 } batch_timeout_micros {} num_batch_threads {value: 1}",
         "monitoring_config_file": 'prometheus_config { enable: true, path: "/my/metrics" }',
-        "ssl_config_file": f"server_key: '{key}'\nserver_cert: '{cert}'\ncustom_ca: ''\nclient_verify: false",
+        "ssl_config_file": "".join(f"{name}: {pem.decode()!r}\n" for name, pem in pems.items()) + "client_verify: true",
     }
     arguments = [f"--{flag}={write(tmp_path / flag, text)}" for flag, text in flags.items()]
-    tls = ssl.create_default_context(cadata=certificate[0].decode())
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.load_verify_locations(cadata=CA.cert.decode())
+    tls.load_cert_chain(write(tmp_path / "client.pem", CLIENT.cert + CLIENT.key))
     with serving(write(tmp_path / "m.onnx", 2), "--enable_batching", *arguments, "--port=0") as server:
+        with fails("UNAVAILABLE"):
+            connect(server, tls=tw.Tls(ca=CA.cert)).predict({"x": X})
         reply = fetch(server, "/v1/models/m:predict", {"instances": X.tolist()}, tls=tls)
         assert reply.json == {"predictions": (X * 2).tolist()}
         assert 'tensorwire_batch_size_count{model="m"} 2' in fetch(server, "/my/metrics", tls=tls).body.decode()
-
-
-@pytest.fixture
-def certificate():
-    """For 127.0.0.1, signed by itself, and its key."""
-    from datetime import UTC, datetime, timedelta
-    from ipaddress import ip_address
-
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=t"), datetime.now(UTC)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
-    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    cert = builder.add_extension(names, critical=False).sign(key, hashes.SHA256())
-    return cert.public_bytes(pem), key.private_bytes(pem, form, serialization.NoEncryption())
 
 
 def test_the_numbers_of_a_batching_file(tmp_path):

@@ -82,6 +82,18 @@ def test_sigterm_during_a_load_is_a_clean_stop(tmp_path):
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
+def test_a_stuck_model_is_not_ready_and_calls_are_logged(tmp_path):
+    write(tmp_path / "gate.py", "import sys\ndef run(inputs): return {'line': sys.stdin.readline()}")
+    flags = ["--port=0", "--stuck-timeout=0.05", "--access-log=json", "--log-level=error"]
+    with ThreadPoolExecutor(1) as pool, serving("gate:run", *flags, stdin=subprocess.PIPE) as server:
+        reply = pool.submit(fetch, server, "/v1/models/run:predict", {"inputs": 1})
+        eventually(lambda: fetch(server, "/v2/models/run/ready").status != 200)
+        print("go", file=server.process.stdin, flush=True)
+        assert reply.result().json == {"outputs": "go\n"}
+        eventually(lambda: fetch(server, "/v2/models/run/ready").status == 200)
+        eventually(lambda: '"model":"run"' in server.log.replace(" ", ""))
+
+
 APP = """
 import tensorwire as tw
 server = tw.Server(port={port})

@@ -81,10 +81,11 @@ def _narrow(model: LoadedModel, settings: Settings) -> None:
     signature = model.signatures[names.index(name)]
     if signature.inputs is not None and signature.outputs is not None:
         listed = {spec.name: spec for spec in _narrowed("input", signature.inputs, settings.inputs, settings)}
+        inputs = [listed.get(spec.name, spec) for spec in signature.inputs if spec.name in listed or not spec.optional]
         signature = signature._replace(
-            inputs=[listed.get(spec.name, spec) for spec in signature.inputs],
+            inputs=inputs if listed else signature.inputs,
             outputs=_narrowed("output", signature.outputs, settings.outputs, settings) or signature.outputs,
-            enforces_shapes=signature.enforces_shapes or len(listed) == len(signature.inputs),
+            enforces_shapes=signature.enforces_shapes or len(listed) == len(inputs),
         )
     model.signatures = [signature]
 

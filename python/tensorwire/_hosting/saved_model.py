@@ -12,6 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from .._errors import RpcError, StatusCode
 from .._rpc.call import Call
 from .._rpc.model import Method, Signature, Spec, to_spec
@@ -91,7 +93,13 @@ class SavedModel(LoadedModel):
             if error.error_code in (StatusCode.INTERNAL, StatusCode.UNKNOWN):
                 raise
             raise RpcError(error.error_code, error.message) from None
-        return {spec.name: tensors[spec.tensor_name] for spec in wanted}
+        return {spec.name: _as_declared(tensors[spec.tensor_name], spec) for spec in wanted}
+
+
+def _as_declared(value: Any, spec: Spec) -> Any:
+    """A Session gives a quantized tensor as plain integers."""
+    is_quantized = spec.dtype and spec.dtype.startswith("q") and not value.dtype.names
+    return np.asarray(value).view([(spec.dtype, value.dtype)]) if is_quantized else value
 
 
 def _restore(tf: ModuleType, session: Any, folder: Path, tags: Sequence[str]) -> dict[str, Any]:

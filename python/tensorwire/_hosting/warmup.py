@@ -19,15 +19,15 @@ _MAX_RECORDS = 1000
 
 
 def replay(file: Path, model: LoadedModel) -> None:
-    records = read_records(file)
-    for number, record in enumerate(itertools.islice(records, _MAX_RECORDS), start=1):
+    records = list(itertools.islice(read_records(file), _MAX_RECORDS + 1))
+    if len(records) > _MAX_RECORDS:
+        raise ValueError(f"{file} holds more than {_MAX_RECORDS} records")
+    for number, record in enumerate(records, start=1):
         try:
             for inputs, call in _calls(PredictionLog.FromString(record)):
                 _run(model, inputs, call)
         except Exception as error:
             raise ValueError(f"record {number} of {file} failed: {error}") from error
-    if next(records, None) is not None:
-        raise ValueError(f"{file} holds more than {_MAX_RECORDS} records")
 
 
 def _calls(log: PredictionLog) -> Iterator[tuple[Arrays, Call]]:
