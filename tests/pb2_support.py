@@ -144,7 +144,7 @@ def run_python(code, *arguments, without=(), cwd=None):
     return result.stdout
 
 
-def protoc(sources, target):
+def protoc(sources, target, services=True):
     """Generate Google's modules for every schema under `sources`."""
-    options = [f"-I{sources}", f"--python_out={target}", f"--grpc_python_out={target}"]
+    options = [f"-I{sources}", f"--python_out={target}", *[f"--grpc_python_out={target}"] * services]
     subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *options, *sources.rglob("*.proto")], check=True)

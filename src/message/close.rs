@@ -1,17 +1,19 @@
-//! Undoes the opening of a message that was only read. A pass over a graph then reuses a few warm
-//! allocations, where it would keep an object for every part.
+//! Turns the elements of a list back into wire data behind a loop that reads or adds them. A pass over
+//! a graph then reuses a few warm allocations, where it would keep an object for every part.
 
 use super::counted::Rc;
-use super::list::Items;
-use super::node::State;
+use super::list::{Items, List};
+use super::map::Map;
+use super::node::{Node, State};
 use super::value::Value;
 
-impl State {
-    fn is_unshared(&self) -> bool {
-        match self {
-            Self::Unopened(_) => true,
-            Self::Open(entries) => entries.0.iter().all(|entry| entry.value.is_unshared()),
-        }
+impl Node {
+    fn is_unshared(self: &Rc<Self>) -> bool {
+        Rc::strong_count(self) == 1
+            && match &*self.state.borrow() {
+                State::Unopened(_) => true,
+                State::Open(entries) => entries.0.iter().all(|entry| entry.value.is_unshared()),
+            }
     }
 }
 
@@ -27,18 +29,37 @@ impl Value {
         }
     }
 
+    /// Like [`Self::close`], for a small message that has been written.
+    pub(super) fn seal(&mut self) {
+        if let Self::Node(node) = self
+            && Rc::strong_count(node) == 1
+            && node.is_small()
+            && node.is_unshared()
+            && let Some(span) = node.frozen()
+        {
+            *self = Self::Unopened(span);
+        }
+    }
+
+    #[inline(always)]
     fn is_unshared(&self) -> bool {
         match self {
-            Self::Node(node) => Rc::strong_count(node) == 1 && node.state.borrow().is_unshared(),
-            Self::Map(map) => Rc::strong_count(map) == 1 && map.pairs.borrow().iter().all(|pair| pair.1.is_unshared()),
-            Self::List(list) => {
-                Rc::strong_count(list) == 1
-                    && match &*list.items.borrow() {
-                        Items::Numbers(_) => true,
-                        Items::Values(values) => values.iter().all(Self::is_unshared),
-                    }
-            }
+            Self::Node(node) => node.is_unshared(),
+            Self::List(list) => Rc::strong_count(list) == 1 && (list.field.message.is_none() || list.is_unshared()),
+            Self::Map(map) => Rc::strong_count(map) == 1 && map.is_unshared(),
             _ => true,
         }
+    }
+}
+
+impl List {
+    fn is_unshared(&self) -> bool {
+        matches!(&*self.items.borrow(), Items::Values(values) if values.iter().all(Value::is_unshared))
+    }
+}
+
+impl Map {
+    fn is_unshared(&self) -> bool {
+        self.pairs.borrow().iter().all(|pair| pair.1.is_unshared())
     }
 }

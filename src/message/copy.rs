@@ -23,19 +23,27 @@ impl Node {
         if let Some(span) = self.wire() {
             return Ok(Value::Unopened(span.snapshot(self.ty)));
         }
-        let entries = self.entries();
-        if entries.weigh(SMALL).is_some() {
-            let frozen = freeze(&entries, Generation::now());
-            // An unknown field may be an extension that was linked later, and so was never checked.
-            if frozen.form() == Form::Regular || !self.ty.reaches_extendable() {
-                return Ok(Value::Unopened(frozen));
-            }
+        if let Some(span) = self.is_small().then(|| self.frozen()).flatten() {
+            return Ok(Value::Unopened(span));
         }
+        let entries = self.entries();
         let mut copy = Entries::default();
         for &Entry { field, ref value } in entries.present() {
             copy.0.push(Entry { field, value: value.snapshot(field, place)? });
         }
         Ok(Value::Node(Self::with(self.ty, Link::new(place), State::Open(copy))))
+    }
+
+    /// Whether the message is open, and of [`SMALL`] size.
+    pub(super) fn is_small(&self) -> bool {
+        matches!(&*self.state.borrow(), State::Open(entries) if entries.weigh(SMALL).is_some())
+    }
+
+    /// An open message as wire data, unless an unknown field in it may be an extension that was linked
+    /// later, and so was never checked.
+    pub(super) fn frozen(&self) -> Option<Span> {
+        Some(freeze(&self.entries(), Generation::now()))
+            .filter(|span| span.form() == Form::Regular || !self.ty.reaches_extendable())
     }
 }
 
@@ -95,6 +103,7 @@ impl Value {
     }
 
     /// What is left of `budget` after roughly this value's size, if anything.
+    #[inline]
     fn weigh(&self, budget: usize) -> Option<usize> {
         let budget = budget.checked_sub(2)?;
         match self {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::ptr::NonNull;
 
-use super::counted::{Rc, Weak};
+use super::counted::Weak;
 use super::node::Node;
 
 /// How far below its root a message may be. This bounds every recursion over a tree, `drop` included.
@@ -79,9 +79,10 @@ impl Link {
         Self::parsed(place, None)
     }
 
+    /// `parent` is the message that holds the stub, if a write would change anything else in it.
     #[inline(always)]
-    pub fn stub(place: Place, parent: &Rc<Node>) -> Self {
-        Self { parent: Some(Rc::downgrade(parent)).into(), standing: Standing::Stub.into(), ..Self::new(place) }
+    pub fn stub(place: Place, parent: Option<Weak<Node>>) -> Self {
+        Self { parent: parent.into(), standing: Standing::Stub.into(), ..Self::new(place) }
     }
 
     /// For what is opened out of a message. `parent` is that message, if it is unchanged.
@@ -117,14 +118,16 @@ impl Link {
     /// Comes before every write. Each stub above becomes present, and each message above changed.
     #[inline(always)]
     pub fn touch(&self) {
-        if !self.is_written() {
-            self.tell_parent();
+        let was_stub = self.is_stub();
+        if !self.is_written()
+            && let Some(parent) = self.release()
+        {
+            self.tell(parent, was_stub);
         }
     }
 
-    fn tell_parent(&self) {
-        let was_stub = self.is_stub();
-        match self.release().and_then(|parent| parent.upgrade()) {
+    fn tell(&self, parent: Weak<Node>, was_stub: bool) {
+        match parent.upgrade() {
             Some(parent) if was_stub => parent.adopt(self),
             Some(parent) => parent.touch(),
             None => {}
@@ -132,6 +135,7 @@ impl Link {
     }
 
     /// Counts as written from now on, without telling the parent.
+    #[inline(always)]
     pub fn release(&self) -> Option<Weak<Node>> {
         self.standing.set(Standing::Written);
         self.parent.take()

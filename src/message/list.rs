@@ -13,7 +13,7 @@ use super::numbers::{Numbers, append_array, append_number, load};
 use super::schema::Field;
 use super::value::Value;
 
-/// Opening an element closes the one this far behind it. Loop variables still refer to parts of the last few.
+/// Opening or adding an element closes the one this far behind it. Loop variables still refer to parts of the last few.
 const LAG: usize = 4;
 
 pub struct List {
@@ -23,9 +23,11 @@ pub struct List {
 }
 
 /// Most lists in a graph hold one or two elements, which need no allocation of their own.
+pub type Values = SmallVec<[Value; 2]>;
+
 pub(super) enum Items {
     Numbers(Numbers),
-    Values(SmallVec<[Value; 2]>),
+    Values(Values),
 }
 
 impl Items {
@@ -140,22 +142,36 @@ impl List {
         self.items.borrow_mut().push(self.field, value);
     }
 
-    /// Appends strings, bytes or messages.
+    /// Appends a message from [`Self::new_element`], which its caller will go on to fill.
     #[inline]
-    pub fn extend(&self, new: impl IntoIterator<Item = Value>) {
+    pub fn push_open(&self, node: Rc<Node>) {
         self.touch();
-        match &mut *self.items.borrow_mut() {
-            Items::Values(values) => {
-                let new = new.into_iter();
-                reserve(values, new.size_hint().0);
-                values.extend(new);
-            }
-            Items::Numbers(_) => unreachable!("numbers are appended as an array"),
+        let Items::Values(values) = &mut *self.items.borrow_mut() else { unreachable!("the list holds messages") };
+        if let Some(behind) = values.len().checked_sub(LAG) {
+            values[behind].seal();
         }
+        push(values, Value::Node(node));
+    }
+
+    /// Appends strings, bytes or messages.
+    #[inline(always)]
+    pub fn extend(&self, new: Values) {
+        self.append(Items::Values(new));
+    }
+
+    #[inline(always)]
+    pub fn extend_numbers(&self, new: Numbers) {
+        self.append(Items::Numbers(new));
+    }
+
+    #[inline(always)]
+    fn append(&self, mut new: Items) {
+        self.touch();
+        if self.is_empty() { drop(self.items.replace(new)) } else { self.items.borrow_mut().append(&mut new) }
     }
 
     /// Appends a little-endian array of the field's own type.
-    pub fn extend_numbers(&self, array: &[u8]) {
+    pub fn extend_array(&self, array: &[u8]) {
         self.touch();
         match &mut *self.items.borrow_mut() {
             Items::Numbers(numbers) => append_array(numbers, array),

@@ -10,6 +10,7 @@ use super::counted::Rc;
 use super::link::{Handle, Link, Place, TooDeep, Tree};
 use super::list::List;
 use super::map::Map;
+use super::open::Data;
 use super::schema::{Field, MessageType, UNKNOWN};
 use super::validate::Valid;
 use super::value::{Entries, Value};
@@ -68,6 +69,11 @@ impl Node {
     }
 
     #[inline(always)]
+    fn link_stub(self: &Rc<Self>, field: &Field, place: Place) -> Link {
+        Link::stub(place, (!self.link.is_written() || field.oneof.is_some()).then(|| Rc::downgrade(self)))
+    }
+
+    #[inline(always)]
     pub fn handle(&self) -> &Handle {
         &self.link.handle
     }
@@ -114,14 +120,33 @@ impl Node {
     #[inline(never)]
     fn open(&self, state: &mut State) {
         let State::Unopened(span) = state else { return };
-        // The data stays until it is open, which may run out of memory.
+        // Only unknown fields and irregular data can run out of memory, and then the data must stay.
+        if span.form() != Form::Regular {
+            return self.open_unusual(state);
+        }
+        if let State::Unopened(span) = std::mem::replace(state, State::Open(Entries::default()))
+            && let State::Open(entries) = state
+        {
+            entries.open_regular(self.ty, Data::of(&span));
+            self.note_origin(span);
+        }
+    }
+
+    #[inline(never)]
+    fn open_unusual(&self, state: &mut State) {
+        let State::Unopened(span) = state else { return };
         let entries = Entries::of_wire(self.ty, span, self.place());
         if let State::Unopened(span) = std::mem::replace(state, State::Open(entries))
             && span.form() != Form::Irregular
         {
-            self.origin.set(Some(span));
-            self.link.mark_parsed();
+            self.note_origin(span);
         }
+    }
+
+    #[inline(always)]
+    fn note_origin(&self, span: Span) {
+        self.origin.set(Some(span));
+        self.link.mark_parsed();
     }
 
     /// Shows `read` the value of a singular scalar, if it has one.
@@ -143,7 +168,7 @@ impl Node {
         match entries.find(field) {
             Ok(index) => Ok(entries.0[index].value.node(field, || self.link_part(place)).clone()),
             Err(index) => {
-                let stub = Self::empty(field, Link::stub(place, self));
+                let stub = Self::empty(field, self.link_stub(field, place));
                 entries.insert(index, field, Value::Node(stub.clone()));
                 Ok(stub)
             }
@@ -153,14 +178,14 @@ impl Node {
     #[inline]
     pub fn list(self: &Rc<Self>, field: &'static Field) -> Rc<List> {
         let place = self.place();
-        let stub = || Value::List(List::new(field, Link::stub(place, self)));
+        let stub = || Value::List(List::new(field, self.link_stub(field, place)));
         self.opened().slot(field, stub).list(field, || self.link_part(place)).clone()
     }
 
     #[inline]
     pub fn map(self: &Rc<Self>, field: &'static Field) -> Rc<Map> {
         let place = self.place();
-        let stub = || Value::Map(Map::new(field, Link::stub(place, self)));
+        let stub = || Value::Map(Map::new(field, self.link_stub(field, place)));
         self.opened().slot(field, stub).map(field, || self.link_part(place)).clone()
     }
 

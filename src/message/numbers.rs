@@ -9,7 +9,7 @@ use crate::wire::packed::{self, Kernel, Narrowing, VarintType, Widening};
 use crate::wire::{Output, WireType, varint};
 
 /// A little-endian array, of the field's width.
-pub(super) type Numbers = SmallVec<[u8; 32]>;
+pub type Numbers = SmallVec<[u8; 32]>;
 
 /// From this many bytes on, a kernel repays its start.
 const MANY_BYTES: usize = 256;
@@ -20,11 +20,12 @@ pub(super) fn append_array(numbers: &mut Numbers, array: &[u8]) {
 }
 
 #[inline(always)]
-pub(super) fn append_number(numbers: &mut Numbers, field: &Field, bits: u64) {
+pub fn append_number(numbers: &mut Numbers, field: &Field, bits: u64) {
     reserve(numbers, field.width());
+    // SmallVec's own `extend_from_slice` is several calls.
     match field.width() {
-        8 => numbers.extend_from_slice(&bits.to_le_bytes()),
-        4 => numbers.extend_from_slice(&(bits as u32).to_le_bytes()),
+        8 => numbers.extend(bits.to_le_bytes()),
+        4 => numbers.extend((bits as u32).to_le_bytes()),
         _ => numbers.push(bits as u8),
     }
 }

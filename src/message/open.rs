@@ -5,7 +5,7 @@ use super::counted::Rc;
 use super::link::{Link, Place};
 use super::list::{Items, List};
 use super::map::Map;
-use super::memory::append;
+use super::memory::{append, push};
 use super::message_set::{self, Item};
 use super::numbers::append_packed;
 use super::schema::{Field, MessageType, Shape, UNKNOWN};
@@ -73,11 +73,14 @@ impl Entries {
     }
 
     /// In regular data each field comes once, in order, and unknown fields come last.
-    fn open_regular(&mut self, ty: &MessageType, data: Data) {
-        let mut reader = Reader::new(data.bytes);
+    #[inline(always)]
+    pub fn open_regular(&mut self, ty: &MessageType, data: Data) {
+        let (table, mut reader) = (ty.table(), Reader::new(data.bytes));
         while let start @ [_, ..] = reader.rest() {
             let token = reader.valid_token().expect("there is more");
-            let Some(field) = ty.for_key(data.span.generation(), token.key) else {
+            let field =
+                table.numbered(token.key >> 3).or_else(|| ty.extension_in(data.span.generation(), token.key >> 3));
+            let Some(field) = field.filter(|field| field.key == token.key) else {
                 return append(self.unknown(), start);
             };
             let value = if field.is_singular() {
@@ -86,10 +89,6 @@ impl Entries {
                 reader.skip_valid_run(token.key);
                 Value::Run(data.part(reader.since(start)))
             };
-            if self.0.len() == self.0.inline_size() {
-                // Straight to a size that few messages outgrow.
-                self.0.grow(ty.fields().len().clamp(3, 6));
-            }
             self.0.push(Entry { field, value });
         }
     }
@@ -150,11 +149,19 @@ impl Items {
 impl List {
     pub(super) fn of_run(field: &'static Field, run: &Span, link: Link) -> Rc<Self> {
         let (list, data) = (Self::new(field, link), Data::of(run));
-        let (mut items, mut reader, mut unknown) = (list.items.borrow_mut(), Reader::new(data.bytes), Vec::new());
-        while let Some(token) = reader.valid_token() {
-            items.append_token(field, data, &token, &mut unknown);
+        let mut reader = Reader::new(data.bytes);
+        match &mut *list.items.borrow_mut() {
+            Items::Values(values) => {
+                while let Some(token) = reader.valid_token() {
+                    push(values, data.value(field, &token));
+                }
+            }
+            items => {
+                while let Some(token) = reader.valid_token() {
+                    items.append_token(field, data, &token, &mut Vec::new());
+                }
+            }
         }
-        drop(items);
         list
     }
 }

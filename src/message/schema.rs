@@ -1,9 +1,8 @@
 //! A schema as flat tables. They are built once and live as long as the process, so that a message
 //! or a field is one plain pointer.
 
-use std::any::Any;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::{OnceLock, PoisonError, RwLock};
 
 use foldhash::HashMap;
@@ -40,7 +39,7 @@ pub struct MessageType {
     pub full_name: String,
     pub oneofs: Vec<String>,
     /// For a binding's own use: its class for this type.
-    pub binding: OnceLock<Box<dyn Any + Send + Sync>>,
+    pub binding: AtomicPtr<()>,
     pub(super) is_map_entry: bool,
     pub(super) is_message_set: bool,
     pub(super) extension_ranges: Vec<Range<u32>>,

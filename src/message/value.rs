@@ -99,19 +99,20 @@ impl Entry {
 /// The fields that have been parsed, written or handed out, in order of rank. A message thus
 /// costs nothing for the fields that it does not use.
 #[derive(Default)]
-pub(super) struct Entries(pub SmallVec<[Entry; 2]>);
+pub(super) struct Entries(pub SmallVec<[Entry; 4]>);
 
 impl Entries {
     /// Where `field` is, or else where it would go.
     #[inline(always)]
     pub fn find(&self, field: &Field) -> Result<usize, usize> {
-        if self.0.len() > 8 {
-            return self.0.binary_search_by_key(&field.rank, |entry| entry.field.rank);
+        let entries = &*self.0;
+        if entries.len() > 8 {
+            return entries.binary_search_by_key(&field.rank, |entry| entry.field.rank);
         }
-        match self.0.iter().position(|entry| entry.field.rank >= field.rank) {
-            Some(index) if self.0[index].field.rank == field.rank => Ok(index),
+        match entries.iter().position(|entry| entry.field.rank >= field.rank) {
+            Some(index) if ptr::eq(entries[index].field, field) => Ok(index),
             Some(index) => Err(index),
-            None => Err(self.0.len()),
+            None => Err(entries.len()),
         }
     }
 

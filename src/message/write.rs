@@ -188,8 +188,17 @@ impl Serialized {
     /// The key and the length of what has been written since the size was `mark`.
     #[inline(always)]
     fn header(&mut self, key: u32, mark: usize) {
-        self.varint((self.size() - mark) as u64);
-        self.varint(key.into());
+        self.keyed(key, (self.size() - mark) as u64);
+    }
+
+    #[inline(always)]
+    fn keyed(&mut self, key: u32, value: u64) {
+        if u64::from(key) | value < 0x80 {
+            self.claim(2).copy_from_slice(&[key as u8, value as u8]);
+        } else {
+            self.long_varint(value);
+            self.long_varint(key.into());
+        }
     }
 
     fn defer(&mut self, piece: Piece, len: usize) {
@@ -279,10 +288,7 @@ impl Serialized {
     fn value(&mut self, field: &'static Field, value: &Value) {
         let mark = self.size();
         match value {
-            Value::Bits(bits) => {
-                self.number(field, *bits);
-                self.varint(field.key.into());
-            }
+            Value::Bits(bits) => self.keyed_number(field, *bits),
             Value::Blob(Blob::Shared(span)) if span.len() >= Blob::LARGE => {
                 if !self.refer(field, span.len(), || span.share()) {
                     self.span(span);
@@ -291,7 +297,7 @@ impl Serialized {
             }
             Value::Blob(blob) => {
                 self.bytes(blob);
-                self.header(field.key, mark);
+                self.keyed(field.key, blob.len() as u64);
             }
             Value::Unopened(_) | Value::Node(_) => {
                 if field.kind == Kind::Group || field.is_item {
@@ -338,12 +344,12 @@ impl Serialized {
     }
 
     #[inline(always)]
-    fn number(&mut self, field: &Field, bits: u64) {
-        match wire_type(field.kind) {
-            WireType::Fixed32 => self.bytes(&(bits as u32).to_le_bytes()),
-            WireType::Fixed64 => self.bytes(&bits.to_le_bytes()),
-            _ => self.varint(field.encode(bits)),
+    fn keyed_number(&mut self, field: &Field, bits: u64) {
+        if field.key & 7 == WireType::Varint as u32 {
+            return self.keyed(field.key, field.encode(bits));
         }
+        self.bytes(&bits.to_le_bytes()[..field.width()]);
+        self.varint(field.key.into());
     }
 
     #[inline(never)]
@@ -383,10 +389,8 @@ impl Serialized {
                 }
                 None => {
                     for element in numbers.rchunks_exact(field.width()) {
-                        self.number(field, load(field, element));
-                        if !field.packed {
-                            self.varint(field.key.into());
-                        }
+                        let bits = load(field, element);
+                        if field.packed { self.varint(field.encode(bits)) } else { self.keyed_number(field, bits) }
                     }
                 }
             },

@@ -21,7 +21,7 @@ from tensorwire.coreml import MIL_pb2
 from tensorwire.kserve import grpc_service_pb2
 from tensorwire.mmdeploy import inference_pb2
 from tensorwire.onnx import onnx_ml_pb2
-from tensorwire.tfserving import prediction_log_pb2
+from tensorwire.tfserving import prediction_log_pb2, tensor_pb2
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -392,6 +392,45 @@ def test_wire_data(cls):
             each.DiscardUnknownFields()
         assert plain(ours) == plain(theirs), data
     assert min(parsed, refused) > ROUNDS / 2
+
+
+def test_the_codec_the_engine_and_upb_accept_the_same_framing():
+    """Fields that no schema knows follow a tensor, so that only the tokenizer decides."""
+    tensor, accepted = tw.tfserving.encode_tensor(np.ones(2, np.float32)), 0
+    readers = [
+        tw.tfserving.decode_tensor,
+        tensor_pb2.TensorProto.FromString,
+        googles(tensor_pb2.TensorProto).FromString,
+    ]
+
+    def padded(source, value, most):
+        data = varint(value)
+        padding = min(source.choice([0, 0, 0, 1, 3, 4, 9]), most - len(data))
+        return bytes([*data[:-1], data[-1] | 0x80, *[0x80] * (padding - 1), 0]) if padding > 0 else data
+
+    def token(source, depth):
+        number = source.choice([100, 100, 2000, 2**29 - 1, 2**29, 0] if source.chance(0.2) else [100, 101])
+        wire_type = source.choice([0, 1, 2, 3, 5] * 4 + [4, 6, 7])
+        # Releases of upb differ on a length of more than five bytes.
+        values = {
+            0: padded(source, source.choice(INTEGERS), 11),
+            1: bytes(8),
+            2: padded(source, 2, 5) + b"ab",
+            5: bytes(4),
+        }
+        if wire_type == 3:
+            inside = b"".join(token(source, depth - 1) for _ in range(source.randrange(3) if depth else 0))
+            values[3] = inside + padded(source, (number + source.chance(0.1)) << 3 | 4, 6)
+        return padded(source, number << 3 | wire_type, 6) + values.get(wire_type, b"")
+
+    for seed in range(ROUNDS * 20):
+        source = Source(seed)
+        data = tensor + token(source, 2) + token(source, 2)
+        data = data[: -source.randrange(1, 3)] if source.chance(0.1) else data
+        verdicts = [outcome(read, data)[1] == "DecodeError" for read in readers]
+        assert len(set(verdicts)) == 1, (data, verdicts)
+        accepted += not verdicts[0]
+    assert ROUNDS * 2 < accepted < ROUNDS * 16
 
 
 @for_each_class

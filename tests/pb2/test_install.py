@@ -56,12 +56,17 @@ def app(tmp_path_factory):
                 google.protobuf.Timestamp due = 2;
                 Note note = 3;
             }""",
+        "my_app/protos/shop.proto": """
+            option py_generic_services = true;
+            message Ask { extensions 5 to 9; }
+            service Shop { rpc Price(Ask) returns (Ask); }""",
+        "my_app/protos_too/tip.proto": 'import "my_app/protos/shop.proto"; extend Ask { optional int32 tip = 5; }',
         "my_app/protos_too/note.proto": "message Note { string text = 1; }",
     }
     for name, text in sources.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f'syntax = "proto3"; {text}')
-    protoc(folder, folder)
+        (folder / name).write_text(f'syntax = "proto{2 if "Ask" in text else 3}"; {text}')
+    protoc(folder, folder, services=False)
     return folder
 
 
@@ -85,6 +90,45 @@ def test_only_the_named_package_changes(app):
         "[True, True, True, False, False]",
         "{'steps': [{'amount': {'unit': 'SECOND'}}], 'due': '2030-01-01T00:00:00Z', 'note': {'text': 'n'}}",
     ]
+
+
+@pytest.mark.parametrize("runtime", ["upb", "python"])
+def test_googles_own_tools_find_the_installed_classes(app, runtime, monkeypatch):
+    monkeypatch.setenv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", runtime)
+    code = """
+        import tensorwire as tw
+        tw.pb2.install("my_app.protos")
+        from google.protobuf import json_format, message_factory, proto_builder, text_format
+        from google.protobuf.unknown_fields import UnknownFieldSet
+        from my_app.protos.shop_pb2 import Ask, Shop
+        from my_app.protos_too import note_pb2, tip_pb2
+        assert Shop().GetRequestClass(Shop.DESCRIPTOR.methods[0]) is Ask
+        assert message_factory.GetMessageClass(Ask.DESCRIPTOR) is Ask
+        assert message_factory.GetMessageClass(note_pb2.Note.DESCRIPTOR) is note_pb2.Note
+        assert proto_builder.MakeSimpleProtoClass({"x": 5}, "made.Simple")(x=1).x == 1
+        ask, note = Ask.FromString(b"\\x28\\x07\\x50\\x01"), note_pb2.Note.FromString(b"\\x50\\x01")
+        for each in (ask, note):
+            assert isinstance(UnknownFieldSet(each), UnknownFieldSet) and UnknownFieldSet(each)[0].data == 1
+        print(ask.Extensions[tip_pb2.tip], json_format.MessageToDict(ask))
+        print(text_format.MessageToString(ask, print_unknown_fields=True, as_one_line=True))
+    """
+    assert run_python(code, cwd=app) == "7 {'[tip]': 7}\n[tip]: 7 10: 1\n"
+
+
+def test_an_installed_onnx_takes_the_bundled_messages():
+    code = """
+        import numpy as np, tensorwire as tw
+        from tensorwire.onnx import from_array, onnx_ml_pb2
+        tensor, graph = from_array(np.ones(2, "f4"), "w"), onnx_ml_pb2.GraphProto(name="g")
+        tw.pb2.install("onnx")
+        import onnx
+        node = onnx.helper.make_node("Op", [], [], one=tensor, many=[tensor], graph=graph)
+        assert node.attribute[0].g == graph and node.attribute[1].tensors[0] == node.attribute[2].t == tensor
+        onnx.checker.check_tensor(tensor)
+        assert onnx.numpy_helper.to_array(tensor).tolist() == [1, 1]
+        assert not isinstance(graph, onnx.TensorProto) and not isinstance(1, onnx.TensorProto)
+    """
+    run_python(code)
 
 
 @pytest.mark.parametrize("order", [1, -1])

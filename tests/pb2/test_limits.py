@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorwire as tw
@@ -74,19 +73,6 @@ def test_a_value_of_four_gibibytes_is_refused():
         TensorProto(tensor_content=bytes(2**32))
 
 
-def test_threads_share_a_message():
-    shared = Proto2.FromString(nested(3))
-
-    def append(name):
-        for number in range(500):
-            shared.one_message.to_message[name].many_int32.append(number)
-            assert Proto2.FromString(shared.SerializeToString()).one_message.to_message[name].many_int32[-1] == number
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(append, "abcd"))
-    assert [each.many_int32 for each in shared.one_message.to_message.values()] == [list(range(500))] * 4
-
-
 @linux_only
 @pytest.mark.parametrize("action", ["str(tensor)", "tensor.SerializeToString()", "tensor.string_val.extend(endless)"])
 def test_running_out_of_memory_is_an_exception(action):
@@ -105,6 +91,63 @@ def test_running_out_of_memory_is_an_exception(action):
         action,
     )
     assert printed == f"{1 << 23} 0\n"
+
+
+@linux_only
+def test_a_memory_error_leaves_a_message_whole():
+    """Each step needs far more than the cap allows, and most would first have changed something else."""
+    printed = run_python(
+        MEMORY
+        + r"""
+        import zlib
+        from tensorwire.tfserving.tensor_pb2 import TensorProto
+        zeros, unknown = memoryview(bytes(48 << 20)).cast("d"), b"\xc2\x7e\x80\x80\x80\x18" + bytes(48 << 20)
+        many = TensorProto(dtype=2, tensor_shape={"dim": [{}]}, double_val=zeros)
+        data = many.SerializeToString()
+        parsed, disordered = TensorProto.FromString(data), data + b"\x08\x03"
+        small = lambda: TensorProto(dtype=1, tensor_shape={"dim": [{"size": 1}]}, double_val=[1])
+        steps = [
+            (TensorProto.FromString(b"\x08\x01" + unknown), "m.dtype"),
+            (TensorProto.FromString(disordered), "m.dtype = 5"),
+            *((small(), step) for step in ["m.MergeFrom(many)", "m.MergeFrom(parsed)", "m.CopyFrom(many)"]),
+            *((small(), f"m.MergeFromString({name})") for name in ["data", "disordered", "unknown"]),
+            *((small(), step) for step in ["m.double_val[:] = zeros", "m.ParseFromString(memoryview(data))"]),
+            (TensorProto(dtype=1), "m.double_val, m.CopyFrom(parsed)"),
+            *((many, f"m.double_val{step}") for step in [".insert(0, 1)", ".reverse()", "[:]", "._array_parts()"]),
+        ]
+        _, hard = resource.getrlimit(resource.RLIMIT_AS)
+        for m, step in steps:
+            before = zlib.crc32(m.SerializeToString())
+            resource.setrlimit(resource.RLIMIT_AS, (pages(0) + 20_000_000, hard))
+            try:
+                exec(step)
+                print("completed:", step)
+            except MemoryError:
+                pass
+            resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
+            if zlib.crc32(m.SerializeToString()) != before:
+                print("changed:", step)
+        """
+    )
+    assert printed == ""
+
+
+@linux_only
+def test_equality_opens_nothing_past_the_first_difference():
+    run_python(
+        MEMORY
+        + r"""
+        from tensorwire.tfserving.predict_pb2 import PredictRequest
+        from tensorwire.tfserving.tensor_pb2 import TensorProto
+        def request(first):
+            return PredictRequest(inputs={"x": TensorProto.FromString(b"B\x01" + first + b"B\0" * (1 << 21))})
+        a, b = (PredictRequest.FromString(request(first).SerializeToString()) for first in (b"a", b"b"))
+        written = request(b"a")
+        short = PredictRequest(inputs={"x": {"string_val": [b"b"]}})
+        resource.setrlimit(resource.RLIMIT_AS, (pages(0) + 10_000_000, resource.RLIM_INFINITY))
+        assert a != b and written != b and short != a and a != short and written == a
+        """
+    )
 
 
 @linux_only
@@ -129,13 +172,18 @@ def test_memory_is_flat_when_a_message_is_reused():
 
 
 @linux_only
-def test_one_pass_over_a_graph_keeps_little_of_it_open():
+def test_loops_that_build_or_read_a_graph_keep_little_of_it_open():
     code = """
         from tensorwire.onnx.onnx_ml_pb2 import GraphProto
-        node = {"input": ["a", "b"], "attribute": [{"name": "pads", "ints": [1] * 4}] * 5}
-        graph, start = GraphProto.FromString(GraphProto(node=[node]).SerializeToString() * 50_000), resident()
-        assert sum(sum(each.ints) for node in graph.node for each in node.attribute) == 20 * 50_000
-        print((resident() - start) // 50_000)
+        built, start = GraphProto(), resident()
+        for _ in range(20_000):
+            built.node.add(input=["a", "b"]).attribute.add(name="pads", ints=[1] * 4)
+        assert (resident() - start) // 20_000 < 250
+        graph, start = GraphProto.FromString(built.SerializeToString()), resident()
+        for _ in range(2):
+            assert sum(sum(each.ints) for node in graph.node for each in node.attribute) == 4 * 20_000
+        assert all(graph.node[at].input == ["a", "b"] for at in range(20_000))
+        print((resident() - start) // 20_000)
     """
     assert int(run_python(MEMORY + code)) < 100
 

@@ -237,6 +237,25 @@ def test_pickles_of_the_first_release_open():
     schema = b'\n\x07a.proto"\x0e\n\x01A\x12\t\n\x01x\x18\x01 \x01(\x05'
     dynamic = b"ctensorwire.pb2._dynamic\nempty_message\n(C\x19" + schema + b"\x85VA\ntR}Vserialized\nC\x02\x08\x07sb."
     assert pickle.loads(dynamic).x == 7
+    extended = b'\n\x07e.proto"\t\n\x01E*\x04\x08\x05\x10\t:\r\n\x01x\x12\x02.E\x18\x05 \x01(\x05'
+    opened = pickle.loads(
+        dynamic.replace(b"\x19" + schema, b"#" + extended).replace(b"VA", b"VE").replace(b"\x08\x07", b"(\x07")
+    )
+    assert [(field.name, value) for field, value in opened.ListFields()] == [("x", 7)]
+    for module, name, data, expected in [
+        (b"any_pb2", b"Any", b"\n\x01/", any_pb2.Any(type_url="/")),
+        (
+            b"wrappers_pb2",
+            b"Int64Value",
+            b"\x08\x03",
+            PredictRequest(model_spec={"version": {"value": 3}}).model_spec.version,
+        ),
+        (b"tensor_shape_pb2", b"TensorShapeProto.Dim", b"\x08\x02", TensorShapeProto.Dim(size=2)),
+    ]:
+        stored = b"\x80\x04ctensorwire.tfserving.%s\n%s\n)R}Vserialized\nC%c%ssb." % (module, name, len(data), data)
+        assert pickle.loads(stored) == expected and type(pickle.loads(stored)) is type(expected)
+    error = pickle.loads(b"ctensorwire.pb2._hooks\nexception\n(VDecodeError\nVtruncated\ntR.")
+    assert isinstance(error, tw.DecodeError) and str(error) == "truncated"
 
 
 @pytest.mark.parametrize(
@@ -289,6 +308,22 @@ def test_parts_that_are_kept_during_a_pass_stay_live(part, write):
         for each in parts[::2]:
             exec(f"part{write}", {"part": each})
     assert ours.SerializeToString() == theirs.SerializeToString() != data
+
+
+def test_parts_that_are_kept_while_elements_are_added_stay_live():
+    written = []
+    for root in (Proto3(), UpbProto3()):
+        kept = []
+        for at in range(24):
+            each = root.many_message.add(far=at, to_leaf={"k": {"id": at}}, one_bytes=bytes(at % 5 * 500))
+            kept.append([each, each.one_leaf, each.many_int32, each.to_leaf["k"], None, None][at % 6])
+        for at, part in enumerate(kept):
+            if isinstance(part, abc.MutableSequence):
+                part.append(at)
+            else:
+                (root.many_message[at] if part is None else part).MergeFromString(b"\xc0\x3e\x05")
+        written.append(root.SerializeToString())
+    assert written[0] == written[1]
 
 
 def test_values_that_change_the_message_while_they_are_converted():

@@ -98,7 +98,8 @@ class _Metaclass(_StandIn):
         descriptor = namespace["DESCRIPTOR"]
         cls = INSTALLED[descriptor] = message_class(descriptor)
         if not hasattr(descriptor, "_concrete_class"):
-            descriptor._concrete_class = cls  # Google's runtime in pure Python has a plain attribute.
+            # Google's runtime in pure Python has a plain attribute, and notes extensions on the class in it.
+            descriptor._concrete_class, cls._fields_by_tag = cls, {}
         # The real module, and not the one that protoc guessed, so that the class pickles by name.
         cls.__module__ = module
         return cls

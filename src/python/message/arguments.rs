@@ -10,13 +10,17 @@ use super::object::{Object, Reply};
 
 pub struct Arguments<'a, 'py> {
     pub positional: &'a [Object<'py>],
-    names: Option<&'a Object<'py>>,
+    names: Option<&'a Bound<'py, PyTuple>>,
     named: &'a [Object<'py>],
 }
 
 impl<'a, 'py> Arguments<'a, 'py> {
-    pub fn keywords(&self) -> impl Iterator<Item = (Object<'py>, &'a Object<'py>)> {
-        self.names.and_then(|names| names.cast::<PyTuple>().ok()).into_iter().flatten().zip(self.named)
+    #[inline(always)]
+    pub fn keywords(&self) -> impl Iterator<Item = (Borrowed<'a, 'py, PyAny>, &'a Object<'py>)> {
+        self.named.iter().enumerate().map(|(index, value)| {
+            let name = self.names.and_then(|names| names.get_borrowed_item(index).ok());
+            (name.expect("each value has a name"), value)
+        })
     }
 
     /// Matches the arguments with parameters, all of them optional.
@@ -84,6 +88,6 @@ pub unsafe fn arguments<'a, 'py>(
         let total = count + if names.is_null() { 0 } else { ffi::PyTuple_Size(*names) };
         let values = if total == 0 { &[] } else { std::slice::from_raw_parts(values.cast(), total as usize) };
         let (positional, named) = values.split_at(count as usize);
-        Arguments { positional, names: borrow(py, names), named }
+        Arguments { positional, names: borrow(py, names).map(|names| names.cast_unchecked()), named }
     }
 }

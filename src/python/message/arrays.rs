@@ -40,7 +40,7 @@ fn extend_from(list: &List, format: &[u8], size: usize, data: &[u8]) -> Option<(
     let field = list.field;
     let converted = match (code, size, field.kind) {
         (b'f', 4, Kind::Float) | (b'd', 8, Kind::Double) => {
-            list.extend_numbers(data);
+            list.extend_array(data);
             return Some(());
         }
         (b'f', 4, Kind::Double) => convert(data, |bytes| f64::from(f32::from_le_bytes(bytes)).to_le_bytes()),
@@ -56,7 +56,7 @@ fn extend_from(list: &List, format: &[u8], size: usize, data: &[u8]) -> Option<(
         (b'L' | b'Q', 8, _) => integers(field, data, u64::from_le_bytes)?,
         _ => return None,
     };
-    list.extend_numbers(&converted);
+    list.extend_numbers(converted.into());
     Some(())
 }
 

@@ -42,10 +42,12 @@ pub fn discard(_py: Python<'_>, error: PyErr) {
 
 /// What a slot is called with. A function that captures nothing has no size, so its type is enough
 /// for a slot to call it.
-pub struct Call<T, F>(PhantomData<(T, F)>);
+///
+/// The most frequent slots run no Python code unless they fail, and say so to save the thread's protection.
+pub struct Call<T, F, const RUNS_PYTHON: bool = true>(PhantomData<(T, F)>);
 
 #[allow(unsafe_code)]
-impl<T: Payload, F: Copy> Call<T, F> {
+impl<T: Payload, F: Copy, const RUNS_PYTHON: bool> Call<T, F, RUNS_PYTHON> {
     /// Runs the body of a slot, and turns an error or a panic into an exception and `failure`.
     ///
     /// # Safety
@@ -56,7 +58,9 @@ impl<T: Payload, F: Copy> Call<T, F> {
         const { assert!(size_of::<F>() == 0) };
         // SAFETY: the caller's promises; a `Copy` type of no size has one value, with no bytes.
         let (py, function) = unsafe { (Python::assume_attached(), ptr::dangling::<F>().read()) };
-        protect_thread();
+        if RUNS_PYTHON {
+            protect_thread();
+        }
         catching(|| body(py, function)).unwrap_or_else(|error| {
             raise(py, error);
             failure
@@ -95,6 +99,7 @@ impl<T: Payload, F: Copy> Call<T, F> {
 #[cold]
 #[allow(unsafe_code)]
 fn raise(_py: Python<'_>, error: PyErr) {
+    protect_thread();
     // SAFETY: the token shows that this thread is attached.
     unsafe { Python::attach_unchecked(|py| error.restore(py)) }
 }

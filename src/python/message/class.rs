@@ -21,11 +21,12 @@ fn leak_text(text: &str) -> *const c_char {
     CString::new(text.replace('\0', "")).unwrap_or_default().into_raw()
 }
 
-/// Defines the method of [`Class`] that fills one slot. The slot calls `$function`, a `$bound`.
+/// Defines the method of [`Class`] that fills one slot. The slot calls `$function`, a `$bound`,
+/// which may run Python code only if `$runs_python`.
 macro_rules! slots {
     ($(
         $(#[$doc:meta])*
-        $name:ident($slot:ident, $($bound:tt)*) |$py:ident, $this:ident, $function:ident $(, $arg:ident: $type:ty)*|
+        $name:ident($slot:ident, $runs_python:literal, $($bound:tt)*) |$py:ident, $this:ident, $function:ident $(, $arg:ident: $type:ty)*|
             -> $result:ty, or $failure:expr, $body:block
     )*) => {$(
         $(#[$doc])*
@@ -36,7 +37,7 @@ macro_rules! slots {
             ) -> $result {
                 // SAFETY: CPython calls a slot attached, with an instance of its class, and keeps
                 // the arguments alive meanwhile. The builder was given an `F`.
-                unsafe { Call::<T, F>::enter(this, $failure, |$py, $this, $function| $body) }
+                unsafe { Call::<T, F, $runs_python>::enter(this, $failure, |$py, $this, $function| $body) }
             }
             self.slot(ffi::$slot, slot::<T, F> as *mut c_void)
         }
@@ -98,27 +99,27 @@ impl<T: Payload> Class<T> {
     }
 
     slots! {
-        len(Py_sq_length, Fn(&T) -> usize) |_py, this, f| -> Py_ssize_t, or -1, { Ok(f(this) as Py_ssize_t) }
-        item(Py_sq_item, Fn(Python<'py>, &T, isize) -> Reply<'py>) |py, this, f, index: Py_ssize_t|
+        len(Py_sq_length, false, Fn(&T) -> usize) |_py, this, f| -> Py_ssize_t, or -1, { Ok(f(this) as Py_ssize_t) }
+        item(Py_sq_item, false, Fn(Python<'py>, &T, isize) -> Reply<'py>) |py, this, f, index: Py_ssize_t|
             -> *mut PyObject, or null_mut(), { f(py, this, index).map(Bound::into_ptr) }
-        subscript(Py_mp_subscript, Fn(&T, &Object<'py>) -> Reply<'py>) |py, this, f, key: *mut PyObject|
+        subscript(Py_mp_subscript, true, Fn(&T, &Object<'py>) -> Reply<'py>) |py, this, f, key: *mut PyObject|
             -> *mut PyObject, or null_mut(), { f(this, borrow(py, &key).expect(GIVEN)).map(Bound::into_ptr) }
         /// The value is `None` for `del`.
-        assign(Py_mp_ass_subscript, Fn(&T, &Object<'py>, Option<&Object<'py>>) -> PyResult<()>)
+        assign(Py_mp_ass_subscript, true, Fn(&T, &Object<'py>, Option<&Object<'py>>) -> PyResult<()>)
             |py, this, f, key: *mut PyObject, value: *mut PyObject|
             -> c_int, or -1, { f(this, borrow(py, &key).expect(GIVEN), borrow(py, &value)).map(|()| 0) }
-        contains(Py_sq_contains, Fn(&T, &Object<'py>) -> PyResult<bool>) |py, this, f, key: *mut PyObject|
+        contains(Py_sq_contains, true, Fn(&T, &Object<'py>) -> PyResult<bool>) |py, this, f, key: *mut PyObject|
             -> c_int, or -1, { f(this, borrow(py, &key).expect(GIVEN)).map(c_int::from) }
-        iter(Py_tp_iter, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
+        iter(Py_tp_iter, false, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
             -> *mut PyObject, or null_mut(), { f(py, this).map(Bound::into_ptr) }
-        next(Py_tp_iternext, Fn(Python<'py>, &T) -> PyResult<Option<Object<'py>>>) |py, this, f|
+        next(Py_tp_iternext, false, Fn(Python<'py>, &T) -> PyResult<Option<Object<'py>>>) |py, this, f|
             -> *mut PyObject, or null_mut(), { Ok(f(py, this)?.map_or(null_mut(), Bound::into_ptr)) }
-        repr(Py_tp_repr, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
+        repr(Py_tp_repr, true, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
             -> *mut PyObject, or null_mut(), { f(py, this).map(Bound::into_ptr) }
-        str(Py_tp_str, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
+        str(Py_tp_str, true, Fn(Python<'py>, &T) -> Reply<'py>) |py, this, f|
             -> *mut PyObject, or null_mut(), { f(py, this).map(Bound::into_ptr) }
         /// Takes keyword arguments only.
-        init(Py_tp_init, Fn(&T, &Bound<'py, PyDict>) -> PyResult<()>)
+        init(Py_tp_init, true, Fn(&T, &Bound<'py, PyDict>) -> PyResult<()>)
             |py, this, f, positional: *mut PyObject, keywords: *mut PyObject| -> c_int, or -1, {
             if ffi::PyTuple_Size(positional) != 0 {
                 return Err(PyTypeError::new_err("No positional arguments allowed"));
@@ -251,7 +252,9 @@ impl<T: Payload> Class<T> {
         ) -> *mut PyObject {
             // SAFETY: as for every slot; the descriptor checks the class of `this`, and its closure is the field.
             unsafe {
-                Call::<T, G>::enter(this, null_mut(), |py, this, f| f(py, this, &*field.cast()).map(Bound::into_ptr))
+                Call::<T, G, false>::enter(this, null_mut(), |py, this, f| {
+                    f(py, this, &*field.cast()).map(Bound::into_ptr)
+                })
             }
         }
         unsafe extern "C" fn set<T: Payload, S: Copy + Fn(&T, &'static Field, Option<&Object<'_>>) -> PyResult<()>>(

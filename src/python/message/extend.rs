@@ -2,14 +2,13 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
-use smallvec::SmallVec;
 
 use super::arrays;
 use super::convert::{bits_of, from_python};
 use super::messages::{copy_for, require_message};
 use super::object::Object;
-use crate::message::memory::{push, reserve};
-use crate::message::{List, Value};
+use crate::message::memory::push;
+use crate::message::{List, Numbers, Value, Values, append_number};
 
 #[inline(always)]
 pub fn new_element(list: &List, value: &Object<'_>) -> PyResult<Value> {
@@ -31,11 +30,8 @@ pub fn for_each<'py>(source: &Object<'py>, mut take: impl FnMut(&Object<'py>) ->
 }
 
 #[inline(always)]
-pub fn collect(
-    source: &Object<'_>,
-    convert: impl Fn(&Object<'_>) -> PyResult<Value>,
-) -> PyResult<SmallVec<[Value; 4]>> {
-    let mut values = SmallVec::new();
+pub fn collect(source: &Object<'_>, convert: impl Fn(&Object<'_>) -> PyResult<Value>) -> PyResult<Values> {
+    let mut values = Values::new();
     for_each(source, |value| convert(value).map(|value| push(&mut values, value)))?;
     Ok(values)
 }
@@ -47,14 +43,9 @@ pub fn extend_scalars(list: &List, source: &Object<'_>) -> PyResult<()> {
     if width == 0 {
         list.extend(collect(source, |value| from_python(field, value))?);
     } else if !arrays::extend(list, source)? {
-        let mut numbers = SmallVec::<[u8; 64]>::new();
-        for_each(source, |value| {
-            reserve(&mut numbers, 8);
-            numbers.extend_from_slice(&bits_of(field, value)?.to_le_bytes());
-            numbers.truncate(numbers.len() - (8 - width));
-            Ok(())
-        })?;
-        list.extend_numbers(&numbers);
+        let mut numbers = Numbers::new();
+        for_each(source, |value| bits_of(field, value).map(|bits| append_number(&mut numbers, field, bits)))?;
+        list.extend_numbers(numbers);
     }
     Ok(())
 }
@@ -62,7 +53,7 @@ pub fn extend_scalars(list: &List, source: &Object<'_>) -> PyResult<()> {
 /// Like upb, keeps the messages that come before a bad one.
 pub fn extend_messages(list: &List, source: &Object<'_>) -> PyResult<()> {
     // They are appended last, because the source may be this list.
-    let mut messages = SmallVec::<[Value; 4]>::new();
+    let mut messages = Values::new();
     list.touch();
     let result = for_each(source, |value| new_element(list, value).map(|message| push(&mut messages, message)));
     list.extend(messages);

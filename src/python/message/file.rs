@@ -100,7 +100,7 @@ impl PyFile {
         let class = ty.fields().iter().fold(class, fields::define).build(py, ty.name(), &mixins, layout)?;
         let object = class.bind(py).clone();
         set_metaclass(&object, metaclass)?;
-        registry::add(ty, class).map(|()| object)
+        registry::add(py, ty, class).map(|()| object)
     }
 
     /// Calls `announce` with a class and an extension, just before that extends it.

@@ -3,9 +3,9 @@
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::convert::{from_python, name_of, with_key};
+use super::convert::{from_python, with_key};
 use super::extend::{collect, extend_scalars, new_element};
-use super::messages::{as_message, assign_native, copy_for, no_such, wrong_message};
+use super::messages::{as_message, assign_native, copy_for, field_named, no_such, wrong_message};
 use super::object::Object;
 use super::registry::{message_of, wrap_map};
 use crate::message::{List, Map, Node, Rc, Shape, Value};
@@ -16,7 +16,7 @@ pub fn init_all(node: &Rc<Node>, values: &Bound<'_, PyDict>) -> PyResult<()> {
 }
 
 pub fn init_field(node: &Rc<Node>, name: &Object<'_>, value: &Object<'_>) -> PyResult<()> {
-    let field = node.ty.field_named(name_of(name)?).ok_or_else(|| no_such(node.ty, "field", name))?;
+    let field = field_named(node.ty, name)?.ok_or_else(|| no_such(node.ty, "field", name))?;
     match field.shape {
         _ if value.is_none() => Ok(()),
         Shape::Map => init_map(&node.map(field), value),

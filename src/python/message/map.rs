@@ -12,6 +12,7 @@ use super::object::{Object, Reply};
 use super::payloads::{MapIterator, MapView, Part};
 use super::registry::{class_of, classes, wrap_map, wrap_message};
 use crate::message::{Map, Rc};
+use crate::python::exit::protect_thread;
 
 pub fn class() -> Class<Rc<Map>> {
     Class::<Rc<Map>>::new()
@@ -58,7 +59,11 @@ pub fn iterator_class() -> Class<MapIterator> {
             Ok(Some(match part {
                 Part::Keys => key(py, map, index)?,
                 Part::Values => value(py, map, index)?,
-                Part::Items => (key(py, map, index)?, value(py, map, index)?).into_pyobject(py)?.into_any(),
+                Part::Items => {
+                    // Making a tuple may start the collector.
+                    protect_thread();
+                    (key(py, map, index)?, value(py, map, index)?).into_pyobject(py)?.into_any()
+                }
             }))
         },
     )

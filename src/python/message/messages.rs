@@ -3,12 +3,12 @@
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use super::convert::storage_of;
+use super::convert::{name_of, storage_of};
 use super::hooks;
 use super::lock::{locked, new_tree};
 use super::object::Object;
-use super::registry::{class_of, message_of, wrap_message};
-use crate::message::{MessageType, Node, Place, Rc, Storage, Valid, Value};
+use super::registry::{class_of, field_by_identity, message_of, wrap_message};
+use crate::message::{Field, MessageType, Node, Place, Rc, Storage, Valid, Value};
 
 #[inline]
 pub fn check(py: Python<'_>, ty: &'static MessageType, input: Storage) -> PyResult<Valid> {
@@ -57,6 +57,14 @@ pub fn require_message(ty: &'static MessageType, object: &Object<'_>) -> PyResul
 #[inline]
 pub fn copy_for(py: Python<'_>, source: &Node, place: Place) -> PyResult<Value> {
     Ok(locked(py, source.place().tree, || source.snapshot(place))?)
+}
+
+#[inline(always)]
+pub fn field_named(ty: &MessageType, name: &Object<'_>) -> PyResult<Option<&'static Field>> {
+    match field_by_identity(ty, name) {
+        None => Ok(ty.field_named(name_of(name)?)),
+        found => Ok(found),
+    }
 }
 
 /// Sets a well-known type from its Python counterpart, such as a `Timestamp` from a `datetime`.

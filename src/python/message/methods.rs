@@ -11,7 +11,7 @@ use super::convert::{boolean, integer, name_of, none, storage_of};
 use super::extensions::list_unknown;
 use super::initialize::init_all;
 use super::lock::{both_locked, locked, new_tree};
-use super::messages::{as_message, check, copy_for, no_such, parse, require_message};
+use super::messages::{as_message, check, copy_for, field_named, no_such, parse, require_message};
 use super::object::{Object, Payload, Reply};
 use super::registry::{class_of, wrap_message};
 use super::{fields, hooks};
@@ -164,10 +164,11 @@ fn serialize<'py>(py: Python<'py>, node: &Rc<Node>, arguments: &Arguments<'_, 'p
 /// The field of this name, or the case of the oneof of this name.
 #[inline(always)]
 fn field_or_case(node: &Node, name: &Object<'_>) -> PyResult<Option<&'static Field>> {
-    let text = name_of(name)?;
-    match node.ty.field_named(text) {
+    match field_named(node.ty, name)? {
         Some(field) => Ok(Some(field)),
-        None => Ok(node.which_oneof(node.ty.oneof_named(text).ok_or_else(|| no_such(node.ty, "field", name))?)),
+        None => {
+            Ok(node.which_oneof(node.ty.oneof_named(name_of(name)?).ok_or_else(|| no_such(node.ty, "field", name))?))
+        }
     }
 }
 

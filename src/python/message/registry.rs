@@ -1,14 +1,16 @@
 //! Which class goes with which message type or container.
 
-use std::sync::OnceLock;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyString;
 
 use super::object::{ClassOf, Object, Reply};
 use super::payloads::{ListIterator, MapIterator, MapView};
-use crate::message::{List, Map, MessageType, Node, Rc};
+use crate::message::{Field, List, Map, MessageType, Node, Rc};
 
 /// The classes that do not depend on a schema.
 pub struct Classes {
@@ -31,14 +33,54 @@ pub fn classes(py: Python<'_>) -> &'static Classes {
     CLASSES.get(py).expect("they are made before any message class")
 }
 
-pub fn add(ty: &'static MessageType, class: ClassOf<Rc<Node>>) -> PyResult<()> {
-    ty.binding.set(Box::new(class)).map_err(|_| PyTypeError::new_err(format!("{} has a class", ty.full_name)))
+/// What a message type points to.
+struct Binding {
+    class: ClassOf<Rc<Node>>,
+    /// Most fields, by the address of their interned name. Its length is a power of two.
+    names: Box<[Option<(Py<PyString>, &'static Field)>]>,
+}
+
+impl Binding {
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    fn of(ty: &MessageType) -> Option<&Self> {
+        // SAFETY: only `add` sets the pointer, once, to a box that it leaks.
+        unsafe { ty.binding.load(Acquire).cast::<Self>().as_ref() }
+    }
+
+    #[inline(always)]
+    fn slot(&self, name: &Object<'_>) -> usize {
+        (name.as_ptr().addr().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) & (self.names.len() - 1)
+    }
+}
+
+pub fn add(py: Python<'_>, ty: &'static MessageType, class: ClassOf<Rc<Node>>) -> PyResult<()> {
+    let names = (0..(4 * ty.fields().len()).next_power_of_two()).map(|_| None).collect();
+    let mut binding = Box::new(Binding { class, names });
+    for field in ty.fields() {
+        let name = PyString::intern(py, &field.name);
+        let slot = binding.slot(&name);
+        binding.names[slot].get_or_insert((name.unbind(), field));
+    }
+    let result = ty.binding.compare_exchange(null_mut(), Box::into_raw(binding).cast(), AcqRel, Acquire);
+    result.map(drop).map_err(|_| PyTypeError::new_err(format!("{} has a class", ty.full_name)))
 }
 
 #[inline(always)]
 pub fn class_of(ty: &MessageType) -> PyResult<&ClassOf<Rc<Node>>> {
-    let class = OnceLock::get(&ty.binding).and_then(|class| class.downcast_ref());
-    class.ok_or_else(|| PyTypeError::new_err(format!("{} has no class yet", ty.full_name)))
+    Binding::of(ty).map(|binding| &binding.class).ok_or_else(|| no_class(ty))
+}
+
+#[cold]
+fn no_class(ty: &MessageType) -> PyErr {
+    PyTypeError::new_err(format!("{} has no class yet", ty.full_name))
+}
+
+/// A shortcut for a name that is written in the source. `None` says nothing.
+#[inline(always)]
+pub fn field_by_identity(ty: &MessageType, name: &Object<'_>) -> Option<&'static Field> {
+    let binding = Binding::of(ty)?;
+    binding.names[binding.slot(name)].as_ref().filter(|known| known.0.is(name)).map(|known| known.1)
 }
 
 /// The message in `object`, whose lock the caller may not have.

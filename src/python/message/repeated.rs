@@ -23,7 +23,7 @@ use super::payloads::ListIterator;
 use super::registry::{classes, wrap_list, wrap_message};
 use super::slices::{assign_slice, bounds, delete_slice, selected};
 use crate::message::memory::{collect, push, try_collect};
-use crate::message::{List, Place, Rc, Value};
+use crate::message::{List, Place, Rc};
 
 pub fn iterator_class() -> Class<ListIterator> {
     Class::<ListIterator>::new().self_iterating().next(|py, ListIterator { list, next }| {
@@ -103,7 +103,7 @@ pub fn message_class() -> Class<Rc<List>> {
             list.touch();
             let node = list.new_element()?;
             arguments.keywords().try_for_each(|(name, value)| init_field(&node, &name, value))?;
-            list.push(Value::Node(node.clone()));
+            list.push_open(node.clone());
             wrap_message(py, node)
         })
 }
