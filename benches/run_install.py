@@ -1,6 +1,7 @@
 """Unmodified onnx and coremltools, on upb and after `tw.pb2.install`: time and peak memory, in new processes."""
 
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -128,7 +129,10 @@ def main() -> None:
     from huggingface_hub import hf_hub_download
 
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    tables = [compare(package, path) for package in ("onnx", "coremltools")]
+    with tempfile.TemporaryDirectory() as bytecode:
+        # Every module has bytecode, as after pip. The first round writes it, and is not the median.
+        os.environ.update(PYTHONPYCACHEPREFIX=bytecode, PYTHONDONTWRITEBYTECODE="")
+        tables = [compare(package, path) for package in ("onnx", "coremltools")]
     save("install", tables, peers=["protobuf", "onnx", "coremltools"])
 
 

@@ -108,11 +108,16 @@ def model_jobs(label: str, name: str, data: bytes, read: Any, edit: Any) -> dict
 
         return prepare
 
+    def compared(pb: Any) -> Callable[[], object]:
+        one, other = parsed(pb), getattr(pb, name).FromString(edit(parsed(pb), slice(1)))
+        return lambda: one == other
+
     return {
         f"{label}: parse": lambda pb: lambda: parsed(pb),
         f"{label}: parse, edit one field, serialize": lambda pb: lambda: edit(parsed(pb)),
         f"{label}: parse and read every operation": lambda pb: lambda: read(parsed(pb)),
         f"{label}: read every operation again": again(read),
+        f"{label}: `==` with another first operation": compared,
         f"{label}: serialize after reading": again(methodcaller("SerializeToString")),
         f"{label}: serialize after reading and editing every operation": again(methodcaller("SerializeToString"), True),
     }

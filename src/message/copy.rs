@@ -103,12 +103,18 @@ impl Value {
     }
 
     /// What is left of `budget` after roughly this value's size, if anything.
-    #[inline]
+    #[inline(always)]
     fn weigh(&self, budget: usize) -> Option<usize> {
-        let budget = budget.checked_sub(2)?;
         match self {
-            Self::Bits(_) => Some(budget),
-            Self::Blob(blob) => budget.checked_sub(blob.len()),
+            Self::Bits(_) => budget.checked_sub(2),
+            Self::Blob(blob) => budget.checked_sub(2 + blob.len()),
+            _ => self.weigh_parts(budget.checked_sub(2)?),
+        }
+    }
+
+    fn weigh_parts(&self, budget: usize) -> Option<usize> {
+        match self {
+            Self::Bits(_) | Self::Blob(_) => Some(budget),
             Self::Unopened(span) | Self::Run(span) => budget.checked_sub(span.len()),
             Self::Unknown(bytes) => budget.checked_sub(bytes.len()),
             Self::Node(node) => match node.wire() {

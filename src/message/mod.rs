@@ -45,7 +45,7 @@ pub use link::{Handle, MAX_TREE_DEPTH, Place, TooDeep, Tree};
 pub use list::{List, Values};
 pub use map::Map;
 pub use node::Node;
-pub use numbers::{Numbers, append_number};
+pub use numbers::Numbers;
 pub use samples::sample_files;
 pub use schema::{EnumType, Field, MessageType, Shape};
 pub use tables::{Extension, File, Import, SchemaError};

@@ -20,9 +20,8 @@ pub(super) fn append_array(numbers: &mut Numbers, array: &[u8]) {
 }
 
 #[inline(always)]
-pub fn append_number(numbers: &mut Numbers, field: &Field, bits: u64) {
+pub(super) fn append_number(numbers: &mut Numbers, field: &Field, bits: u64) {
     reserve(numbers, field.width());
-    // SmallVec's own `extend_from_slice` is several calls.
     match field.width() {
         8 => numbers.extend(bits.to_le_bytes()),
         4 => numbers.extend((bits as u32).to_le_bytes()),

@@ -99,7 +99,7 @@ impl Entry {
 /// The fields that have been parsed, written or handed out, in order of rank. A message thus
 /// costs nothing for the fields that it does not use.
 #[derive(Default)]
-pub(super) struct Entries(pub SmallVec<[Entry; 4]>);
+pub(super) struct Entries(pub SmallVec<[Entry; 5]>);
 
 impl Entries {
     /// Where `field` is, or else where it would go.

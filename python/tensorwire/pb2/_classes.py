@@ -54,7 +54,7 @@ def define(file: File, module: str, describer: Describer, mixins: Callable[[str]
         scope, _, name = extension.full_name.rpartition(".")
         place(scope, f"{name.upper()}_FIELD_NUMBER", extension.number)
         if scope in classes:
-            place(scope, name, _Handle(Linked(extension, describer)))
+            place(scope, name, Linked(extension, describer))
     link_extensions(file, describer, [])
     return Definitions(file, classes, top_level)
 
@@ -66,13 +66,3 @@ def link_extensions(file: File, describer: Describer, scope: list[File]) -> None
         cls._extensions[extension.number] = Linked(extension, describer)
 
     file.link_extensions(scope, announce)
-
-
-class _Handle:
-    """The class attribute for a nested extension. Making its value may import Google's package."""
-
-    def __init__(self, linked: Linked) -> None:
-        self._linked = linked
-
-    def __get__(self, instance: object, cls: type) -> Any:
-        return self._linked.describer.extension(self._linked.extension)

@@ -1,17 +1,24 @@
 """The `Extensions` of a message."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._native.message import Extension
 from ._descriptors import Describer
 
 
-class Linked(NamedTuple):
-    """An extension that a class takes, and what describes the file that declares it."""
+class Linked:
+    """An extension, with what describes its file. As a class attribute it gives the extension's handle."""
 
-    extension: Extension
-    describer: Describer
+    def __init__(self, extension: Extension, describer: Describer) -> None:
+        self.extension, self._describer = extension, describer
+
+    def handle(self) -> Any:
+        """This may import Google's package."""
+        return self._describer.extension(self.extension)
+
+    def __get__(self, instance: object, cls: type) -> Any:
+        return self.handle()
 
 
 def number_of(message: Any, handle: Any) -> int:

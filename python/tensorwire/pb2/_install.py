@@ -62,7 +62,7 @@ def _check(package: str) -> None:
         if _within(package, refused) or _within(refused, package):
             raise ValueError(f"{refused} cannot run on tensorwire's messages: {reason}")
     for module in list(sys.modules):
-        if _within(module, package) and not _is_installed(module):
+        if module.startswith(package) and _within(module, package) and not _is_installed(module):
             raise RuntimeError(f"{module} is already imported; call install({package!r}) before its first import")
     # Looking for more than the first part would import the parents, and perhaps the package with them.
     top = package.partition(".")[0]

@@ -96,8 +96,7 @@ class Message(Placeholder):
 
     @classmethod
     def _extension_handle(cls, number: int) -> Any:
-        extension, describer = cls._extensions[number]
-        return describer.extension(extension)
+        return cls._extensions[number].handle()
 
     def UnknownFields(self) -> object:
         """Raise NotImplementedError, as upb does."""

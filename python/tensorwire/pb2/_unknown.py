@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from ._message import AnyMessage, Message, full_name_of
 
 
-class UnknownField(NamedTuple):
-    """`data` is an unsigned int, `bytes`, or for a group an `UnknownFieldSet`."""
+class UnknownField:
+    """One of an `UnknownFieldSet`."""
 
-    field_number: int
-    wire_type: int
-    data: Any
+    __slots__ = ("data", "field_number", "wire_type")
+
+    def __init__(self, field_number: int, wire_type: int, data: Any) -> None:
+        if isinstance(data, list):
+            fields, data = data, object.__new__(UnknownFieldSet)
+            data._fields = fields
+        self.field_number, self.wire_type, self.data = field_number, wire_type, data
+
+    def __repr__(self) -> str:
+        return f"UnknownField({self.field_number}, {self.wire_type}, {self.data!r})"
 
 
 class UnknownFieldSet:
@@ -28,7 +35,7 @@ class UnknownFieldSet:
 
     def __init__(self, message: AnyMessage) -> None:
         if isinstance(message, Message):
-            self._fields: list[UnknownField] = message._list_unknown(_field)
+            self._fields: list[UnknownField] = message._list_unknown(UnknownField)
         elif full_name_of(type(message)):
             self._fields = list(import_module("google.protobuf.unknown_fields").UnknownFieldSet(message))
         else:
@@ -45,10 +52,3 @@ class UnknownFieldSet:
 
     def __repr__(self) -> str:
         return f"UnknownFieldSet({self._fields})"
-
-
-def _field(number: int, wire_type: int, data: Any) -> UnknownField:
-    if isinstance(data, list):
-        fields, data = data, object.__new__(UnknownFieldSet)
-        data._fields = fields
-    return UnknownField(number, wire_type, data)

@@ -2,13 +2,14 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
+use smallvec::SmallVec;
 
 use super::arrays;
 use super::convert::{bits_of, from_python};
 use super::messages::{copy_for, require_message};
 use super::object::Object;
 use crate::message::memory::push;
-use crate::message::{List, Numbers, Value, Values, append_number};
+use crate::message::{Field, List, Numbers, Value, Values};
 
 #[inline(always)]
 pub fn new_element(list: &List, value: &Object<'_>) -> PyResult<Value> {
@@ -43,11 +44,24 @@ pub fn extend_scalars(list: &List, source: &Object<'_>) -> PyResult<()> {
     if width == 0 {
         list.extend(collect(source, |value| from_python(field, value))?);
     } else if !arrays::extend(list, source)? {
-        let mut numbers = Numbers::new();
-        for_each(source, |value| bits_of(field, value).map(|bits| append_number(&mut numbers, field, bits)))?;
-        list.extend_numbers(numbers);
+        list.extend_numbers(match width {
+            8 => numbers::<8>(field, source)?,
+            4 => numbers::<4>(field, source)?,
+            _ => numbers::<1>(field, source)?,
+        });
     }
     Ok(())
+}
+
+#[inline(always)]
+fn numbers<const WIDTH: usize>(field: &Field, source: &Object<'_>) -> PyResult<Numbers> {
+    let mut elements = SmallVec::<[[u8; WIDTH]; 8]>::new();
+    for_each(source, |value| {
+        let bytes = bits_of(field, value)?.to_le_bytes();
+        push(&mut elements, std::array::from_fn(|index| bytes[index]));
+        Ok(())
+    })?;
+    Ok(if elements.spilled() { elements.into_vec().into_flattened().into() } else { elements.as_flattened().into() })
 }
 
 /// Like upb, keeps the messages that come before a bad one.
