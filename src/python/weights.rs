@@ -1,8 +1,8 @@
 //! The tensors in model files and saved messages, listed now and made into arrays on request.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
@@ -13,7 +13,7 @@ use super::bytes_object::new_bytes;
 use super::errors::{Failure, decode_error};
 use super::exit;
 use crate::codec::{Decoded, Direction, Format, Located, Stored, Text, check_size};
-use crate::tensor::{DEFAULT_MAX_BYTES, Error};
+use crate::tensor::{DEFAULT_MAX_BYTES, Error, invalid};
 use crate::weights::{self, FileError, Folder, MappedFile, Weight, records};
 use crate::wire::Fields;
 
@@ -191,19 +191,26 @@ fn find_beside(file: PathBuf, relative: &str) -> PyResult<PathBuf> {
     found.map_err(|error| Failure::from(error).map(|error| error.in_file(&file)).while_decoding())
 }
 
-/// The contents of a regular file that is not a Git LFS pointer.
+/// The contents of a regular file that is not a Git LFS pointer. It is not mapped, so it may change meanwhile.
 #[pyfunction]
-fn read_file(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyAny>> {
+fn read_file(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyBytes>> {
     exit::protect_thread();
-    new_bytes(py, &MappedFile::open(&path)?)
+    let mut file = weights::open_file(&path)?;
+    let size = file.metadata().map_err(FileError::io(&path))?.len() as usize;
+    PyBytes::new_with(py, size, |contents| match py.detach(|| file.read_exact(contents)) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            Err(decode_error(invalid!("the file shrank while it was being read").in_file(&path)))
+        }
+        read => Ok(read.map_err(FileError::io(&path))?),
+    })
 }
 
 /// The payloads of a TFRecord file.
-#[pyclass(module = "tensorwire._native.weights")]
+#[pyclass(frozen, module = "tensorwire._native.weights")]
 struct Records {
     file: MappedFile,
-    offset: usize,
-    count: usize,
+    /// The offset and the number of the next record.
+    next: Mutex<(usize, usize)>,
 }
 
 #[pymethods]
@@ -211,22 +218,25 @@ impl Records {
     #[new]
     fn new(path: PathBuf) -> PyResult<Self> {
         exit::protect_thread();
-        Ok(Self { file: MappedFile::open(&path)?, offset: 0, count: 0 })
+        Ok(Self { file: MappedFile::open(&path)?, next: Mutex::default() })
     }
 
     fn __iter__(slf: Bound<'_, Self>) -> Bound<'_, Self> {
         slf
     }
 
-    fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let mut rest = &self.file[self.offset..];
-        if rest.is_empty() {
-            return Ok(None);
-        }
-        let place = format_args!("record {}", self.count);
-        let payload = records::read(&mut rest).map_err(|error| error.within(place).in_file(self.file.path()));
-        let payload = new_bytes(py, payload.map_err(decode_error)?)?;
-        (self.offset, self.count) = (self.file.len() - rest.len(), self.count + 1);
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.advance().map_err(decode_error)?.map(|payload| new_bytes(py, payload)).transpose()
+    }
+}
+
+impl Records {
+    fn advance(&self) -> Result<Option<&[u8]>, Error> {
+        let (offset, count) = &mut *self.next.lock().expect("reading a record does not panic");
+        let mut rest @ [_, ..] = &self.file[*offset..] else { return Ok(None) };
+        let payload = records::read(&mut rest)
+            .map_err(|error| error.within(format_args!("record {count}")).in_file(self.file.path()))?;
+        (*offset, *count) = (self.file.len() - rest.len(), *count + 1);
         Ok(Some(payload))
     }
 }

@@ -12,7 +12,7 @@ pub mod onnx;
 mod raw;
 pub mod records;
 
-pub use file::{FileError, MappedFile};
+pub use file::{FileError, MappedFile, open_file};
 pub use folder::Folder;
 pub use listing::{Sparse, Weight};
 
