@@ -1,4 +1,4 @@
-# Builds the abi3 wheels and the sdist, runs the demo from each wheel, and publishes them for a tag.
+# Builds the abi3 and the free-threaded wheels and the sdist, runs the demo from each wheel, and publishes them for a tag.
 name: Release
 
 on:
@@ -15,15 +15,17 @@ jobs:
       fail-fast: false
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, macos-15-intel, windows-2025]
+        # The first wheel serves every CPython from 3.11 on that has the GIL.
+        python: ["3.11", "3.14t"]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
       - uses: PyO3/maturin-action@v1
         with:
-          args: --release --locked --out dist
+          args: --release --locked --out dist --interpreter ${{ matrix.python }}
           manylinux: "2_28"
       - name: Run the demo from the wheel
         shell: bash
@@ -32,7 +34,7 @@ jobs:
           python examples/demo.py
       - uses: actions/upload-artifact@v4
         with:
-          name: dist-${{ matrix.runner }}
+          name: dist-${{ matrix.runner }}-${{ matrix.python }}
           path: dist
 
   sdist:

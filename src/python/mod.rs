@@ -48,7 +48,7 @@ fn refuse_subinterpreter(_attached: Python<'_>) -> PyResult<()> {
     }
 }
 
-#[pymodule(gil_used = true)]
+#[pymodule(gil_used = false)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     refuse_subinterpreter(module.py())?;
     exit::protect_thread();

@@ -94,6 +94,15 @@ def test_the_wheel_on_a_newer_python_and_the_newest_protobuf(wheel, tmp_path):
     run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
 
 
+def test_threads_share_everything_on_free_threaded_python(tmp_path):
+    # Not optimized, which builds several times as fast and keeps the debug assertions.
+    wheel = build(tmp_path / "dist", "build", "--locked", "--interpreter", "python3.14t")
+    assert "-cp314-cp314t-" in wheel.name
+    python = install(tmp_path, wheel, "pytest", "pytest-timeout", python="python3.14t")
+    tests = ["tests/heavy/shared_by_threads.py", "tests/pb2/test_threads.py"]
+    run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
+
+
 def test_the_sdist(tmp_path):
     assert_the_demo_runs(tmp_path, install(tmp_path, build(tmp_path / "dist", "sdist")))
 

@@ -62,6 +62,8 @@ impl<'py> Borrowed<'py> {
         let role = direction.role();
         let mut push_all = |dict: &Bound<'py, PyDict>| dict.iter().for_each(|entry| self.entries.push(entry));
         match mapping.cast_exact() {
+            // Without the GIL, another thread may change the dict as its iteration starts.
+            Ok(dict) if cfg!(Py_GIL_DISABLED) => push_all(&dict.copy()?),
             Ok(dict) => push_all(dict),
             Err(_) => push_all(&entries_of(mapping, role)?),
         }
@@ -218,7 +220,8 @@ unsafe fn for_each_string<'py>(
         for &address in chunk.as_chunks().0 {
             let pointer = usize::from_ne_bytes(address) as *mut ffi::PyObject;
             // SAFETY: the array owns each element that is not null, and nothing can change it
-            // while we hold the GIL and run no Python code.
+            // while we hold the GIL and run no Python code. Without the GIL, numpy itself requires
+            // that no thread writes to an object array that another reads.
             let mut owner =
                 unsafe { Bound::from_borrowed_ptr_or_opt(py, pointer) }.unwrap_or_else(|| py.None().into_bound(py));
             if !owner.is_exact_instance_of::<PyBytes>()
