@@ -6,13 +6,14 @@ use std::task::Waker;
 
 use tokio::time::Instant;
 
-use super::call::{Call, Facet, Job};
+use super::call::{Call, Facet, Job, Reply};
 use super::queue::{NoBatch, Queue};
 use super::rows;
 use super::signature::unknown;
 use super::waiting::Jobs;
 use crate::codec::{Direction, Format, Header, Outgoing};
 use crate::tensor::{DType, Elements, Shape, Tensor};
+use crate::transport::grpc::Framed;
 use crate::transport::{Array, Arrays, Lease, Result, Status, status, total_size};
 
 /// Dropping it unanswered fails its calls.
@@ -102,7 +103,7 @@ impl Batch {
     /// The dimensions of an output that are declared under the name of one that was padded, and have its size.
     fn padded_dimensions(&self, output: &str, shape: &Shape) -> Vec<PaddedDimension> {
         let (Some(first), Some(batching)) = (self.jobs.first(), &self.queue.batching) else { return Vec::new() };
-        let (signature, mut found) = (&first.call.signature, Vec::new());
+        let (signature, mut found) = (&first.call.inference().signature, Vec::new());
         let Some(output) = signature.output(output).filter(|_| !batching.padding.0.is_empty()) else { return found };
         for (input, (name, _)) in first.inputs.iter().enumerate() {
             let Some(spec) = signature.input(name) else { continue };
@@ -121,12 +122,12 @@ impl Batch {
         let Some(job) = self.jobs.first_mut() else { return Ok(()) };
         // A stream pays for each reply, and not for its request once that has been taken.
         job.lease = job.lease.sibling();
-        let fault = job.call.signature.check_streamed_outputs(&outputs);
-        let wanted = &job.call.header.outputs;
+        let fault = job.call.inference().signature.check_streamed_outputs(&outputs);
+        let wanted = &job.call.inference().header.outputs;
         // The replies of a stream need not all have the same outputs.
         let outputs: Arrays =
             outputs.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(name)).collect();
-        if let Err(fault) = fault.and_then(|()| check_carried(job.call.format, &outputs)) {
+        if let Err(fault) = fault.and_then(|()| check_carried(job.call.inference().format, &outputs)) {
             self.fail(fault.clone());
             return Err(fault);
         }
@@ -138,6 +139,29 @@ impl Batch {
         Ok(())
     }
 
+    /// Keeps the lease of the request that a servicer works on, in place of the one before.
+    pub fn hold(&mut self, lease: Lease) {
+        if let Some(job) = self.jobs.first_mut() {
+            job.lease = lease;
+        }
+    }
+
+    /// Passes on a message of a servicer's stream. One without parts only sends the headers.
+    pub fn send_message(&mut self, message: Framed) {
+        let Some(job) = self.jobs.first() else { return };
+        self.queue.metrics.streamed_replies.inc_by((!message.0.is_empty()).into());
+        job.call.deliver(Some(paid_message(message, &job.lease)), None);
+        self.queue.note_progress();
+    }
+
+    /// Ends a servicer's call. `status` may be OK, for the sake of its trailers.
+    pub fn conclude(&mut self, last: Option<Framed>, status: Option<Status>) {
+        let Some(mut job) = self.release().pop() else { return };
+        job.lease = job.lease.sibling();
+        let status = if job.call.has_expired() { Some(status::expired()) } else { status };
+        job.call.deliver(last.map(|last| paid_message(last, &job.lease)), Some(status.map_or(Ok(()), Err)));
+    }
+
     /// Ends a stream.
     pub fn end(&mut self) {
         for job in self.release() {
@@ -147,7 +171,7 @@ impl Batch {
 
     fn check(&self, outputs: &Arrays) -> Result<()> {
         let Some(first) = self.jobs.first() else { return Ok(()) };
-        first.call.signature.check_outputs(outputs)?;
+        first.call.inference().signature.check_outputs(outputs)?;
         let rows = self.rows();
         let is_misfit = |(_, array): &&(String, Array)| array.shape.first() != Some(&rows);
         match self.queue.batching.as_ref().and_then(|_| outputs.iter().find(is_misfit)) {
@@ -206,8 +230,8 @@ struct PaddedDimension {
 /// Sends the outputs that were asked for. An error is one for the server's log.
 #[allow(clippy::boxed_local)]
 fn answer(mut job: Box<Job>, outputs: Result<Arrays>) -> Result<()> {
-    let reply = outputs.and_then(|outputs| select(outputs, &job.call.header.outputs));
-    let fault = reply.as_ref().map_or(Ok(()), |outputs| check_carried(job.call.format, outputs));
+    let reply = outputs.and_then(|outputs| select(outputs, &job.call.inference().header.outputs));
+    let fault = reply.as_ref().map_or(Ok(()), |outputs| check_carried(job.call.inference().format, outputs));
     // The caller's next call may need this memory.
     (job.inputs, job.lease) = (Arrays::new(), job.lease.sibling());
     match fault.clone().and(reply) {
@@ -217,10 +241,16 @@ fn answer(mut job: Box<Job>, outputs: Result<Arrays>) -> Result<()> {
     fault
 }
 
-fn paid_for(outputs: Arrays, like: &Lease) -> (Arrays, Lease) {
+fn paid_for(outputs: Arrays, like: &Lease) -> (Reply, Lease) {
     let mut lease = like.sibling();
     lease.overdraw(total_size(&outputs));
-    (outputs, lease)
+    (Reply::Arrays(outputs), lease)
+}
+
+fn paid_message(message: Framed, like: &Lease) -> (Reply, Lease) {
+    let mut lease = like.sibling();
+    lease.overdraw(message.size());
+    (Reply::Message(message), lease)
 }
 
 fn select(outputs: Arrays, wanted: &[String]) -> Result<Arrays> {

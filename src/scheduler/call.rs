@@ -1,21 +1,18 @@
 //! One call, as its caller and its worker share it.
 
-use std::collections::VecDeque;
-use std::mem;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
 use http::{HeaderMap, HeaderName};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::mailbox::{Flow, Mailbox};
+use super::rpc::Rpc;
 use super::signature::{Method, Signature};
 use crate::codec::{Format, Header};
+use crate::transport::grpc::Framed;
 use crate::transport::{Arrays, Lease, Peer, Result, Status, total_size};
-
-/// A stream's handler waits while this many replies, or replies of this size, are unread.
-const UNREAD_REPLIES: usize = 256;
-const UNREAD_BYTES: usize = 1 << 20;
 
 /// The HTTP request that a call came in. The calls of one stream share it.
 #[derive(Default)]
@@ -37,58 +34,70 @@ pub enum Facet {
     AllHeaders,
 }
 
-/// What a stream's handler should do next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    Go,
-    /// Until it is woken, or the deadline passes.
-    Wait,
-    /// Nobody is left to read.
-    Stop,
-}
-
-pub struct Call {
-    pub origin: Arc<Origin>,
+/// What a call asks of a model.
+#[derive(Clone)]
+pub struct Inference {
     /// What the replies will be written in.
     pub format: &'static dyn Format,
     pub method: Method,
     pub signature: Arc<Signature>,
     pub header: Header,
-    mailbox: Mutex<Mailbox>,
 }
 
-#[derive(Default)]
-struct Mailbox {
-    replies: VecDeque<(Arrays, Lease)>,
-    unread_bytes: usize,
-    has_replied: bool,
-    /// A failure is taken out when it is read.
-    outcome: Option<Result<()>>,
+/// All calls in one queue have the same kind.
+#[allow(clippy::large_enum_variant)]
+enum Subject {
+    Inference(Inference),
+    Rpc(Rpc),
+}
+
+/// A model gives arrays, and a servicer messages.
+pub(super) enum Reply {
+    Arrays(Arrays),
+    Message(Framed),
+}
+
+pub struct Call {
+    pub origin: Arc<Origin>,
+    subject: Subject,
     /// They go to the origin with the first reply, so that a batch that is run again leaves none behind.
-    reply_headers: HeaderMap,
-    is_abandoned: bool,
-    is_worker_waiting: bool,
-    reader: Option<Waker>,
-    worker: Option<Waker>,
-}
-
-impl Mailbox {
-    fn is_filled_to(&self, divisor: usize) -> bool {
-        self.replies.len() >= UNREAD_REPLIES / divisor || self.unread_bytes >= UNREAD_BYTES / divisor
-    }
+    reply_headers: Mutex<Option<HeaderMap>>,
+    pub(super) replies: Mailbox<(Reply, Lease)>,
 }
 
 impl Call {
     pub fn new(origin: Arc<Origin>, format: &'static dyn Format, signature: Arc<Signature>, header: Header) -> Self {
-        Self { origin, format, method: Method::Predict, signature, header, mailbox: Mutex::default() }
+        Self::about(Subject::Inference(Inference { format, method: Method::Predict, signature, header }), origin)
+    }
+
+    pub(super) fn to_servicer(origin: Arc<Origin>, rpc: Rpc) -> Self {
+        Self::about(Subject::Rpc(rpc), origin)
+    }
+
+    fn about(subject: Subject, origin: Arc<Origin>) -> Self {
+        Self { origin, subject, reply_headers: Mutex::new(Some(HeaderMap::new())), replies: Mailbox::new() }
+    }
+
+    pub fn by(mut self, method: Method) -> Self {
+        if let Subject::Inference(inference) = &mut self.subject {
+            inference.method = method;
+        }
+        self
+    }
+
+    pub fn inference(&self) -> &Inference {
+        let Subject::Inference(inference) = &self.subject else { unreachable!("a model got a servicer's call") };
+        inference
+    }
+
+    pub fn rpc(&self) -> &Rpc {
+        let Subject::Rpc(rpc) = &self.subject else { unreachable!("a servicer got a model's call") };
+        rpc
     }
 
     /// A call that says the same, for some of this one's rows.
     pub(super) fn twin(&self) -> Self {
-        Self {
-            method: self.method,
-            ..Self::new(self.origin.clone(), self.format, self.signature.clone(), self.header.clone())
-        }
+        Self::about(Subject::Inference(self.inference().clone()), self.origin.clone())
     }
 
     pub fn has_expired(&self) -> bool {
@@ -97,37 +106,34 @@ impl Call {
 
     /// Whether the caller has gone, or its deadline has passed.
     pub fn is_cancelled(&self) -> bool {
-        self.mailbox.lock().is_abandoned || self.has_expired()
+        self.replies.is_cut_short() || self.has_expired()
+    }
+
+    /// Whether a reply would still be passed on.
+    pub fn is_open(&self) -> bool {
+        !self.replies.has_ended() && !self.has_expired()
     }
 
     /// Says whether they were in time: they must come before the first reply.
     pub fn set_reply_headers(&self, headers: HeaderMap) -> bool {
-        let mut mailbox = self.mailbox.lock();
-        mailbox.reply_headers.extend(headers);
-        !mailbox.has_replied
+        self.reply_headers.lock().as_mut().map(|unsent| unsent.extend(headers)).is_some()
     }
 
     pub(super) fn forget_reply_headers(&self) {
-        self.mailbox.lock().reply_headers.clear();
+        self.reply_headers.lock().iter_mut().for_each(HeaderMap::clear);
     }
 
     /// Passes on a reply, the end of the call, or both.
-    pub(super) fn deliver(&self, reply: Option<(Arrays, Lease)>, outcome: Option<Result<()>>) {
-        let mut mailbox = self.mailbox.lock();
-        if mailbox.outcome.is_some() {
-            return;
+    pub(super) fn deliver(&self, reply: Option<(Reply, Lease)>, outcome: Option<Result<()>>) {
+        if let Some(headers) = self.reply_headers.lock().take().filter(|headers| !headers.is_empty()) {
+            self.origin.reply_headers.lock().extend(headers);
         }
-        if !mem::replace(&mut mailbox.has_replied, true) && !mailbox.reply_headers.is_empty() {
-            self.origin.reply_headers.lock().extend(mem::take(&mut mailbox.reply_headers));
-        }
-        if let Some(reply) = reply.filter(|_| !mailbox.is_abandoned) {
-            mailbox.unread_bytes += total_size(&reply.0);
-            mailbox.replies.push_back(reply);
-        }
-        mailbox.outcome = outcome;
-        let reader = mailbox.reader.take();
-        drop(mailbox);
-        reader.into_iter().for_each(Waker::wake);
+        let size = match &reply {
+            Some((Reply::Arrays(arrays), _)) => total_size(arrays),
+            Some((Reply::Message(message), _)) => message.size(),
+            None => 0,
+        };
+        self.replies.deliver(reply.map(|reply| (reply, size)), outcome);
     }
 
     pub(super) fn refuse(&self, status: Status) {
@@ -136,44 +142,27 @@ impl Call {
 
     /// `worker` is woken when the answer may have changed.
     pub fn flow(&self, worker: &Waker) -> Flow {
-        let mut mailbox = self.mailbox.lock();
-        if mailbox.is_abandoned || mailbox.outcome.is_some() || self.has_expired() {
-            return Flow::Stop;
-        }
-        mailbox.worker.get_or_insert_with(|| worker.clone()).clone_from(worker);
-        mailbox.is_worker_waiting = mailbox.is_filled_to(1);
-        if mailbox.is_worker_waiting { Flow::Wait } else { Flow::Go }
+        if self.has_expired() { Flow::Stop } else { self.replies.flow(worker) }
     }
 
-    pub(super) fn poll_reply(&self, reader: &Waker) -> Poll<Option<Result<(Arrays, Lease)>>> {
-        let mut mailbox = self.mailbox.lock();
-        if let Some(reply) = mailbox.replies.pop_front() {
-            mailbox.unread_bytes -= total_size(&reply.0);
-            // Waking at the half saves a thread switch for each reply.
-            if mailbox.is_worker_waiting && !mailbox.is_filled_to(2) {
-                mailbox.is_worker_waiting = false;
-                mailbox.worker.iter().for_each(Waker::wake_by_ref);
-            }
-            return Poll::Ready(Some(Ok(reply)));
-        }
-        match &mut mailbox.outcome {
-            Some(outcome) => Poll::Ready(mem::replace(outcome, Ok(())).err().map(Err)),
-            None => {
-                mailbox.reader = Some(reader.clone());
-                Poll::Pending
-            }
-        }
+    /// Ends the call while its handler may still run.
+    pub fn cancel(&self, status: Status) {
+        self.replies.cut_short(|| status);
+        self.stop_requests();
     }
 
-    /// Frees the unread replies. Says whether the call had yet to end.
+    /// Nothing more will be read. Says whether the handler had yet to end the call.
     pub(super) fn abandon(&self) -> bool {
-        let mut mailbox = self.mailbox.lock();
-        let (_unread, worker) = (mem::take(&mut mailbox.replies), mailbox.worker.take());
-        mailbox.is_abandoned = mailbox.outcome.is_none();
-        let was_open = mailbox.is_abandoned;
-        drop(mailbox);
-        worker.into_iter().filter(|_| was_open).for_each(Waker::wake);
+        let was_open = self.replies.cut_short(|| Status::cancelled(""));
+        self.replies.clear();
+        self.stop_requests();
         was_open
+    }
+
+    fn stop_requests(&self) {
+        if let Subject::Rpc(rpc) = &self.subject {
+            rpc.close();
+        }
     }
 }
 
@@ -191,7 +180,7 @@ pub(super) struct Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if self.call.mailbox.lock().outcome.is_none() {
+        if !self.call.replies.has_ended() {
             self.call.refuse(Status::unavailable("the worker stopped before it answered"));
         }
     }

@@ -3,22 +3,26 @@
 
 mod batch;
 mod call;
+mod mailbox;
 mod metrics;
 mod model;
 mod models;
 mod queue;
 mod rows;
+mod rpc;
 mod signature;
 #[cfg(test)]
 mod tests;
 mod waiting;
 
 pub use batch::Batch;
-pub use call::{Call, Facet, Flow, Origin};
+pub use call::{Call, Facet, Origin};
+pub use mailbox::Flow;
 pub use metrics::{CONTENT_TYPE as METRICS_CONTENT_TYPE, Statistics, Timing};
 pub use model::{Definition, Model};
 pub use models::{DEFAULT_NAME, Listing, Models, Phase};
 pub use queue::{NoBatch, Queue, Replies, Workers};
 pub use rows::Padding;
+pub use rpc::Rpc;
 pub use signature::{Method, Signature, Spec, Specs};
 pub use waiting::Batching;

@@ -4,9 +4,10 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::call::Call;
+use super::call::{Call, Origin};
 use super::queue::{Queue, Replies, Workers};
 use super::rows;
+use super::rpc::Rpc;
 use super::signature::{Signature, unknown};
 use super::waiting::{Batching, Company};
 use crate::transport::{Array, Arrays, Lease, Result, Share, Status, total_size, unblocking};
@@ -22,6 +23,14 @@ pub struct Definition {
     pub is_streaming: bool,
     /// For each output, the names of its classes.
     pub class_labels: foldhash::HashMap<String, Vec<String>>,
+}
+
+impl Definition {
+    /// Of a queue for the methods of a gRPC service.
+    pub fn of_service(name: String, workers: Workers) -> Self {
+        let (platform, signatures, class_labels) = Default::default();
+        Self { name, version: 1, platform, signatures, workers, batching: None, is_streaming: true, class_labels }
+    }
 }
 
 pub struct Model {
@@ -56,10 +65,15 @@ impl Model {
         self.queue.submit(call, inputs, lease, 1, Company::Alone)
     }
 
+    /// Queues a call to the servicer that this stands for.
+    pub fn open(&self, origin: Arc<Origin>, rpc: Rpc, lease: Lease) -> Result<Replies> {
+        self.queue.submit(Call::to_servicer(origin, rpc), Arrays::new(), lease, 1, Company::Alone)
+    }
+
     /// Runs a call that has one reply. Dropping the future withdraws it.
     pub async fn run(&self, call: Call, mut inputs: Arrays, mut lease: Lease) -> Result<Arrays> {
         self.admit(&call, &inputs, &mut lease)?;
-        let (is_filtered, mut rows) = (!call.header.outputs.is_empty(), 1);
+        let (is_filtered, mut rows) = (!call.inference().header.outputs.is_empty(), 1);
         if let Some(batching) = &self.queue.batching {
             inputs.sort_unstable_by(|first, second| first.0.cmp(&second.0));
             rows = rows::count(&inputs)?;
@@ -75,7 +89,7 @@ impl Model {
     }
 
     fn admit(&self, call: &Call, inputs: &Arrays, lease: &mut Lease) -> Result<()> {
-        call.signature.check_request(inputs, &call.header.outputs)?;
+        call.inference().signature.check_request(inputs, &call.inference().header.outputs)?;
         lease.charge_to(&self.share)
     }
 

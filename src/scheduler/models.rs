@@ -26,6 +26,8 @@ pub enum Listing {
     },
     /// Only under this key, which no request can name.
     Hidden(String),
+    /// As a hidden one, but it is enough to make the server ready.
+    Service(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +49,8 @@ struct Table {
     families: BTreeMap<String, Family>,
     default: Option<String>,
     hidden: BTreeMap<String, Arc<Model>>,
+    /// Keys of `hidden`.
+    services: Vec<String>,
     /// What all versions under a name have in common.
     accounts: BTreeMap<String, (Arc<ModelMetrics>, Arc<Share>)>,
 }
@@ -107,6 +111,10 @@ impl Models {
             });
             let replaced = match listing {
                 Listing::Hidden(key) => table.hidden.insert(key, model),
+                Listing::Service(key) => {
+                    table.services.push(key.clone());
+                    table.hidden.insert(key, model)
+                }
                 Listing::Named { labels, is_default } => {
                     if is_default {
                         table.default = Some(name.clone());
@@ -165,9 +173,12 @@ impl Models {
         self.phase.subscribe()
     }
 
-    /// Whether calls are welcome, and some model can answer them.
+    /// Whether calls are welcome, and some model or servicer can answer them.
     pub fn is_ready(&self) -> bool {
-        *self.phase.borrow() == Phase::Serving && self.table.read().named().any(|model| !model.queue.is_stuck())
+        let is_serving = *self.phase.borrow() == Phase::Serving;
+        let table = self.table.read();
+        let services = table.services.iter().filter_map(|key| table.hidden.get(key));
+        is_serving && table.named().chain(services).any(|model| !model.queue.is_stuck())
     }
 
     /// With neither a version nor a label, the highest version.

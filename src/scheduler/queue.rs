@@ -10,9 +10,10 @@ use futures_util::Stream;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use super::call::{Call, Facet, Job};
+use super::call::{Call, Facet, Job, Reply};
 use super::metrics::{ModelMetrics, Statistics};
 use super::waiting::{Batching, Company, Jobs, Waiting};
+use crate::transport::grpc::Framed;
 use crate::transport::{Arrays, Lease, Result, Status};
 
 /// Counts the calls in all queues of a server.
@@ -75,6 +76,8 @@ struct State {
     arrivals: u64,
     /// The last is woken first, since its caches are the warmest.
     idle_workers: Vec<Waker>,
+    /// Has been woken and has yet to come. It wakes the next, so that workers do not crowd the GIL.
+    woken_worker: Option<Waker>,
     is_hurried: bool,
     is_closed: bool,
 }
@@ -142,7 +145,11 @@ impl Queue {
         state.counted = state.waiting.len();
         self.places.taken.fetch_add(change, Relaxed);
         self.metrics.queue_depth.inc_by(change as i64);
-        let worker = if state.counted > 0 { state.idle_workers.pop() } else { None };
+        let mut worker = None;
+        if state.counted > 0 && state.woken_worker.is_none() {
+            worker = state.idle_workers.pop();
+            state.woken_worker.clone_from(&worker);
+        }
         drop(state);
         worker.into_iter().for_each(Waker::wake);
     }
@@ -151,6 +158,7 @@ impl Queue {
     pub(super) fn take(&self, worker: &Waker) -> std::result::Result<Jobs, NoBatch> {
         let mut state = self.state.lock();
         state.idle_workers.retain(|idle| !idle.will_wake(worker));
+        state.woken_worker.take_if(|woken| woken.will_wake(worker));
         let is_hurried = state.is_hurried;
         match state.waiting.take(self.batching.as_ref(), is_hurried) {
             Ok(jobs) => {
@@ -213,12 +221,27 @@ pub struct Replies {
     last_lease: Lease,
 }
 
+impl Replies {
+    pub fn call(&self) -> &Arc<Call> {
+        &self.call
+    }
+
+    /// For a call to a servicer.
+    pub fn poll_message(&mut self, reader: &Waker) -> Poll<Option<Result<Framed>>> {
+        self.call.replies.poll(reader).map_ok(|(reply, lease)| {
+            let Reply::Message(message) = reply else { unreachable!("a servicer gave arrays") };
+            message.holding(lease)
+        })
+    }
+}
+
 impl Stream for Replies {
     type Item = Result<Arrays>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.last_lease = Lease::default();
-        self.call.poll_reply(context.waker()).map_ok(|(outputs, lease)| {
+        self.call.replies.poll(context.waker()).map_ok(|(reply, lease)| {
+            let Reply::Arrays(outputs) = reply else { unreachable!("a model gave a message") };
             self.last_lease = lease;
             outputs
         })

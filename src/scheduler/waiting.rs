@@ -185,7 +185,7 @@ impl Waiting {
     }
 
     fn likeness(&self, job: &Job, batching: &Batching) -> Arc<[u8]> {
-        let (call, key) = (&job.call, &mut Likeness::default());
+        let (call, key) = (job.call.inference(), &mut Likeness::default());
         (Arc::as_ptr(&call.signature), call.method, job.inputs.len()).hash(key);
         for (name, array) in &job.inputs {
             let is_padded = batching.padding.value(name, array.dtype).is_some();
@@ -194,7 +194,7 @@ impl Waiting {
         let has_parameters = batching.sees_calls && !call.header.parameters.is_empty();
         has_parameters.then(|| format!("{:?}", call.header.parameters)).hash(key);
         self.facets.len().hash(key);
-        let headers = &call.origin.headers;
+        let headers = &job.call.origin.headers;
         for facet in &self.facets {
             match facet {
                 Facet::Protocol => call.format.name().hash(key),

@@ -23,6 +23,8 @@ use crate::transport::{Body, FRAME_BYTES, Lease, Lingering, Listener, Peer, Stre
 
 const MAX_CONNECTIONS: usize = 10_000;
 const MAX_STREAMS: u32 = 1024;
+/// Where streams may go unread, each has a window to itself, or a few could stop their whole connection.
+const SEPARATE_WINDOW_BYTES: u32 = 1 << 20;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 /// Longer than proxies keep an idle connection, so that they close it first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -102,7 +104,7 @@ async fn serve(mut stream: Stream, peer: Peer, site: Arc<Site>, mut stopping: wa
         // Boxed, or hyper and tokio would copy the whole future several times.
         Box::pin(answer(request, site.clone(), peer.clone(), activity.clone()))
     });
-    let builder = builder();
+    let builder = builder(&site.router);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
     let is_unused = || !activity.has_been_used.load(Relaxed);
     let mut never_used = pin!(sleep(IDLE_TIMEOUT));
@@ -148,7 +150,11 @@ async fn linger_after(stopping: &mut watch::Receiver<bool>) {
     sleep(IDLE_LINGER).await;
 }
 
-fn builder() -> Builder<TokioExecutor> {
+fn builder(router: &Router) -> Builder<TokioExecutor> {
+    let (stream_window, connection_window) = match router.may_leave_requests_unread() {
+        true => (SEPARATE_WINDOW_BYTES, SEPARATE_WINDOW_BYTES * MAX_STREAMS),
+        false => (WINDOW_BYTES, WINDOW_BYTES),
+    };
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     builder
@@ -156,8 +162,8 @@ fn builder() -> Builder<TokioExecutor> {
         .timer(TokioTimer::new())
         .keep_alive_interval(IDLE_TIMEOUT)
         .auto_date_header(false)
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(stream_window)
+        .initial_connection_window_size(connection_window)
         .max_frame_size(FRAME_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_HEADER_BYTES)
@@ -172,6 +178,14 @@ async fn answer(
     peer: Arc<Peer>,
     activity: Arc<Activity>,
 ) -> Result<http::Response<Body>, Infallible> {
+    let header_bytes =
+        || request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
+    // hyper holds HTTP/1's headers only to the size of its read buffer.
+    if request.version() < http::Version::HTTP_2 && header_bytes() > MAX_HEADER_BYTES as usize {
+        let mut refusal = http::Response::new(Body::default());
+        *refusal.status_mut() = http::StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+        return Ok(refusal);
+    }
     let (mut response, mut lease) = if request.headers().get(CONTENT_TYPE).is_some_and(grpc::is_content_type) {
         super::grpc::answer(request, &site.router, peer).await
     } else {

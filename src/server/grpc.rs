@@ -11,31 +11,30 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::metadata::MetadataMap;
 
 use super::router::{Owned, Router};
+use super::servicers::{self, ServicerMethod};
 use crate::protocols::Protocol;
 use crate::protocols::common::{Access, Exchange, GrpcService, Method, Serve};
 use crate::scheduler::{Origin, Phase};
-use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, Terms, direct};
+use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, Terms, direct, preframed};
 use crate::transport::{Body, Code, Lease, Peer, Reader, Result, Status, status};
 
 /// The reply, and an empty lease for it.
 pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>) -> (Response<Body>, Lease) {
     let (head, body) = request.into_parts();
+    if let Some(method) = router.servicer_method(head.uri.path()) {
+        return (to_servicer(&method, head, body, router, peer).boxed().await, Lease::default());
+    }
     let refuse = |refusal| (direct::respond(HeaderMap::new(), Err(refusal)), Lease::default());
     let Some(owned @ (method, protocol)) = router.method(head.uri.path()) else {
         let unknown = Status::unimplemented(format!("tensorwire does not offer the method {}", head.uri.path()));
         return refuse(router.host.authorize(&head.headers).err().unwrap_or(unknown));
     };
-    let timeout = grpc::read_timeout(&head.headers);
-    let deadline = timeout.as_ref().ok().and_then(|&left| Instant::now().checked_add(left?));
-    let origin = Arc::new(Origin { headers: head.headers, peer, deadline, reply_headers: Default::default() });
-    let mut exchange = Exchange::new(router.host.clone(), origin, "grpc");
-    exchange.counted_as = protocol.filter(|_| method.access == Access::Inference).map(|protocol| protocol.format);
-    let admitted = match head.method {
-        http::Method::POST => timeout.and_then(|_| method.access.admit(&router.host, &exchange.origin.headers)),
-        _ => Err(Status::unimplemented("a gRPC call is a POST")),
-    };
-    let terms = match admitted {
-        Ok((limit, lease)) => Terms { limit, lease, is_stream: matches!(method.service, GrpcService::Stream(_)) },
+    let is_stream = matches!(method.service, GrpcService::Stream(_));
+    let (mut exchange, terms) = admit(router, &head.method, head.headers, peer, method.access, is_stream);
+    exchange.counted_as =
+        protocol.filter(|_| method.access == Access::Inference).map(|protocol| protocol.format.name());
+    let terms = match terms {
+        Ok(terms) => terms,
         Err(refusal) => {
             let (headers, reply) = conclude(&mut exchange, *protocol, Err(refusal));
             return (direct::respond(headers, reply), Lease::default());
@@ -60,6 +59,41 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
         *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     }
     (response, lease)
+}
+
+fn admit(
+    router: &Router,
+    verb: &http::Method,
+    headers: HeaderMap,
+    peer: Arc<Peer>,
+    access: Access,
+    is_stream: bool,
+) -> (Exchange, Result<Terms>) {
+    let timeout = grpc::read_timeout(&headers);
+    let deadline = timeout.as_ref().ok().and_then(|&left| Instant::now().checked_add(left?));
+    let admitted = match *verb {
+        http::Method::POST => timeout.and_then(|_| access.admit(&router.host, &headers)),
+        _ => Err(Status::unimplemented("a gRPC call is a POST")),
+    };
+    let origin = Arc::new(Origin { headers, peer, deadline, reply_headers: Default::default() });
+    let terms = admitted.map(|(limit, lease)| Terms { limit, lease, is_stream });
+    (Exchange::new(router.host.clone(), origin, "grpc"), terms)
+}
+
+async fn to_servicer(
+    method: &ServicerMethod,
+    head: http::request::Parts,
+    body: Incoming,
+    router: &Router,
+    peer: Arc<Peer>,
+) -> Response<Body> {
+    let (mut exchange, terms) = admit(router, &head.method, head.headers, peer, method.access, method.streams_requests);
+    exchange.counted_as = (method.access == Access::Inference).then_some(servicers::PROTOCOL);
+    let (origin, reader) = (exchange.origin.clone(), Reader::new(body, Some(router.host.config.stall_timeout)));
+    preframed::respond(match within(origin.deadline, method.open(exchange, head.uri, reader, terms)).await {
+        Ok(replies) => open_stream(origin, replies).await,
+        Err(refusal) => Err(refusal),
+    })
 }
 
 async fn unary(

@@ -82,7 +82,7 @@ impl HttpCall {
         self.protocols = left.iter().filter_map(|(_, protocol)| *protocol).collect();
         let (route, protocol) = left[0];
         self.exchange.counted_as =
-            protocol.filter(|_| route.access == Access::Inference).map(|protocol| protocol.format);
+            protocol.filter(|_| route.access == Access::Inference).map(|protocol| protocol.format.name());
         route
     }
 

@@ -5,11 +5,13 @@ mod connection;
 mod grpc;
 mod http;
 mod router;
+mod servicers;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use socket2::Socket;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
@@ -17,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 
 use self::connection::Site;
 use self::router::Router;
+pub use self::servicers::ServicerMethod;
 use crate::protocols::common::{Config, Host};
 use crate::scheduler::Phase;
 use crate::transport::{Listener, start_runtime};
@@ -38,6 +41,16 @@ impl Server {
 
     pub fn host(&self) -> &Arc<Host> {
         &self.site.router.host
+    }
+
+    /// Serves `path`, in place of any method that had it. The empty path stands for all that nothing else serves.
+    pub fn add_method(&self, path: String, method: ServicerMethod) {
+        self.site.router.servicers.write().insert(path, method);
+    }
+
+    /// Makes a service known to health checks and to reflection.
+    pub fn describe_service(&self, name: &str, files: Vec<Bytes>) {
+        self.site.router.catalog.add([name], files);
     }
 
     pub fn listen(&self, socket: Socket) -> io::Result<()> {

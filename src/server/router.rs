@@ -1,10 +1,11 @@
 //! All that a server serves, and the way from a path to its endpoint.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
 
+use super::servicers::ServicerMethod;
 use crate::codec::Version;
 use crate::protocols::common::http::Target;
 use crate::protocols::common::{Endpoints, Host, Method, Route};
@@ -17,6 +18,9 @@ pub type Owned<T> = (T, Option<&'static Protocol>);
 pub struct Router {
     pub host: Arc<Host>,
     pub frames_directly: bool,
+    pub catalog: Arc<standard::Catalog>,
+    /// By path. The empty path stands for all that nothing else serves.
+    pub servicers: RwLock<foldhash::HashMap<String, ServicerMethod>>,
     methods: foldhash::HashMap<String, Owned<Method>>,
     /// The routes of each path.
     routes: Vec<Vec<Owned<Route>>>,
@@ -24,12 +28,17 @@ pub struct Router {
 
 impl Router {
     pub fn new(host: Arc<Host>, frames_directly: bool) -> Self {
-        let mut router = Self { host, frames_directly, methods: Default::default(), routes: Vec::new() };
-        protocols::ALL.iter().for_each(|protocol| router.add((protocol.endpoints)(), Some(protocol)));
-        let services: BTreeSet<&str> = router.methods.keys().filter_map(|path| path.split('/').nth(1)).collect();
-        let descriptors =
-            protocols::ALL.iter().filter_map(|protocol| crate::schema::descriptors(protocol.format.name()));
-        router.add(standard::endpoints(services.into_iter().map(String::from).collect(), descriptors.collect()), None);
+        let (catalog, servicers, methods, routes) = Default::default();
+        let mut router = Self { host, frames_directly, catalog, servicers, methods, routes };
+        router.add(standard::endpoints(&router.catalog), None);
+        for protocol in protocols::ALL {
+            let endpoints = (protocol.endpoints)();
+            let services = endpoints.methods.iter().filter_map(|method| method.path.split('/').nth(1));
+            router
+                .catalog
+                .add_bundled(services, crate::schema::descriptors(protocol.format.name()).unwrap_or_default());
+            router.add(endpoints, Some(protocol));
+        }
         router
     }
 
@@ -41,6 +50,17 @@ impl Router {
                 None => self.routes.push(vec![(route, protocol)]),
             }
         }
+    }
+
+    /// It wins over a built-in method of the same path.
+    pub fn servicer_method(&self, path: &str) -> Option<ServicerMethod> {
+        let servicers = self.servicers.read();
+        servicers.get(path).or_else(|| servicers.get("").filter(|_| self.method(path).is_none())).cloned()
+    }
+
+    /// Whether some stream of requests may go unread for as long as its servicer likes.
+    pub fn may_leave_requests_unread(&self) -> bool {
+        self.servicers.read().values().any(|method| method.streams_requests)
     }
 
     pub fn method(&self, path: &str) -> Option<&Owned<Method>> {

@@ -1,5 +1,6 @@
 """Sizes, overload, deadlines and stalls."""
 
+import socket
 import asyncio
 import contextlib
 import gzip
@@ -221,3 +222,9 @@ def test_bytes_that_are_not_http_harm_no_one(serve, connect):
                 peer.sendall(opening + random.bytes(200))
                 time.sleep(0.001)
     assert_arrays(connect(server).predict({"x": X}), {"y": X * 2})
+
+
+def test_http_headers_are_held_to_64_kib(serve):
+    with open_socket(serve()) as peer:
+        peer.sendall(b"GET /v2/health/live HTTP/1.1\r\nx: " + b"a" * 70_000 + b"\r\n\r\n")
+        assert peer.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 431"

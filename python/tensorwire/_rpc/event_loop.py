@@ -1,4 +1,4 @@
-"""The event loop on which all async handlers of a server run. It watches their queues itself."""
+"""An event loop on which async handlers run. It watches their queues itself."""
 
 import asyncio
 import contextlib
@@ -16,26 +16,28 @@ from .model import Model
 from .wakeup import open_wakeups
 
 # A generator that never awaits gives the other tasks a turn after this many replies.
-_REPLIES_IN_A_ROW = 64
+REPLIES_IN_A_ROW = 64
 
-Run = Callable[["EventLoop", Batch, Model], Coroutine[Any, Any, None]]
+Run = Callable[["EventLoop", Batch], Coroutine[Any, Any, None]]
 
 
 class EventLoop:
-    def __init__(self) -> None:
+    def __init__(self, name: str, running: asyncio.AbstractEventLoop | None = None) -> None:
+        """It has a thread of its own, unless it is given a loop that is `running`."""
         # Windows's default loop cannot watch a socket.
-        self.loop = asyncio.SelectorEventLoop() if sys.platform == "win32" else asyncio.new_event_loop()
+        self.loop = running or (asyncio.SelectorEventLoop() if sys.platform == "win32" else asyncio.new_event_loop())
         self._stopped = self.loop.create_future()
         self._socket, self._wakeups = open_wakeups()
         self._tickets = itertools.count()
         self._callbacks: dict[int, Callable[[], None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._thread = threading.Thread(target=self._run, name="tensorwire event loop", daemon=True)
-        self._thread.start()
+        self.loop.call_soon_threadsafe(self.loop.add_reader, self._socket, self._on_wakeups)
+        self._thread = None if running else threading.Thread(target=self._run, name=f"tensorwire {name}", daemon=True)
+        if self._thread:
+            self._thread.start()
 
     def _run(self) -> None:
-        with self._socket, contextlib.closing(self._wakeups), asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.get_loop().add_reader(self._socket, self._on_wakeups)
+        with asyncio.Runner(loop_factory=lambda: self.loop):
             while not self._stopped.done():
                 # asyncio lets these end the loop, from any task. That task's own awaiter gets them too.
                 with contextlib.suppress(SystemExit, KeyboardInterrupt):
@@ -58,10 +60,22 @@ class EventLoop:
         finally:
             del self._callbacks[ticket]
 
-    def serve(self, queue: Queue, model: Model, run: Run | None = None) -> None:
+    def serve_model(self, queue: Queue, model: Model) -> None:
+        answer = _stream if model.is_streaming else _answer
+
+        async def run(_: EventLoop, batch: Batch) -> None:
+            try:
+                await answer(self, batch, model)
+            except BaseException as error:
+                if self._stopped.done() and isinstance(error, asyncio.CancelledError):
+                    raise
+                fail(batch, model, error)
+
+        self.serve(queue, model.concurrency, run)
+
+    def serve(self, queue: Queue, concurrency: int, run: Run) -> None:
         """Start a task for each batch, until the queue ends. Any thread may call this."""
-        run = run or (_stream if model.is_streaming else _answer)
-        free, is_listening, timer = model.concurrency, False, None
+        free, is_listening, timer = concurrency, False, None
         registration = contextlib.ExitStack()
 
         def dispatch() -> None:
@@ -84,11 +98,7 @@ class EventLoop:
             nonlocal free
             task: Any = asyncio.current_task()
             try:
-                await run(self, batch, model)
-            except BaseException as error:
-                if self._stopped.done() and isinstance(error, asyncio.CancelledError):
-                    raise
-                fail(batch, model, error)
+                await run(self, batch)
             finally:
                 self._tasks.discard(task)
                 free += 1
@@ -98,10 +108,21 @@ class EventLoop:
         waker = registration.enter_context(self.waking(dispatch))
         self.loop.call_soon_threadsafe(dispatch)
 
-    def stop(self) -> threading.Thread:
+    def stop(self) -> threading.Thread | None:
         """Cancel the handlers that still run."""
-        self.loop.call_soon_threadsafe(self._stopped.set_result, None)
+        with contextlib.suppress(RuntimeError):  # Its owner has closed the loop.
+            self.loop.call_soon_threadsafe(self._close)
         return self._thread
+
+    def _close(self) -> None:
+        self._stopped.set_result(None)
+        self._on_wakeups()
+        self.loop.remove_reader(self._socket)
+        self._wakeups.close()
+        self._socket.close()
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
 
 
 async def _answer(_: EventLoop, batch: Batch, model: Model) -> None:
@@ -145,7 +166,7 @@ async def _stream(events: EventLoop, batch: Batch, model: Model) -> None:
                     await changed.wait()
                 if not may_go_on:
                     break
-                if (sent := sent + 1) % _REPLIES_IN_A_ROW == 0:
+                if (sent := sent + 1) % REPLIES_IN_A_ROW == 0:
                     await asyncio.sleep(0)
     except asyncio.CancelledError:
         if is_open:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from .._native import rpc
 from . import checks
@@ -19,6 +19,12 @@ from .padding import Scalar
 from .tls import PemParts, Tls, read_pem
 from .uploads import loader_model
 from .workers import Workers
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from .servicers.handlers import Handlers
+    from .servicers.lanes import Lanes
 
 _GRACE_SECONDS = 10.0
 _EXIT_GRACE_SECONDS = 1.0
@@ -48,8 +54,9 @@ class _Options(NamedTuple):
 class _Running:
     native: rpc.Server
     stuck_timeout: float | None
+    workers: Workers
     listeners: list[Listener] = field(default_factory=list)
-    workers: Workers = field(default_factory=Workers)
+    lanes: "Lanes | None" = None
     stopping: threading.Lock = field(default_factory=threading.Lock)
     stopped: threading.Event = field(default_factory=threading.Event)
     pid: int = field(default_factory=os.getpid)
@@ -57,12 +64,19 @@ class _Running:
     def serve(self, model: Model) -> None:
         self.workers.serve(self.native.add_model(model, self.stuck_timeout), model)
 
+    def serve_servicers(self, handlers: "Handlers", threads: int) -> None:
+        from .servicers.lanes import Lanes
+
+        self.lanes = self.lanes or Lanes(handlers, self.native, self.workers, threads, self.stuck_timeout)
+        self.lanes.update()
+
 
 class Server:
     """Serves Python functions over TensorFlow Serving's, ONNX Runtime Server's, mmdeploy's and KServe's protocols.
 
     gRPC and HTTP share `port`, and `http_port` opens a second port that serves the same. Port 0
     picks a free one, and `host="unix:PATH"` listens on a Unix socket. docs/server.md has every option.
+    It also takes grpcio's servicers and `interceptors`, as docs/servicers.md tells.
     """
 
     def __init__(
@@ -85,6 +99,8 @@ class Server:
         max_queued_calls: int = 4096,
         stall_timeout: float = 30.0,
         stuck_timeout: float | None = 300.0,
+        interceptors: Iterable[Any] | None = None,
+        servicer_workers: int = 64,
     ) -> None:
         tokens = [] if token is None else [token] if isinstance(token, str) else list(token)
         if token is not None and not tokens:
@@ -116,6 +132,8 @@ class Server:
         if outside := [port for _, port in self._endpoints if not 0 <= port <= 65535]:
             raise ValueError(f"a port is a number from 0 to 65535, not {outside[0]}")
         self._hidden = [loader_model(mmdeploy_loader, self._serve_hidden)] if mmdeploy_loader else []
+        self._handlers = _new_handlers(interceptors) if interceptors else None
+        self._servicer_workers = checks.positive("servicer_workers", servicer_workers)
         self._labels: dict[str, dict[str, int]] = {}
         self._ready = True
         self._models: dict[tuple[str, int], Model] = {}
@@ -199,6 +217,25 @@ class Server:
             if labels:
                 self._labels[name] = labels
 
+    def add_generic_rpc_handlers(self, generic_rpc_handlers: Iterable[Any]) -> None:
+        """As grpcio's, for `add_XServicer_to_server`. A servicer's method wins over a built-in one."""
+        with self._changing_handlers() as handlers:
+            for generic in generic_rpc_handlers:
+                handlers.add_generic(generic)
+
+    def add_registered_method_handlers(self, service_name: str, method_handlers: Mapping[str, Any]) -> None:
+        """As grpcio's, for `add_XServicer_to_server`."""
+        with self._changing_handlers() as handlers:
+            handlers.add_registered(service_name, method_handlers)
+
+    @contextlib.contextmanager
+    def _changing_handlers(self) -> Iterator["Handlers"]:
+        with self._locked():
+            self._handlers = self._handlers or _new_handlers(())
+            yield self._handlers
+            if self._running:
+                self._running.serve_servicers(self._handlers, self._servicer_workers)
+
     @property
     def ready(self) -> bool:
         """Set it to False while several models load: probes then fail, although the first are served already."""
@@ -228,10 +265,13 @@ class Server:
 
     def start(self) -> None:
         """Listen, and return at once. Raises OSError if a port is taken."""
+        self._start(None)
+
+    def _start(self, loop: "AbstractEventLoop | None") -> None:
         with self._locked():
             if self._running:
                 raise RuntimeError("the server is running already")
-            running = self._running = _Running(rpc.Server(self._options), self._options.stuck_timeout)
+            running = self._running = _Running(rpc.Server(self._options), self._options.stuck_timeout, Workers(loop))
             atexit.register(self._stop_at_exit)
             try:
                 for host, port in self._endpoints:
@@ -240,6 +280,8 @@ class Server:
                     running.serve(model)
                 for name, labels in self._labels.items():
                     running.native.set_labels(name, labels)
+                if self._handlers:
+                    running.serve_servicers(self._handlers, self._servicer_workers)
                 running.native.set_loading(not self._ready)
                 for listener in running.listeners:
                     running.native.listen(listener.socket)
@@ -296,6 +338,18 @@ class Server:
         if not self._is_inherited():
             self.stop()
 
+    async def __aenter__(self) -> Self:
+        """Start, with async servicers on the caller's event loop."""
+        import asyncio
+
+        self._start(asyncio.get_running_loop())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__)
+
     def _stop_at_exit(self) -> None:
         if not self._is_inherited():
             self.stop(_EXIT_GRACE_SECONDS)
@@ -308,6 +362,12 @@ class Server:
         if self._is_inherited():
             raise RuntimeError("this server was inherited through fork; make a new one")
         return self._lock
+
+
+def _new_handlers(interceptors: Iterable[Any]) -> "Handlers":
+    from .servicers.handlers import Handlers  # It needs grpcio.
+
+    return Handlers(interceptors)
 
 
 @contextlib.contextmanager

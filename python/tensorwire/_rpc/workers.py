@@ -12,6 +12,8 @@ from .failures import fail, logger
 from .model import Model
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from .event_loop import EventLoop
 
 # A thread whose queue has ended needs a moment to notice, even when no grace is left.
@@ -23,54 +25,68 @@ _SECONDS_BETWEEN_WARNINGS = 60.0
 class Workers:
     """All workers of one running server. They are daemons, so a stuck handler cannot hold up an exit."""
 
-    def __init__(self) -> None:
+    def __init__(self, owners_loop: "AbstractEventLoop | None" = None) -> None:
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
-        self._loop: EventLoop | None = None
+        self._owners_loop = owners_loop
+        self._loops: dict[str, EventLoop] = {}
 
     def serve(self, queue: Queue, model: Model) -> None:
         if model.is_async:
-            from .event_loop import EventLoop  # asyncio is slow to import.
-
-            self._loop = self._loop or EventLoop()
-            self._loop.serve(queue, model)
+            self._loop("event loop").serve_model(queue, model)
         elif model.is_streaming:
-            self.serve_on_demand(queue, model, _stream)
+            self.serve_on_demand(queue, model.name, model.concurrency, lambda batch: _stream(batch, model))
         else:
             for _ in range(model.concurrency):
-                self._start(model, _work, queue, model)
+                self._start(model.name, _work, queue, model)
         if model.is_streaming:
             arguments = (queue, model.name, model.concurrency)
             threading.Thread(target=_warn_of_starving, args=arguments, name="tensorwire watch", daemon=True).start()
 
-    def serve_on_demand(self, queue: Queue, model: Model, run: Callable[[Batch, Model], None]) -> None:
-        """Keep one thread more than are busy, up to the model's concurrency."""
+    def servicer_loop(self) -> "EventLoop":
+        return self._loop("owner's loop", self._owners_loop) if self._owners_loop else self._loop("event loop")
+
+    def callback_loop(self) -> "EventLoop":
+        """For the callbacks of sync servicers, which may block."""
+        return self._loop("callbacks")
+
+    def _loop(self, name: str, running: "AbstractEventLoop | None" = None) -> "EventLoop":
+        from .event_loop import EventLoop  # asyncio is slow to import.
+
+        with self._lock:
+            if name not in self._loops:
+                self._loops[name] = EventLoop(name, running)
+            return self._loops[name]
+
+    def serve_on_demand(self, queue: Queue, name: str, concurrency: int, run: Callable[[Batch], None]) -> None:
+        """Keep one thread more than are busy, up to `concurrency`."""
         counts, lock = {"started": 1, "busy": 0}, threading.Lock()
 
         def work() -> None:
             for batch in queue:
                 with lock:
                     counts["busy"] += 1
-                    needs_spare = counts["busy"] == counts["started"] < model.concurrency
+                    needs_spare = counts["busy"] == counts["started"] < concurrency
                     counts["started"] += needs_spare
                 if needs_spare:
                     with contextlib.suppress(RuntimeError):  # The system has no more threads.
-                        self._start(model, work)
-                run(batch, model)
+                        self._start(name, work)
+                run(batch)
                 with lock:
                     counts["busy"] -= 1
 
-        self._start(model, work)
+        self._start(name, work)
 
-    def _start(self, model: Model, target: Callable[..., None], *arguments: object) -> None:
-        thread = threading.Thread(target=target, args=arguments, name=f"tensorwire {model.name!a}", daemon=True)
+    def _start(self, name: str, target: Callable[..., None], *arguments: object) -> None:
+        thread = threading.Thread(target=target, args=arguments, name=f"tensorwire {name!a}", daemon=True)
         thread.start()
         with self._lock:
             self._threads = [thread, *filter(threading.Thread.is_alive, self._threads)]
 
     def join(self, deadline: float) -> None:
         """Wait for the threads to end, which they do once their queues have."""
-        threads = [*self._threads, self._loop.stop()] if self._loop else self._threads
+        with self._lock:
+            threads = [*self._threads, *filter(None, [loop.stop() for loop in self._loops.values()])]
         deadline = max(deadline, time.monotonic() + _EXIT_SECONDS)
         for thread in threads:
             if thread is not threading.current_thread():

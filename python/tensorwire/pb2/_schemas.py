@@ -190,6 +190,12 @@ def load(module: str, serialized: bytes, imports: tuple[Schema, ...]) -> _Genera
         return _loaded[key]
 
 
+def loaded() -> list[Schema]:
+    """The files of all our generated modules that have been imported, in that order."""
+    with _dynamic.LOCK:
+        return list(_loaded.values())
+
+
 def of_module(module: ModuleType) -> Schema:
     """The file of a generated module, ours or protoc's."""
     return vars(module).get("__schema__") or _of_descriptor(module.DESCRIPTOR)

@@ -28,8 +28,8 @@ pub struct Exchange {
     pub lease: Lease,
     /// Whether the call got as far as its model.
     pub was_queued: bool,
-    /// Of the protocol, if the request asks for inference.
-    pub counted_as: Option<&'static dyn Format>,
+    /// The name of the protocol, if the request asks for inference.
+    pub counted_as: Option<&'static str>,
     transport: &'static str,
     model: Option<Arc<Model>>,
     /// Kept only for the access log.
@@ -115,9 +115,8 @@ impl Exchange {
                 model.name, model.name
             )));
         }
-        let (mut call, lease) = self.prepare(model, format, header)?;
-        call.method = method;
-        model.run(call, inputs, lease).await
+        let (call, lease) = self.prepare(model, format, header)?;
+        model.run(call.by(method), inputs, lease).await
     }
 
     /// All replies of a streaming model, or the one reply of another. A failure is the last item.
@@ -165,7 +164,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let Some(format) = self.counted_as else { return };
+        let Some(protocol) = self.counted_as else { return };
         let (now, model) = (Instant::now(), self.model.as_deref());
         let has_expired = self.origin.deadline.is_some_and(|deadline| deadline <= now);
         let code = self.code.unwrap_or(if has_expired { Code::DeadlineExceeded } else { Code::Cancelled });
@@ -176,7 +175,7 @@ impl Drop for Exchange {
         log.add(Entry {
             model: model.map(|model| model.name.clone()).unwrap_or_default(),
             version: model.map(|model| model.version),
-            protocol: format.name(),
+            protocol,
             transport: self.transport,
             code,
             duration: now - self.started,

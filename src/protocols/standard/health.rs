@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt};
 
+use super::catalog::Catalog;
 use super::schema::grpc::health::v1::health_check_response::ServingStatus;
 use super::schema::grpc::health::v1::{HealthCheckRequest, HealthCheckResponse, HealthListRequest, HealthListResponse};
 use crate::protocols::common::Host;
@@ -17,18 +18,18 @@ use crate::transport::{Result, Status};
 /// Nothing announces that a worker has become stuck.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Names(BTreeSet<String>);
+pub struct Names(pub Arc<Catalog>);
 
 impl Names {
     /// The empty name is the whole server. TensorFlow Serving's probes name a service without its package.
-    pub fn new(services: Vec<String>) -> Self {
-        let bare: Vec<String> =
-            services.iter().filter_map(|service| Some(service.rsplit_once('.')?.1.into())).collect();
-        Self([String::new()].into_iter().chain(services).chain(bare).collect())
+    fn all(&self) -> BTreeSet<String> {
+        let services = self.0.services();
+        let bare = services.iter().filter_map(|service| Some(service.rsplit_once('.')?.1));
+        bare.chain([""]).chain(services.iter().map(String::as_str)).map(String::from).collect()
     }
 
     fn status(&self, host: &Host, service: &str) -> HealthCheckResponse {
-        let status = match self.0.contains(service) {
+        let status = match service.is_empty() || self.all().contains(service) {
             false => ServingStatus::ServiceUnknown,
             true if host.models.is_ready() => ServingStatus::Serving,
             true => ServingStatus::NotServing,
@@ -50,7 +51,9 @@ impl Names {
     }
 
     pub fn list(&self, host: &Host, _: HealthListRequest) -> Result<HealthListResponse> {
-        Ok(HealthListResponse { statuses: self.0.iter().map(|name| (name.clone(), self.status(host, name))).collect() })
+        Ok(HealthListResponse {
+            statuses: self.all().iter().map(|name| (name.clone(), self.status(host, name))).collect(),
+        })
     }
 
     /// The status, and then each change of it, until the server stops.

@@ -1,5 +1,6 @@
 //! What a server offers whatever its protocols: gRPC's health and reflection, and Prometheus metrics.
 
+mod catalog;
 mod health;
 mod reflection;
 
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 
+pub use self::catalog::Catalog;
 use super::common::Access::{Control, Probe};
 use super::common::http::{Response, Target, with_type};
 use super::common::{Endpoints, Host, Method, Route};
@@ -24,11 +26,9 @@ const HEALTH: &str = "grpc.health.v1.Health";
 const REFLECTION: [&str; 2] = ["grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection"];
 pub const METRICS_PATH: &str = "/metrics";
 
-/// `descriptor_sets` hold the other `services`.
-pub fn endpoints(services: Vec<String>, mut descriptor_sets: Vec<&'static [u8]>) -> Endpoints {
-    descriptor_sets.push(schema::DESCRIPTORS);
-    let (names, schemas) =
-        (Arc::new(health::Names::new(services)), Arc::new(reflection::Schemas::new(descriptor_sets)));
+pub fn endpoints(catalog: &Arc<Catalog>) -> Endpoints {
+    catalog.add_bundled([HEALTH].into_iter().chain(REFLECTION), schema::DESCRIPTORS);
+    let names = Arc::new(health::Names(catalog.clone()));
     let [checked, listed, watched] = [names.clone(), names.clone(), names];
     let mut methods = vec![
         Method::immediate((HEALTH, "Check"), Probe, move |host, request| checked.check(host, request)),
@@ -38,9 +38,9 @@ pub fn endpoints(services: Vec<String>, mut descriptor_sets: Vec<&'static [u8]>)
         }),
     ];
     methods.extend(REFLECTION.map(|service| {
-        let schemas = schemas.clone();
+        let catalog = catalog.clone();
         Method::stream((service, "ServerReflectionInfo"), Control, move |call, requests| {
-            schemas.clone().answer_all(&call.host, requests)
+            reflection::answer_all(catalog.clone(), &call.host, requests)
         })
     }));
     let routes = [METRICS_PATH, "/monitoring/prometheus/metrics"].map(|path| Route::get(path, Control, metrics));

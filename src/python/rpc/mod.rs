@@ -6,6 +6,7 @@ mod headers;
 mod model;
 mod process;
 mod server;
+mod servicer;
 mod tls;
 mod waking;
 mod work;
@@ -16,6 +17,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<client::Client>()?;
     module.add_class::<client::Pending>()?;
     module.add_class::<server::Server>()?;
+    module.add_class::<servicer::Rpc>()?;
     module.add_class::<waking::Waker>()?;
     module.add_class::<waking::Wakeups>()?;
     module.add_class::<work::Batch>()?;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 
 use super::model::{ModelOptions, duration};
 use super::process::{ThisProcess, adopt};
 use super::tls::{PemParts, pem, tls_error};
 use super::work::Queue;
-use crate::protocols::common::{Config, LogFormat};
-use crate::scheduler::{Models, Phase};
+use crate::protocols::common::{Access, Config, LogFormat};
+use crate::scheduler::{Definition, Listing, Models, Phase, Workers};
 use crate::server;
 
 #[derive(FromPyObject)]
@@ -27,6 +28,15 @@ struct Options {
     mmdeploy_compat: bool,
     shared_memory: bool,
     frames_directly: bool,
+}
+
+/// A queue for some methods of a service.
+#[derive(FromPyObject)]
+struct Lane {
+    key: String,
+    service: String,
+    concurrency: usize,
+    is_probe: bool,
 }
 
 /// Must be closed: joining threads is no job for a destructor.
@@ -69,6 +79,23 @@ impl Server {
     fn add_model(&self, model: ModelOptions, stuck_timeout: Option<f64>) -> PyResult<Queue> {
         let (definition, listing) = model.into_parts(stuck_timeout)?;
         Ok(Queue(self.models()?.add(definition, listing)))
+    }
+
+    fn add_lane(&self, lane: Lane, stuck_timeout: Option<f64>) -> PyResult<Queue> {
+        let workers = Workers { count: lane.concurrency, stuck_after: stuck_timeout.map(duration).transpose()? };
+        let listing = if lane.is_probe { Listing::Hidden(lane.key) } else { Listing::Service(lane.key) };
+        Ok(Queue(self.models()?.add(Definition::of_service(lane.service, workers), listing)))
+    }
+
+    fn add_method(&self, path: String, lane: Lane, streams_requests: bool) -> PyResult<()> {
+        let model = self.models()?.hidden(&lane.key).ok_or_else(|| PyKeyError::new_err(lane.key))?;
+        let access = if lane.is_probe { Access::Probe } else { Access::Inference };
+        self.0.get("server")?.add_method(path, server::ServicerMethod { model, access, streams_requests });
+        Ok(())
+    }
+
+    fn describe_service(&self, name: &str, files: Vec<Vec<u8>>) -> PyResult<()> {
+        self.0.get("server").map(|server| server.describe_service(name, files.into_iter().map(Into::into).collect()))
     }
 
     fn remove_model(&self, name: &str, version: i64) -> PyResult<()> {

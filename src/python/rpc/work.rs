@@ -81,9 +81,18 @@ fn seconds_until(instant: Instant) -> f64 {
     instant.saturating_duration_since(Instant::now()).as_secs_f64()
 }
 
+/// Below zero once the deadline has passed.
+pub fn seconds_left(call: &Call) -> Option<f64> {
+    call.origin.deadline.map(|deadline| seconds_until(deadline) - deadline.elapsed().as_secs_f64())
+}
+
+pub fn request_headers(call: &Call) -> Vec<(&str, &[u8])> {
+    call.origin.headers.iter().map(|(key, value)| (key.as_str(), value.as_bytes())).collect()
+}
+
 /// No Python code runs while its lock is held.
 #[pyclass(frozen, module = "tensorwire._native.rpc")]
-pub struct Batch(Mutex<scheduler::Batch>);
+pub struct Batch(pub Mutex<scheduler::Batch>);
 
 impl Batch {
     /// If the outputs are at fault, it tells the callers and then raises.
@@ -191,43 +200,42 @@ pub struct Caller {
 impl Caller {
     #[getter]
     fn protocol(&self) -> &str {
-        self.call.format.name()
+        self.call.inference().format.name()
     }
 
     #[getter]
     fn method(&self) -> &str {
-        self.call.method.name()
+        self.call.inference().method.name()
     }
 
     #[getter]
     fn signature(&self) -> &str {
-        &self.call.signature.name
+        &self.call.inference().signature.name
     }
 
     #[getter]
     fn id(&self) -> &str {
-        &self.call.header.id
+        &self.call.inference().header.id
     }
 
     #[getter]
     fn outputs(&self) -> &[String] {
-        &self.call.header.outputs
+        &self.call.inference().header.outputs
     }
 
     #[getter]
     fn parameters(&self) -> &Parameters {
-        &self.call.header.parameters
+        &self.call.inference().header.parameters
     }
 
     #[getter]
     fn headers(&self) -> Vec<(&str, &[u8])> {
-        self.call.origin.headers.iter().map(|(key, value)| (key.as_str(), value.as_bytes())).collect()
+        request_headers(&self.call)
     }
 
-    /// Below zero once the deadline has passed.
     #[getter]
     fn seconds_left(&self) -> Option<f64> {
-        self.call.origin.deadline.map(|deadline| seconds_until(deadline) - deadline.elapsed().as_secs_f64())
+        seconds_left(&self.call)
     }
 
     fn is_cancelled(&self) -> bool {

@@ -9,12 +9,14 @@ use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes};
 use futures_util::{Stream, stream};
+use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::StreamBody;
 use parking_lot::Mutex;
 use tonic::Streaming;
 use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
 
+use super::headers::ENCODING;
 use super::message::{Message, PREFIX_BYTES, prefix};
 use crate::transport::{Code, Compression, Lease, Limit, Reader, Result, Status};
 
@@ -125,6 +127,12 @@ impl Decoder for MeteredDecoder {
 pub struct Inbound(pub Streaming<Message>);
 
 impl Inbound {
+    pub fn of_request(headers: &HeaderMap, reader: Reader, terms: Terms) -> Result<Self> {
+        let decoder = MeteredDecoder::new(terms.limit);
+        let body = decoder.meter(reader, Compression::named(headers.get(ENCODING))?, terms);
+        Ok(Self(Streaming::new_request(decoder, body, None, Some(usize::MAX))))
+    }
+
     /// The message of a side that must have exactly one.
     pub async fn only(&mut self) -> Result<Message> {
         let message = self.0.message().await?.ok_or_else(|| Status::internal("the call lacks its message"))?;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::transport::{Lease, Parts, Result, Status};
+use crate::transport::{Lease, Parts, Result, SENT_IN_PLACE_FROM, Status};
 
 pub const PREFIX_BYTES: usize = 5;
 
@@ -16,6 +16,12 @@ pub fn prefix(len: usize) -> [u8; PREFIX_BYTES] {
 pub struct Message {
     pub bytes: Bytes,
     pub lease: Lease,
+}
+
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl Message {
@@ -35,6 +41,14 @@ impl Framed {
         bytes.extend(prefix(len));
         message.encode(&mut bytes).expect("a Vec takes any bytes");
         Self(Parts::from_iter([bytes.into()]))
+    }
+
+    /// Keeps `lease` until a large message has gone to the socket. A small one is about to be copied.
+    pub fn holding(mut self, lease: Lease) -> Self {
+        if let Some(last) = self.0.last_mut().filter(|last| last.len() >= SENT_IN_PLACE_FROM) {
+            *last = Bytes::from_owner(Message { bytes: std::mem::take(last), lease });
+        }
+        self
     }
 
     pub fn size(&self) -> usize {

@@ -4,6 +4,7 @@ pub mod direct;
 mod headers;
 mod inbound;
 mod message;
+pub mod preframed;
 mod through_tonic;
 
 pub use headers::{CONTENT_TYPE, ENCODING, TIMEOUT, is_content_type, read_timeout, timeout_header};

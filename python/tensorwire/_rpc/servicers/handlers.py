@@ -1,0 +1,112 @@
+"""The handlers that were added to a server, and the way through its interceptors to one of them."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import grpc
+
+from ..._native.rpc import Rpc
+from .context import Metadata, invocation_metadata
+
+MethodHandler = Any
+"""A `grpc.RpcMethodHandler`."""
+
+
+class Method(NamedTuple):
+    behaviour: Callable[..., Any]
+    parse: Callable[[bytes], Any] | None
+    serialize: Callable[[Any], bytes] | None
+    streams_requests: bool
+    streams_replies: bool
+
+    @classmethod
+    def of(cls, handler: MethodHandler) -> "Method":
+        streams = bool(handler.request_streaming), bool(handler.response_streaming)
+        behaviour = getattr(handler, "_".join("stream" if side else "unary" for side in streams))
+        return cls(behaviour, handler.request_deserializer, handler.response_serializer, *streams)
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.behaviour) or inspect.isasyncgenfunction(self.behaviour)
+
+
+class _Details(NamedTuple):
+    method: str
+    invocation_metadata: Metadata
+
+
+class CallDetails(_Details, grpc.HandlerCallDetails):  # type: ignore[misc]
+    pass
+
+
+class Handlers:
+    def __init__(self, interceptors: Iterable[Any]) -> None:
+        self._interceptors = list(interceptors)
+        if strays := [each for each in self._interceptors if not hasattr(each, "intercept_service")]:
+            raise TypeError(f"{strays[0]!r} is not a server interceptor: it lacks intercept_service")
+        styles = {_is_async_interceptor(each) for each in self._interceptors}
+        if len(styles) > 1:
+            raise TypeError("interceptors must be all grpc.ServerInterceptor or all grpc.aio.ServerInterceptor")
+        self.has_async_interceptors, self.has_sync_interceptors = True in styles, False in styles
+        self.named: dict[str, Method] = {}
+        """By path, the methods that are known before a call."""
+        self._registered: dict[str, MethodHandler] = {}
+        self._generic: list[Any] = []
+        self.takes_any_path = bool(self._interceptors)
+        """Whether Python code decides, for each call, who answers it."""
+
+    def add_generic(self, generic: Any) -> None:
+        if not hasattr(generic, "service"):
+            raise TypeError(f"{generic!r} is not a grpc.GenericRpcHandler: it lacks service")
+        # grpcio has no public way to list the methods of what `method_handlers_generic_handler` returns.
+        if type(generic) is type(grpc.method_handlers_generic_handler("", {})):
+            self.named = self._checked(vars(generic)["_method_handlers"]) | self.named
+        else:
+            self.takes_any_path = True
+        self._generic.append(generic)
+
+    def add_registered(self, service: str, by_name: Mapping[str, MethodHandler]) -> None:
+        by_path = {f"/{service}/{name}": handler for name, handler in by_name.items()}
+        self.named = self.named | self._checked(by_path)
+        self._registered |= by_path
+
+    def _checked(self, by_path: Mapping[str, MethodHandler]) -> dict[str, Method]:
+        methods = {path: Method.of(handler) for path, handler in by_path.items()}
+        if self.has_sync_interceptors and (paths := [path for path in methods if methods[path].is_async]):
+            raise TypeError(f"{paths[0]} is async, so the server's interceptors must be grpc.aio.ServerInterceptor")
+        return methods
+
+    def find(self, rpc: Rpc) -> Method | None:
+        if not self.takes_any_path:
+            return self.named[rpc.path]
+        handler = self._intercept(0, CallDetails(rpc.path, invocation_metadata(rpc)))
+        return None if handler is None else Method.of(handler)
+
+    async def find_async(self, rpc: Rpc) -> Method | None:
+        if not self.has_async_interceptors:
+            return self.find(rpc)
+        handler = await self._intercept_async(0, CallDetails(rpc.path, invocation_metadata(rpc)))
+        return None if handler is None else Method.of(handler)
+
+    def _intercept(self, index: int, details: Any) -> MethodHandler:
+        if index == len(self._interceptors):
+            return self._look_up(details)
+        return self._interceptors[index].intercept_service(partial(self._intercept, index + 1), details)
+
+    async def _intercept_async(self, index: int, details: Any) -> MethodHandler:
+        if index == len(self._interceptors):
+            return self._look_up(details)
+        return await self._interceptors[index].intercept_service(partial(self._intercept_async, index + 1), details)
+
+    def _look_up(self, details: Any) -> MethodHandler:
+        if (handler := self._registered.get(details.method)) is not None:
+            return handler
+        return next((found for generic in self._generic if (found := generic.service(details)) is not None), None)
+
+
+def _is_async_interceptor(interceptor: Any) -> bool:
+    return isinstance(interceptor, grpc.aio.ServerInterceptor) or inspect.iscoroutinefunction(
+        interceptor.intercept_service
+    )

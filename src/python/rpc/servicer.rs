@@ -1,0 +1,208 @@
+//! A call to a servicer, as its worker sees it. Any thread may use it.
+
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes};
+use tonic::metadata::MetadataMap;
+
+use super::arrays::keep_alive;
+use super::headers::header_map;
+use super::waking::{Waker, sleep, with_thread_waker};
+use super::work::{Batch, request_headers, seconds_left};
+use crate::python::bytes_object::new_bytes;
+use crate::python::gil::detach_if_large;
+use crate::scheduler::Call;
+use crate::transport::grpc::{Framed, Message, prefix, preframed};
+use crate::transport::{Code, Compression, Parts, SENT_IN_PLACE_FROM, Status};
+use crate::wire::MAX_MESSAGE_BYTES;
+
+#[derive(FromPyObject)]
+struct Outcome {
+    code: i32,
+    details: String,
+    trailers: Vec<(String, Vec<u8>)>,
+}
+
+#[pyclass(frozen, module = "tensorwire._native.rpc")]
+pub struct Rpc {
+    batch: Py<Batch>,
+    call: Arc<Call>,
+    encoding: Mutex<Encoding>,
+}
+
+#[derive(Default)]
+struct Encoding {
+    compression: Option<Compression>,
+    /// Once the headers have named it.
+    is_fixed: bool,
+    skips_next: bool,
+}
+
+impl Rpc {
+    /// Comes before all that is sent, since the headers must name it.
+    fn fix_encoding(&self) -> parking_lot::MutexGuard<'_, Encoding> {
+        let mut encoding = self.encoding.lock();
+        if !std::mem::replace(&mut encoding.is_fixed, true) {
+            encoding.compression.take_if(|&mut compression| {
+                let header = preframed::announce(compression, &self.call.origin.headers);
+                !header.is_some_and(|header| self.call.set_reply_headers(header))
+            });
+        }
+        encoding
+    }
+
+    #[allow(unsafe_code)]
+    fn frame(&self, message: &Bound<'_, PyBytes>) -> PyResult<Framed> {
+        let bytes = message.as_bytes();
+        if bytes.len() > MAX_MESSAGE_BYTES {
+            return Err(PyValueError::new_err(format!("the reply takes {} bytes, above 2 GiB", bytes.len())));
+        }
+        let compression = {
+            let mut encoding = self.fix_encoding();
+            encoding.compression.filter(|_| !std::mem::take(&mut encoding.skips_next))
+        };
+        let prefix = prefix(bytes.len());
+        Ok(match compression {
+            Some(compression) => {
+                detach_if_large(message.py(), bytes.len().saturating_mul(preframed::COMPRESSION_COST), || {
+                    preframed::compressed(bytes, compression)
+                })
+            }
+            None if bytes.len() < SENT_IN_PLACE_FROM => Framed(Parts::from_iter([[&prefix, bytes].concat().into()])),
+            None => {
+                // SAFETY: the bytes lie in `message`, which never moves or changes them.
+                let in_place = unsafe { keep_alive(message, bytes) }?;
+                Framed(Parts::from_iter([Bytes::copy_from_slice(&prefix), in_place]))
+            }
+        })
+    }
+
+    fn hand_out<'py>(&self, py: Python<'py>, request: Option<Message>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Some(Message { bytes, lease }) = request else { return Ok(None) };
+        self.batch.get().0.lock().hold(lease);
+        new_bytes(py, &bytes).map(Some)
+    }
+
+    fn poll_request(&self, worker: &task::Waker) -> Poll<Option<Message>> {
+        if self.call.is_open() { self.call.rpc().poll_request(worker) } else { Poll::Ready(None) }
+    }
+}
+
+#[pymethods]
+impl Rpc {
+    #[new]
+    fn new(batch: Py<Batch>) -> PyResult<Self> {
+        let call = batch.get().0.lock().calls().next().map(|(call, _)| call.clone());
+        let call = call.ok_or_else(|| PyValueError::new_err("the batch has been answered"))?;
+        Ok(Self { batch, call, encoding: Mutex::default() })
+    }
+
+    #[getter]
+    fn path(&self) -> &str {
+        self.call.rpc().path()
+    }
+
+    #[getter]
+    fn headers(&self) -> Vec<(&str, &[u8])> {
+        request_headers(&self.call)
+    }
+
+    #[getter]
+    fn seconds_left(&self) -> Option<f64> {
+        seconds_left(&self.call)
+    }
+
+    /// None on a Unix socket.
+    #[getter]
+    fn peer_address(&self) -> Option<String> {
+        let address = self.call.origin.peer.address?;
+        Some(std::net::SocketAddr::new(address.ip().to_canonical(), address.port()).to_string())
+    }
+
+    fn is_open(&self) -> bool {
+        self.call.is_open()
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.call.is_cancelled()
+    }
+
+    /// The next request; or None after the last, and once the call has ended.
+    fn read<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        loop {
+            match with_thread_waker(|waker| self.poll_request(waker)) {
+                Poll::Ready(request) => return self.hand_out(py, request),
+                Poll::Pending => sleep(py, self.call.origin.deadline),
+            }
+        }
+    }
+
+    /// Like `read`, but False instead of blocking.
+    fn poll_read<'py>(&self, py: Python<'py>, waker: &Waker) -> PyResult<Option<Bound<'py, PyAny>>> {
+        match self.poll_request(&waker.0) {
+            Poll::Ready(request) => self.hand_out(py, request),
+            Poll::Pending => Ok(Some(PyBool::new(py, false).to_owned().into_any())),
+        }
+    }
+
+    /// Takes grpcio's number for it. Says whether the headers had yet to be sent.
+    fn set_compression(&self, algorithm: u8) -> bool {
+        let mut encoding = self.encoding.lock();
+        if !encoding.is_fixed {
+            encoding.compression = match algorithm {
+                1 => Some(Compression::Deflate),
+                2 => Some(Compression::Gzip),
+                _ => None,
+            };
+        }
+        !encoding.is_fixed
+    }
+
+    fn skip_next_compression(&self) {
+        self.encoding.lock().skips_next = true;
+    }
+
+    /// Says whether they had yet to be sent.
+    fn send_headers(&self, headers: Vec<(String, Vec<u8>)>) -> PyResult<bool> {
+        let headers = header_map(headers)?;
+        drop(self.fix_encoding());
+        let is_in_time = self.call.set_reply_headers(headers);
+        if is_in_time {
+            self.batch.get().0.lock().send_message(Framed(Parts::new()));
+        }
+        Ok(is_in_time)
+    }
+
+    /// Never waits: the batch tells when its reader lags.
+    fn send(&self, message: &Bound<'_, PyBytes>) -> PyResult<()> {
+        let message = self.frame(message)?;
+        self.batch.get().0.lock().send_message(message);
+        Ok(())
+    }
+
+    /// Ends the call, by default as a success without trailers.
+    #[pyo3(signature = (last = None, outcome = None))]
+    fn finish(&self, last: Option<&Bound<'_, PyBytes>>, outcome: Option<Outcome>) -> PyResult<()> {
+        let status = |Outcome { code, details, trailers }| {
+            let trailers = MetadataMap::from_headers(header_map(trailers)?);
+            PyResult::Ok(Status::with_metadata(Code::from_i32(code), details, trailers))
+        };
+        let (last, status) = (last.map(|last| self.frame(last)).transpose()?, outcome.map(status).transpose()?);
+        self.batch.get().0.lock().conclude(last, status);
+        Ok(())
+    }
+
+    fn cancel(&self) {
+        self.call.cancel(Status::cancelled("Cancelled on the server side"));
+    }
+
+    /// Has `waker` woken when the call is over. Says whether that is yet to come.
+    fn watch(&self, waker: &Waker) -> bool {
+        self.call.rpc().watch(&waker.0)
+    }
+}

@@ -1,0 +1,63 @@
+//! What a call to a servicer has in place of tensors: a path, and requests that may still be arriving.
+
+use std::mem;
+use std::task::{Poll, Waker};
+
+use http::Uri;
+use parking_lot::Mutex;
+
+use super::mailbox::{Flow, Mailbox};
+use crate::transport::grpc::Message;
+use crate::transport::{Result, Status};
+
+pub struct Rpc {
+    uri: Uri,
+    requests: Mailbox<Message>,
+    end: Mutex<End>,
+}
+
+enum End {
+    Ahead(Option<Waker>),
+    Reached,
+}
+
+impl Rpc {
+    pub fn new(uri: Uri) -> Self {
+        Self { uri, requests: Mailbox::new(), end: Mutex::new(End::Ahead(None)) }
+    }
+
+    pub fn path(&self) -> &str {
+        self.uri.path()
+    }
+
+    /// Whether another request is welcome. `network` is woken when that may have changed.
+    pub fn flow(&self, network: &Waker) -> Flow {
+        self.requests.flow(network)
+    }
+
+    pub fn receive(&self, request: Option<Message>, is_last: bool) {
+        let size = request.as_ref().map_or(0, |request| request.bytes.len());
+        self.requests.deliver(request.map(|request| (request, size)), is_last.then_some(Ok(())));
+    }
+
+    /// After the last, the call tells whether it was cancelled.
+    pub fn poll_request(&self, worker: &Waker) -> Poll<Option<Message>> {
+        self.requests.poll(worker).map(|request| request.and_then(Result::ok))
+    }
+
+    /// Has `watcher` woken when the call is over, however it ends. Says whether that is yet to come.
+    pub fn watch(&self, watcher: &Waker) -> bool {
+        let End::Ahead(slot) = &mut *self.end.lock() else { return false };
+        *slot = Some(watcher.clone());
+        true
+    }
+
+    pub(super) fn close(&self) {
+        self.requests.cut_short(|| Status::cancelled(""));
+        self.requests.clear();
+        let end = mem::replace(&mut *self.end.lock(), End::Reached);
+        if let End::Ahead(Some(watcher)) = end {
+            watcher.wake();
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The methods that the embedder's servicers answer, and a call's way to their queues and back.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+use http::Uri;
+
+use crate::protocols::common::{Access, Exchange};
+use crate::scheduler::{Call, Flow, Model, Replies, Rpc};
+use crate::transport::grpc::{Framed, Inbound, Message, Terms, direct};
+use crate::transport::{Reader, Result};
+
+/// What the access log has for the protocol of these calls.
+pub const PROTOCOL: &str = "servicer";
+
+#[derive(Clone)]
+pub struct ServicerMethod {
+    /// The hidden one that has the queue.
+    pub model: Arc<Model>,
+    pub access: Access,
+    /// Otherwise the call takes no worker before its one request is there.
+    pub streams_requests: bool,
+}
+
+impl ServicerMethod {
+    /// Queues the call. Dropping its replies cancels it.
+    pub async fn open(
+        &self,
+        mut exchange: Exchange,
+        uri: Uri,
+        reader: Reader,
+        terms: Result<Terms>,
+    ) -> Result<BoxStream<'static, Result<Framed>>> {
+        exchange.address(Ok(self.model.clone()))?;
+        let replies = self.queue(&exchange, Rpc::new(uri), reader, terms).await;
+        if replies.is_err() {
+            exchange.note(&replies);
+        }
+        let mut replies = replies?;
+        // A probe's stream would last for ever, and so hold up a server that stops.
+        let mut draining = (self.access == Access::Probe).then(|| exchange.host.draining().boxed());
+        let noted = stream::poll_fn(move |context| {
+            let next = match (replies.poll_message(context.waker()), &mut draining) {
+                (Poll::Pending, Some(draining)) => Some(Err(ready!(draining.poll_unpin(context)))),
+                (next, _) => ready!(next),
+            };
+            match &next {
+                Some(Ok(_)) => {}
+                Some(last) => exchange.note(last),
+                None => exchange.note(&Ok(())),
+            }
+            Poll::Ready(next)
+        });
+        Ok(noted.boxed())
+    }
+
+    async fn queue(
+        &self,
+        Exchange { origin, .. }: &Exchange,
+        rpc: Rpc,
+        reader: Reader,
+        terms: Result<Terms>,
+    ) -> Result<Replies> {
+        let mut terms = terms?;
+        terms.lease.charge_to(&self.model.share)?;
+        let lease = terms.lease.sibling();
+        if !self.streams_requests {
+            rpc.receive(Some(only_request(&origin.headers, reader, terms).await?), true);
+            return self.model.open(origin.clone(), rpc, lease);
+        }
+        let requests = Inbound::of_request(&origin.headers, reader, terms)?;
+        let replies = self.model.open(origin.clone(), rpc, lease)?;
+        // A task of its own, since requests must flow even while the client reads no replies.
+        tokio::spawn(pass_on(requests, replies.call().clone()));
+        Ok(replies)
+    }
+}
+
+async fn only_request(headers: &http::HeaderMap, mut reader: Reader, terms: Terms) -> Result<Message> {
+    match direct::plain_length(&mut reader).await? {
+        Some(len) => direct::read(&mut reader, len, terms.limit, 0, |_| Ok(terms.lease)).await,
+        None => Box::pin(async { Inbound::of_request(headers, reader, terms)?.only().await }).await,
+    }
+}
+
+async fn pass_on(mut requests: Inbound, call: Arc<Call>) {
+    poll_fn(|context| {
+        loop {
+            match call.rpc().flow(context.waker()) {
+                Flow::Stop => return Poll::Ready(()),
+                Flow::Wait => return Poll::Pending,
+                Flow::Go => match ready!(requests.poll_next_unpin(context)) {
+                    Some(Ok(request)) => call.rpc().receive(Some(request), false),
+                    Some(Err(failure)) => call.cancel(failure),
+                    None => call.rpc().receive(None, true),
+                },
+            }
+        }
+    })
+    .await;
+}

@@ -1,0 +1,102 @@
+"""Servicers on plain bytes, and the same ones on grpcio's servers."""
+
+import asyncio
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+import tensorwire as tw
+
+SERVICE = "test.Service"
+
+
+def method(kind, parse=None, serialize=None):
+    """Marks a function as the method of its name."""
+
+    def mark(function):
+        function.kind, function.codec = kind, (parse, serialize)
+        return function
+
+    return mark
+
+
+unary, server_stream, client_stream, bidi = map(
+    method, ["unary_unary", "unary_stream", "stream_unary", "stream_stream"]
+)
+
+
+def add(server, methods):
+    handlers = {each.__name__: getattr(grpc, f"{each.kind}_rpc_method_handler")(each, *each.codec) for each in methods}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+
+
+def stub(channel, function):
+    return getattr(channel, function.kind)(f"/{SERVICE}/{function.__name__}")
+
+
+def observe(channel, function, requests=(b"a", b"b"), **options):
+    """All that a client can see of a call."""
+    request = iter(requests) if function.kind.startswith("stream") else requests[0]
+    invoke, replies = stub(channel, function), []
+    call = (invoke if function.kind.endswith("stream") else invoke.future)(request, **{"timeout": 15, **options})
+    try:
+        for reply in call if function.kind.endswith("stream") else [call.result()]:
+            replies.append(reply)
+    except grpc.RpcError:
+        pass
+    initial, trailing = (list(map(tuple, each or ())) for each in (call.initial_metadata(), call.trailing_metadata()))
+    status = {"code": call.code().name, "details": call.details()}
+    return {"replies": replies, **status, "initial": initial, "trailing": trailing}
+
+
+def _bind(server, credentials):
+    port = (
+        server.add_secure_port("127.0.0.1:0", credentials) if credentials else server.add_insecure_port("127.0.0.1:0")
+    )
+    return f"127.0.0.1:{port}"
+
+
+@contextmanager
+def on_ours(register, **options):
+    server = tw.Server(port=0, **options)
+    register(server)
+    server.start()
+    try:
+        yield server.address
+    finally:
+        server.stop(0)
+
+
+@contextmanager
+def on_grpcio(register, credentials=None, **options):
+    server = grpc.server(ThreadPoolExecutor(8), **options)
+    register(server)
+    address = _bind(server, credentials)
+    server.start()
+    try:
+        yield address
+    finally:
+        server.stop(0).wait()
+
+
+@contextmanager
+def on_grpcio_aio(register, **options):
+    address, stop = Future(), Future()
+
+    async def serve():
+        server = grpc.aio.server(ThreadPoolExecutor(8), **options)
+        register(server)
+        bound = _bind(server, None)
+        await server.start()
+        address.set_result(bound)
+        await asyncio.wrap_future(stop)
+        await server.stop(0)
+
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
+    thread.start()
+    try:
+        yield address.result(15)
+    finally:
+        stop.set_result(None)
+        thread.join()
