@@ -87,12 +87,16 @@ impl Drop for Writing {
     }
 }
 
-async fn serve(mut stream: Stream, peer: Peer, site: Arc<Site>, mut stopping: watch::Receiver<bool>) {
+async fn serve(mut stream: Stream, mut peer: Peer, site: Arc<Site>, mut stopping: watch::Receiver<bool>) {
     if let Some(acceptor) = &site.tls {
         let handshake = timeout(site.router.host.config.stall_timeout, acceptor.accept(stream));
         stream = tokio::select! {
             secured = handshake => match secured {
-                Ok(Ok(secured)) => Box::new(secured),
+                Ok(Ok(secured)) => {
+                    let chain = secured.get_ref().1.peer_certificates().unwrap_or_default();
+                    (peer.is_secure, peer.certificate) = (true, chain.first().map(|first| first.to_vec()));
+                    Box::new(secured)
+                }
                 _ => return,
             },
             () = linger_after(&mut stopping) => return,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response};
 use hyper::body::Incoming;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::metadata::MetadataMap;
@@ -14,9 +14,9 @@ use super::router::{Owned, Router};
 use super::servicers::{self, ServicerMethod};
 use crate::protocols::Protocol;
 use crate::protocols::common::{Access, Exchange, GrpcService, Method, Serve};
-use crate::scheduler::{Origin, Phase};
+use crate::scheduler::Origin;
 use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, Terms, direct, preframed};
-use crate::transport::{Body, Code, Lease, Peer, Reader, Result, Status, status};
+use crate::transport::{Body, Lease, Peer, Reader, Result, Status, status};
 
 /// The reply, and an empty lease for it.
 pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>) -> (Response<Body>, Lease) {
@@ -41,7 +41,7 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
         }
     };
     let reader = Reader::new(body, Some(router.host.config.stall_timeout));
-    let (mut response, lease) = match &method.service {
+    match &method.service {
         GrpcService::Unary(serve) => {
             (unary(&mut exchange, router, owned, serve, reader, terms).await, exchange.lease.sibling())
         }
@@ -50,15 +50,7 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
             let answer = |requests| open_stream(origin.clone(), serve(exchange, requests));
             (grpc::serve(&origin.headers, reader, terms, answer).boxed().await, Lease::default())
         }
-    };
-    // A proxy cannot see the gRPC status, but on this one it passes the call to another replica.
-    let is_unavailable = |code: &http::HeaderValue| Code::from_bytes(code.as_bytes()) == Code::Unavailable;
-    if response.headers().get(Status::GRPC_STATUS).is_some_and(is_unavailable)
-        && *router.host.models.watch().borrow() == Phase::Loading
-    {
-        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     }
-    (response, lease)
 }
 
 fn admit(

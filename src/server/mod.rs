@@ -4,6 +4,7 @@
 mod connection;
 mod grpc;
 mod http;
+mod identity;
 mod router;
 mod servicers;
 
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use self::connection::Site;
+pub use self::identity::names_in;
 use self::router::Router;
 pub use self::servicers::ServicerMethod;
 use crate::protocols::common::{Config, Host};

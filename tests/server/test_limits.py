@@ -1,10 +1,10 @@
 """Sizes, overload, deadlines and stalls."""
 
-import socket
 import asyncio
 import contextlib
 import gzip
 import os
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor

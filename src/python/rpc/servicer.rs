@@ -17,6 +17,7 @@ use super::work::{Batch, request_headers, seconds_left};
 use crate::python::bytes_object::new_bytes;
 use crate::python::gil::detach_if_large;
 use crate::scheduler::Call;
+use crate::server;
 use crate::transport::grpc::{Framed, Message, prefix, preframed};
 use crate::transport::{Code, Compression, Parts, SENT_IN_PLACE_FROM, Status};
 use crate::wire::MAX_MESSAGE_BYTES;
@@ -122,6 +123,22 @@ impl Rpc {
     fn peer_address(&self) -> Option<String> {
         let address = self.call.origin.peer.address?;
         Some(std::net::SocketAddr::new(address.ip().to_canonical(), address.port()).to_string())
+    }
+
+    #[getter]
+    fn is_secure(&self) -> bool {
+        self.call.origin.peer.is_secure
+    }
+
+    /// The client's, as DER.
+    #[getter]
+    fn certificate(&self) -> Option<&[u8]> {
+        self.call.origin.peer.certificate.as_deref()
+    }
+
+    fn certificate_names(&self) -> PyResult<Vec<(&'static str, Vec<u8>)>> {
+        let names = self.certificate().and_then(server::names_in);
+        names.ok_or_else(|| PyValueError::new_err("the names in the client's certificate cannot be read"))
     }
 
     fn is_open(&self) -> bool {

@@ -1,6 +1,6 @@
 """What the contexts of sync and async servicers have in common."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -81,7 +81,7 @@ class BaseContext:
             return "unix:"
         return f"ipv6:{quote(address, safe=':')}" if address.startswith("[") else f"ipv4:{address}"
 
-    def auth_context(self) -> Mapping[str, Sequence[bytes]]:
+    def auth_context(self) -> Any:
         return auth_context(self._rpc)
 
     def peer_identity_key(self) -> str | None:
