@@ -4,11 +4,15 @@ import asyncio
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import grpc
 import tensorwire as tw
+from server.support import open_socket
 
 SERVICE = "test.Service"
+DATA, HEADERS, SETTINGS, WINDOW_UPDATE = 0, 1, 4, 8
+END_STREAM, END_HEADERS = 1, 4
 
 
 def method(kind, parse=None, serialize=None):
@@ -100,3 +104,29 @@ def on_grpcio_aio(register, **options):
     finally:
         stop.set_result(None)
         thread.join()
+
+
+def frames_of(address, path, message, accepted):
+    """The body of the reply to one small message. grpcio's client would hide which messages were compressed."""
+
+    def frame(kind, flags, stream, payload):
+        return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
+
+    headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "test"}
+    headers |= {"content-type": "application/grpc", "grpc-accept-encoding": accepted}
+    literals = b"".join(b"\0%c%b%c%b" % (len(k), k.encode(), len(v), v.encode()) for k, v in headers.items())
+    large_windows = frame(SETTINGS, 0, 0, b"\0\4" + (1 << 24).to_bytes(4)) + frame(
+        WINDOW_UPDATE, 0, 0, (1 << 24).to_bytes(4)
+    )
+    request = frame(HEADERS, END_HEADERS, 1, literals) + frame(
+        DATA, END_STREAM, 1, b"\0" + len(message).to_bytes(4) + message
+    )
+    with open_socket(SimpleNamespace(address=address)) as connection, connection.makefile("rb") as replies:
+        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + large_windows + request)
+        body = b""
+        while True:
+            head = replies.read(9)
+            payload = replies.read(int.from_bytes(head[:3]))
+            body += payload if head[3] == DATA else b""
+            if head[3] == HEADERS and head[4] & END_STREAM:
+                return body

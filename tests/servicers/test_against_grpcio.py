@@ -382,6 +382,12 @@ def test_a_client_sees_the_same(channels, function):
         assert ours == theirs
 
 
+@pytest.mark.parametrize("group", [Sync, Async])
+def test_calls_in_a_burst_share_no_context_variables(channels, group):
+    calls = [stub(channels[group][1], group.variables).future(b"") for _ in range(300)]
+    assert {call.result() for call in calls} == {b"unset"}
+
+
 def test_a_stream_may_have_no_requests(channels):
     for group in (Sync, Async):
         theirs, ours = (observe(channel, group.join, ()) for channel in channels[group])

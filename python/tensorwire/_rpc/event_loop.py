@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import itertools
 import math
 import sys
@@ -77,6 +78,8 @@ class EventLoop:
         """Start a task for each batch, until the queue ends. Any thread may call this."""
         free, is_listening, timer = concurrency, False, None
         registration = contextlib.ExitStack()
+        # One call may start the next, which must not inherit what that one has set.
+        variables = contextvars.copy_context()
 
         def dispatch() -> None:
             nonlocal free, is_listening, timer
@@ -92,7 +95,7 @@ class EventLoop:
                     is_listening, timer = True, None if batch == math.inf else self.loop.call_later(batch, dispatch)
                     return
                 free -= 1
-                self._tasks.add(self.loop.create_task(work(batch)))
+                self._tasks.add(self.loop.create_task(work(batch), context=variables.copy()))
 
         async def work(batch: Batch) -> None:
             nonlocal free
@@ -120,8 +123,9 @@ class EventLoop:
         self.loop.remove_reader(self._socket)
         self._wakeups.close()
         self._socket.close()
+        # A loop of our own cancels its tasks as it closes.
         for task in self._tasks:
-            if not task.cancelling():
+            if not self._thread and not task.cancelling():
                 task.cancel()
 
 

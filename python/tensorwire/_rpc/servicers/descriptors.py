@@ -10,7 +10,7 @@ from ...protobuf.descriptor_pb2 import FileDescriptorProto
 
 
 def files_of(service: str) -> list[bytes]:
-    """The file that declares `service`, and all that it imports. None if neither protoc nor we generated one."""
+    """The file that declares `service`, and all that it imports. Empty if neither protoc nor we generated one."""
     files: dict[str, bytes] = {}
 
     def add_googles(descriptors: Iterable[Any]) -> None:

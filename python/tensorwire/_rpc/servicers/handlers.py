@@ -1,7 +1,7 @@
 """The handlers that were added to a server, and the way through its interceptors to one of them."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from .context import Metadata, invocation_metadata
 
 MethodHandler = Any
 """A `grpc.RpcMethodHandler`."""
+
+_REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 
 
 class Method(NamedTuple):
@@ -97,13 +99,27 @@ class Handlers:
 
     async def _intercept_async(self, index: int, details: Any) -> MethodHandler:
         if index == len(self._interceptors):
-            return self._look_up(details)
+            handler = self._look_up(details)
+            return _async_reflection(handler) if handler and details.method == _REFLECTION else handler
         return await self._interceptors[index].intercept_service(partial(self._intercept_async, index + 1), details)
 
     def _look_up(self, details: Any) -> MethodHandler:
         if (handler := self._registered.get(details.method)) is not None:
             return handler
         return next((found for generic in self._generic if (found := generic.service(details)) is not None), None)
+
+
+def _async_reflection(handler: MethodHandler) -> MethodHandler:
+    """`enable_server_reflection` adds its async servicer only to grpcio's own server, but interceptors expect that."""
+    if (method := Method.of(handler)).is_async:
+        return handler
+
+    async def answer(requests: AsyncIterator[Any], context: Any) -> AsyncIterator[Any]:
+        async for request in requests:
+            for reply in method.behaviour(iter([request]), context):
+                yield reply
+
+    return grpc.stream_stream_rpc_method_handler(answer, method.parse, method.serialize)
 
 
 def _is_async_interceptor(interceptor: Any) -> bool:

@@ -36,6 +36,8 @@ class Context(BaseContext, grpc.ServicerContext):
 
     def add_callback(self, callback: Callable[[], object]) -> bool:
         """Another thread calls it, since the method may be blocked until then."""
+        if self._rpc.is_cancelled():
+            return False
         with self._callbacks_lock:
             if self._callbacks is None:
                 events = self._workers.callback_loop()
