@@ -35,7 +35,7 @@ SETTINGS = {
 MINILM = "Xenova/all-MiniLM-L6-v2"
 EXAMPLE = f"{Path(__file__).parents[1] / 'examples/embeddings.py'}:embed"
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-TEXTS, CALLERS = 128, 32
+TEXTS, CALLERS = 96, 32
 SENTENCE = "the server joins calls that wait into one batch and gives each caller its own rows of every output"
 
 Arrays = dict[str, Any]
