@@ -12,6 +12,8 @@ __all__ = [
     "Client",
     "DecodeError",
     "EncodeError",
+    "ModelInfo",
+    "Outputs",
     "Request",
     "Response",
     "RpcError",
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from ._hosting.sources import load_model
     from ._rpc.call import Call
     from ._rpc.client import AsyncClient, Client
+    from ._rpc.client_results import ModelInfo, Outputs
     from ._rpc.server import Server
     from ._rpc.tls import Tls
 else:
@@ -41,6 +44,8 @@ else:
             "AsyncClient": "._rpc.client",
             "Call": "._rpc.call",
             "Client": "._rpc.client",
+            "ModelInfo": "._rpc.client_results",
+            "Outputs": "._rpc.client_results",
             "Server": "._rpc.server",
             "Tls": "._rpc.tls",
             "load_model": "._hosting.sources",

@@ -1,6 +1,8 @@
 """The exceptions that tensorwire raises."""
 
+from collections.abc import Mapping
 from enum import Enum, IntEnum
+from types import MappingProxyType
 
 
 class DecodeError(ValueError):
@@ -58,6 +60,9 @@ class RpcError(Exception):
     """
 
     __module__ = "tensorwire"
+
+    metadata: Mapping[str, str | bytes] = MappingProxyType({})
+    """In a client: the headers and trailers that came with the failure."""
 
     def __init__(self, code: int | str | Enum, message: str = "") -> None:
         name = code.name if isinstance(code, Enum) else code

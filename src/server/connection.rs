@@ -16,9 +16,9 @@ use hyper_util::server::conn::auto::Builder;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 
 use super::router::Router;
+use crate::transport::tls::Acceptor;
 use crate::transport::{Body, FRAME_BYTES, Lease, Lingering, Listener, Peer, Stream, WINDOW_BYTES, grpc};
 
 const MAX_CONNECTIONS: usize = 10_000;
@@ -40,7 +40,7 @@ const LARGE_REPLY: usize = 16 << 10;
 /// What all connections share.
 pub struct Site {
     pub router: Router,
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Acceptor>,
     /// Every listener and connection holds a receiver, so the server has drained when none is left.
     pub stopping: watch::Sender<bool>,
 }

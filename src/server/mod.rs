@@ -16,7 +16,6 @@ use bytes::Bytes;
 use socket2::Socket;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 
 use self::connection::Site;
 pub use self::identity::names_in;
@@ -24,6 +23,7 @@ use self::router::Router;
 pub use self::servicers::ServicerMethod;
 use crate::protocols::common::{Config, Host};
 use crate::scheduler::Phase;
+use crate::transport::tls::Acceptor;
 use crate::transport::{Listener, start_runtime};
 
 pub struct Server {
@@ -33,7 +33,7 @@ pub struct Server {
 
 impl Server {
     /// The server takes no connection before [`Self::listen`]. Without `frames_directly`, every call goes through tonic.
-    pub fn new(config: Config, tls: Option<TlsAcceptor>, frames_directly: bool) -> io::Result<Self> {
+    pub fn new(config: Config, tls: Option<Acceptor>, frames_directly: bool) -> io::Result<Self> {
         let router = Router::new(Arc::new(Host::new(config)?), frames_directly);
         Ok(Self {
             site: Arc::new(Site { router, tls, stopping: watch::Sender::new(false) }),

@@ -29,7 +29,7 @@ pub use lingering::Lingering;
 pub use numbers::Number;
 pub use reader::Reader;
 pub use runtime::{start_runtime, unblocking};
-pub use socket::{Listener, Peer, Stream, connect};
+pub use socket::{Address, Listener, Peer, Stream};
 pub use tonic::{Code, Status};
 
 pub type Result<T> = std::result::Result<T, Status>;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
 use super::buffer::free_unused_spares;
 
@@ -13,7 +13,9 @@ const LONG_WORK: usize = 4 << 20;
 /// another if it will take long.
 #[inline]
 pub fn unblocking<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes < LONG_WORK { work() } else { tokio::task::block_in_place(work) }
+    // A blocking client's runtime has no other thread.
+    let has_others = || Handle::try_current().is_ok_and(|handle| handle.runtime_flavor() == RuntimeFlavor::MultiThread);
+    if bytes >= LONG_WORK && has_others() { tokio::task::block_in_place(work) } else { work() }
 }
 
 /// Network threads get half the cores, and handlers the rest.

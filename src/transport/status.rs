@@ -56,13 +56,16 @@ impl From<Error> for Status {
     }
 }
 
-/// The status for a connection or a stream that failed.
+/// The status for a connection or a stream that failed. Those of resets are in gRPC's specification.
 pub fn broken(error: &(dyn StdError + 'static)) -> Status {
     let causes = iter::successors(Some(error), |&error| error.source());
     let reset = causes.clone().find_map(|cause| cause.downcast_ref::<h2::Error>().filter(|error| error.is_reset()));
     let code = match reset.and_then(h2::Error::reason) {
         Some(h2::Reason::CANCEL) => Code::Cancelled,
-        _ => Code::Unavailable,
+        Some(h2::Reason::ENHANCE_YOUR_CALM) => Code::ResourceExhausted,
+        Some(h2::Reason::INADEQUATE_SECURITY) => Code::PermissionDenied,
+        Some(h2::Reason::REFUSED_STREAM) | None => Code::Unavailable,
+        Some(_) => Code::Internal,
     };
     Status::new(code, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }
@@ -91,6 +94,13 @@ pub fn shortened(status: Status) -> Status {
 /// The status for outputs that cannot be written: the server's fault, whatever the cause.
 pub fn unwritable(error: Error) -> Status {
     Status::internal(error.to_string())
+}
+
+/// The status for a reply that cannot be read: the server's fault, unless it is past the client's limit.
+pub fn unreadable(failure: impl Into<Status>) -> Status {
+    let failure = failure.into();
+    let code = if failure.code() == Code::ResourceExhausted { failure.code() } else { Code::Internal };
+    Status::new(code, format!("cannot read the reply: {}", failure.message()))
 }
 
 /// Whether the status came of a dtype that its format does not have.

@@ -9,7 +9,8 @@ from .. import __version__
 
 _COMMANDS = {
     "serve": "serve ONNX models, SavedModels, repositories of them, or Python functions",
-    "predict": "call a server with .npy or .npz inputs",
+    "predict": "call a server with .npy, .npz or JSON inputs",
+    "describe": "ask a server for the inputs, outputs and versions of a model",
     "inspect": "list the tensors in a model file or a saved message, or a SavedModel's signatures",
     "generate": "turn .proto files into Python modules",
 }

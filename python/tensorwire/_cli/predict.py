@@ -1,69 +1,143 @@
 """`tensorwire predict`."""
 
 import argparse
+import os
+import shlex
 import sys
 import zipfile
+from collections.abc import Iterable, Mapping
+from json import dumps
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import RpcError
+from .._errors import RpcError, StatusCode
 from .._npz import write_npz
 from .._rpc.client import Client
-from . import printable, security
+from .._rpc.client_base import CallOptions, PredictOptions
+from .._rpc.client_results import Tensors
+from . import connection, printable
+from .json_inputs import JsonInput, read_json
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = Mapping[str, NDArray[Any]]
+Inputs = Mapping[str, NDArray[Any] | JsonInput]
+
+_INPUT_HELP = (
+    "a .npy, .npz or .json file, NAME=FILE, NAME=JSON such as text='[\"Hi\"]', or - for JSON on standard input"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    connection.add_arguments(parser)
     add = parser.add_argument
-    add("address", help="HOST:PORT, https://HOST:PORT or unix:PATH")
-    add("inputs", nargs="+", metavar="INPUT", help="NAME=FILE.npy, FILE.npy (named after the file) or FILE.npz")
-    add("--protocol", default="tfserving", choices=["tfserving", "onnx", "mmdeploy", "kserve"])
-    add("--model", metavar="NAME", help='default: "default"')
-    add("--version", metavar="N", help="default: the highest")
-    add("--signature", metavar="NAME")
+    add("inputs", nargs="+", metavar="INPUT", help=_INPUT_HELP)
+    add("--signature", metavar="NAME", help='of a TensorFlow model; default: "serving_default"')
     add("--only", action="append", metavar="OUTPUT", help="ask for this output alone; may be repeated")
-    add("--timeout", type=float, default=60, metavar="SECONDS", help="default: 60")
-    add("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs instead of showing their values")
-    security.add_arguments(parser, ca_help="use TLS, and trust this")
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs instead of showing them")
+    group.add_argument("--stream", action="store_true", help="show each reply of a streaming model as it comes")
 
 
 def run(options: argparse.Namespace) -> None:
-    inputs: Arrays = {}
+    given: dict[str, NDArray[Any] | JsonInput] = {}
     for argument in options.inputs:
-        for name, array in _read(argument).items():
-            if inputs.setdefault(name, array) is not array:
+        for name, value in _read(argument).items():
+            if given.setdefault(name, value) is not value:
                 raise ValueError(f"input {name!r} is given twice")
-    token, tls = next(iter(security.tokens(options)), None), security.tls(options) or False
-    with Client(options.address, options.protocol, timeout=options.timeout, token=token, tls=tls) as client:
-        try:
-            outputs = client.predict(
-                inputs, model=options.model, version=options.version, signature=options.signature, outputs=options.only
-            )
-        except RpcError as error:
-            sys.exit(f"tensorwire: {printable(str(error))}")
+    with connection.connected(options) as (client, model):
+        needs_dtypes = any(isinstance(value, JsonInput) and not value.dtype for value in given.values())
+        inputs = _to_arrays(given, _declared(client, model, options.signature) if needs_dtypes else {})
+        arguments: PredictOptions = {"model": options.model, "version": options.version}
+        arguments |= {"signature": options.signature, "outputs": options.only}
+        if options.stream:
+            return _show_stream(client.stream(inputs, **arguments))
+        outputs = client.predict(inputs, **arguments)
     if options.output:
         for note in write_npz(options.output, outputs):
             print(f"tensorwire: {note}", file=sys.stderr)
+    _show(outputs, with_values=not options.output)
+
+
+def _show(outputs: Arrays, with_values: bool = True) -> None:
     for name, array in outputs.items():
         print(f"{printable(name)}: {'string' if array.dtype == object else array.dtype}{list(array.shape)}")
-        if not options.output:
-            print(np.array2string(array))
+        if with_values:
+            print(np.array2string(array), flush=True)
 
 
-def _read(argument: str) -> Arrays:
-    name, file = ("", argument) if Path(argument).exists() or "=" not in argument else argument.split("=", 1)
+def _show_stream(replies: Iterable[Arrays]) -> None:
+    """Replies that are one string each read as running text."""
+    ending = ""
     try:
-        contents = np.load(Path(file).expanduser())
+        for outputs in replies:
+            match list(outputs.values()):
+                case [only] if only.dtype == object and only.size == 1:
+                    lines = only.item().decode(errors="backslashreplace").split("\n")
+                    print("\n".join(map(printable, lines)), end="", flush=True)
+                    ending = "\n"
+                case _:
+                    print(end=ending)
+                    ending = ""
+                    _show(outputs)
+    finally:
+        print(end=ending)
+
+
+def _declared(client: Client, model: CallOptions, signature: str | None) -> Tensors:
+    try:
+        info = client.describe(**model)
+    except RpcError as error:
+        if error.code not in (StatusCode.UNIMPLEMENTED, StatusCode.NOT_FOUND):
+            raise
+        return {}
+    return info.signatures[signature].inputs if signature in info.signatures else info.inputs
+
+
+def _to_arrays(given: Inputs, declared: Tensors) -> Arrays:
+    arrays = {}
+    for name, value in given.items():
+        try:
+            dtype = declared[name][0] if name in declared else None
+            arrays[name] = value.to_array(dtype) if isinstance(value, JsonInput) else value
+        except ValueError as error:
+            raise ValueError(f"input {name!r}: {error}") from None
+    return arrays
+
+
+def _read(argument: str) -> Inputs:
+    name, source = ("", argument) if _exists(argument) or "=" not in argument else argument.split("=", 1)
+    if name and source != "-" and not _exists(source) and not source.endswith((".npy", ".npz", ".json")):
+        try:
+            return _named(name, source, read_json(source, name, name))
+        except ValueError:
+            form = shlex.quote(dumps([source], ensure_ascii=False))
+            raise ValueError(f"{source!r} is no file and no JSON; to send it as text, write {name}={form}") from None
+    return _named(name, source, _read_file(source, name))
+
+
+def _exists(path: str) -> bool:
+    """Unlike `Path.exists`, this takes text that is too long for a path."""
+    return os.path.exists(os.path.expanduser(path))
+
+
+def _read_file(file: str, name: str) -> Inputs:
+    path = Path(file).expanduser()
+    try:
+        if file == "-" or path.suffix.lower() == ".json":
+            text = sys.stdin.buffer.read() if file == "-" else path.read_bytes()
+            return read_json(text, name, "input" if file == "-" else path.stem)
+        contents = np.load(path)
         if isinstance(contents, np.ndarray):
-            return {name or Path(file).stem: contents}
+            return {path.stem: contents}
         with contents:
-            arrays = dict(contents)
-    except (EOFError, ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{file} is not a .npy or .npz file of plain arrays: {error}") from None
-    if name and len(arrays) != 1:
-        raise ValueError(f"{file} holds {len(arrays)} arrays, so it cannot be the one input {name!r}")
-    return {name or key: array for key, array in arrays.items()}
+            return dict(contents)
+    except (EOFError, RecursionError, ValueError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{file} is not a .npy or .npz file of plain arrays, or a .json file: {error}") from None
+
+
+def _named(name: str, source: str, inputs: Inputs) -> Inputs:
+    if name and len(inputs) != 1:
+        raise ValueError(f"{source} holds {len(inputs)} arrays, so it cannot be the one input {name!r}")
+    return {name or key: value for key, value in inputs.items()}

@@ -1,4 +1,3 @@
-from collections.abc import Mapping
 from socket import socket as Socket
 from typing import Any, Literal, Self, final
 
@@ -96,20 +95,13 @@ class Rpc:
 @final
 class Client:
     def __new__(cls, options: object) -> Self: ...
-    def start(
-        self,
-        inputs: Mapping[str, Any],
-        fields: tuple[str, int | str | None, str | None, str, list[str], str, Mapping[str, Any]],
-        typed: bool,
-        metadata: list[tuple[str, bytes]],
-        timeout: float | None,
-        waker: Waker | None = None,
-    ) -> Pending: ...
+    def start(self, method: str, inputs: object, question: object) -> Pending: ...
     def close(self) -> None: ...
 
 @final
 class Pending:
-    def wait(self) -> dict[str, NDArray[Any]]: ...
+    def wait(self) -> Any: ...
+    def poll(self, waker: Waker) -> Any: ...
     def cancel(self) -> None: ...
 
 @final

@@ -4,8 +4,10 @@ import asyncio
 import itertools
 import socket
 import weakref
+from collections.abc import Callable
+from typing import Any
 
-from .._native.rpc import Waker, Wakeups
+from .._native.rpc import Pending, Wakeups
 
 
 def open_wakeups() -> tuple[socket.socket, Wakeups]:
@@ -17,46 +19,46 @@ def open_wakeups() -> tuple[socket.socket, Wakeups]:
 
 
 class Wakeup:
-    """A task listens on a socket for as long as any call is awaited."""
+    """Awaits native calls, on one event loop at a time. A task listens on the socket while any is awaited."""
 
     def __init__(self) -> None:
-        self._ends: tuple[socket.socket, Wakeups] | None = None
+        self._socket, self._wakeups = open_wakeups()
+        weakref.finalize(self, self._socket.close)
         self._tickets = itertools.count()
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._listener: asyncio.Task[None] | None = None
 
-    def ticket(self) -> tuple[int, Waker]:
-        """What to wait for, and what the native call wakes when it ends."""
-        if self._listener and not self._listener.done():
-            loop = self._listener.get_loop()
-            if loop.is_closed():
-                self._listener, self._waiting = None, {}
-            elif loop is not asyncio.get_running_loop():
-                raise RuntimeError("this client is in use on another event loop; make one for each")
-        return (ticket := next(self._tickets)), self._open()[1].waker(ticket)
-
-    async def wait(self, ticket: int) -> None:
+    async def result(self, start: Callable[..., Pending], *arguments: object) -> Any:
+        """The next result of the call that `start` gives. If this is cancelled, so is the call."""
         loop = asyncio.get_running_loop()
-        ended = self._waiting[ticket] = loop.create_future()
-        if not self._listener or self._listener.done():
-            self._listener = loop.create_task(self._listen())
-        await ended
-
-    def _open(self) -> tuple[socket.socket, Wakeups]:
-        if not self._ends:
-            self._ends = open_wakeups()
-            weakref.finalize(self, self._ends[0].close)
-        return self._ends
+        if self._listener and (other := self._listener.get_loop()) is not loop:
+            if not (other.is_closed() or self._listener.done()):
+                raise RuntimeError("this client is in use on another event loop; make one for each")
+            self._listener, self._waiting = None, {}
+        pending, waker = start(*arguments), self._wakeups.waker(ticket := next(self._tickets))
+        try:
+            while (result := pending.poll(waker)) is NotImplemented:
+                woken = self._waiting[ticket] = loop.create_future()
+                if not self._listener or self._listener.done():
+                    self._listener = loop.create_task(self._listen())
+                await woken
+        except BaseException:
+            pending.cancel()
+            if self._waiting.pop(ticket, None) and not self._waiting and self._listener:
+                self._listener.cancel()
+                self._listener, self._waiting = None, {}
+            raise
+        return result
 
     async def _listen(self) -> None:
-        (reader, wakeups), waiting = self._open(), self._waiting
+        waiting = self._waiting
         try:
             while waiting:
-                for ticket in wakeups.take_woken():
-                    if (ended := waiting.pop(ticket, None)) and not ended.done():
-                        ended.set_result(None)
+                for ticket in self._wakeups.take_woken():
+                    if (woken := waiting.pop(ticket, None)) and not woken.done():
+                        woken.set_result(None)
                 if waiting:
-                    await asyncio.get_running_loop().sock_recv(reader, 4096)
+                    await asyncio.get_running_loop().sock_recv(self._socket, 4096)
         finally:
             while waiting:
                 waiting.popitem()[1].cancel()

@@ -1,6 +1,7 @@
 //! What every protocol is made of.
 
 mod access_log;
+pub mod client;
 mod exchange;
 mod host;
 pub mod http;

@@ -9,12 +9,14 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use http::{HeaderMap, StatusCode};
 
+use super::client::{Remote, RemoteOptions, Request};
 use super::exchange::Exchange;
 use super::host::Host;
 use super::http::{Response, Target};
-use crate::codec::{Format, Header};
+use crate::client::Call;
+use crate::codec::Format;
 use crate::scheduler::{Model, Models};
-use crate::transport::grpc::{Framed, Inbound, Message};
+use crate::transport::grpc::{Framed, Inbound, Message, Reply, prefix};
 use crate::transport::{Lease, Limit, Result, Status};
 use crate::wire::Fields;
 
@@ -36,8 +38,15 @@ pub struct Protocol {
     pub reword: fn(Status) -> Status,
     /// A JSON object.
     pub error_body: fn(StatusCode, &str) -> serde_json::Value,
-    /// For the client: a failure that travels in a successful reply.
-    pub failure_in_reply: fn(&Header) -> Option<Status>,
+    /// The client's side, or why it cannot have these options.
+    pub remote: fn(RemoteOptions) -> std::result::Result<Box<dyn Remote>, &'static str>,
+}
+
+impl Protocol {
+    /// For the client: calls the gRPC method that carries tensors.
+    pub async fn exchange(&self, call: &Call, request: &Request) -> Result<Reply> {
+        call.exchange(self.predict_path, Framed(request.encode(self.format, prefix)?), self.payload_depth).await
+    }
 }
 
 #[derive(Default)]

@@ -18,7 +18,7 @@ use crate::tensor::{self, DType, Described, Dims, Shape, element_count, invalid}
 use crate::transport::{Array, Arrays, Body, Data, Result, Status, unblocking};
 
 /// The length of the JSON, when binary tensors follow it.
-const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
+pub(super) const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
 
 pub fn json_length(headers: &HeaderMap) -> tensor::Result<Option<usize>> {
     let read = |value: &HeaderValue| {
@@ -88,7 +88,12 @@ fn required<'a>(value: Option<Value<'a>>, owner: &str, key: &str) -> tensor::Res
 }
 
 /// Takes the input's bytes, if it has any, from the front of `binary`, which lies in `body`.
-fn read_input(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Allowance) -> Result<(String, Array)> {
+pub(super) fn read_input(
+    input: Value,
+    body: &Bytes,
+    binary: &mut &[u8],
+    allowance: &mut Allowance,
+) -> Result<(String, Array)> {
     let [name, shape, datatype, data, parameters] =
         input.fields(["name", "shape", "datatype", "data", "parameters"])?;
     let name = required(name, "an input", "name")?.text()?.into_owned();
@@ -130,7 +135,7 @@ fn check_nesting(dtype: DType, shape: &Shape, nesting: &Shape) -> tensor::Result
     }
 }
 
-fn read_parameters(object: Option<Value>, allowance: &mut Allowance) -> Result<Parameters> {
+pub(super) fn read_parameters(object: Option<Value>, allowance: &mut Allowance) -> Result<Parameters> {
     let members = object.map(Value::members).transpose()?.unwrap_or_default();
     allowance.hold(members.len() * 2 * size_of::<(String, Parameter)>())?;
     members.into_iter().map(|(key, value)| Ok((key.into_owned(), value.parameter()?))).collect()
@@ -191,7 +196,7 @@ fn write_reply(
     Ok(with_headers(Body::new([out.into()].into_iter().chain(binaries)), headers))
 }
 
-fn raw_bytes(array: &Array) -> Bytes {
+pub(super) fn raw_bytes(array: &Array) -> Bytes {
     match &array.data {
         Data::Numbers(bytes) => bytes.clone(),
         Data::Strings(strings) => {

@@ -1,5 +1,6 @@
 //! KServe v2, the Open Inference Protocol, with Triton's extensions.
 
+pub mod client;
 pub mod generate;
 mod grpc;
 pub mod http;
@@ -27,7 +28,7 @@ pub static PROTOCOL: Protocol = Protocol {
     reply_headers: |_, _| {},
     reword: |failure| failure,
     error_body: plain_error_body,
-    failure_in_reply: |_| None,
+    remote: client::remote,
 };
 
 fn endpoints() -> Endpoints {

@@ -1,5 +1,6 @@
 //! mmdeploy's service for SNPE.
 
+mod client;
 mod grpc;
 mod stock_client;
 
@@ -11,7 +12,6 @@ use super::common::Access::{Control, Inference, Upload};
 use super::common::http::plain_error_body;
 use super::common::{Endpoints, Method, Protocol};
 use crate::codec::mmdeploy::MmDeploy;
-use crate::transport::status;
 
 const SERVICE: &str = "mmdeploy.Inference";
 
@@ -24,7 +24,7 @@ pub static PROTOCOL: Protocol = Protocol {
     reply_headers: |_, _| {},
     reword: |failure| failure,
     error_body: plain_error_body,
-    failure_in_reply: |reply| (reply.status != 0).then(|| status::from_code_name(&reply.info)),
+    remote: client::remote,
 };
 
 fn endpoints() -> Endpoints {

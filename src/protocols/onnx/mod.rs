@@ -1,5 +1,6 @@
 //! ONNX Runtime Server.
 
+mod client;
 pub mod http;
 
 use ::http::{HeaderMap, HeaderName, HeaderValue};
@@ -29,7 +30,7 @@ pub static PROTOCOL: Protocol = Protocol {
     reply_headers: add_request_ids,
     reword: with_runtime_code,
     error_body: |status, text| json!({ "error_code": status.as_u16(), "error_message": text }),
-    failure_in_reply: |_| None,
+    remote: client::remote,
 };
 
 fn endpoints() -> Endpoints {

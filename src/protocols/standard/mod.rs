@@ -1,6 +1,7 @@
 //! What a server offers whatever its protocols: gRPC's health and reflection, and Prometheus metrics.
 
 mod catalog;
+pub mod client;
 mod health;
 mod reflection;
 

@@ -23,7 +23,7 @@ use crate::schema::tfserving::tensorflow::{SignatureDef, TensorInfo, TensorShape
 use crate::transport::{Result, Status};
 
 pub const METHOD_PREFIX: &str = "tensorflow/serving/";
-const SIGNATURE_DEF: &str = "signature_def";
+pub const SIGNATURE_DEF: &str = "signature_def";
 
 pub fn find(host: &Host, spec: &ModelSpec) -> Result<Arc<Model>> {
     match &spec.version_choice {

@@ -1,5 +1,6 @@
 //! TensorFlow Serving.
 
+mod client;
 mod examples;
 mod grpc;
 pub mod http;
@@ -30,7 +31,7 @@ pub static PROTOCOL: Protocol = Protocol {
     reply_headers: |_, _| {},
     reword: |failure| failure,
     error_body: plain_error_body,
-    failure_in_reply: |_| None,
+    remote: client::remote,
 };
 
 fn endpoints() -> Endpoints {

@@ -12,6 +12,7 @@ use super::work::Queue;
 use crate::protocols::common::{Access, Config, LogFormat};
 use crate::scheduler::{Definition, Listing, Models, Phase, Workers};
 use crate::server;
+use crate::transport::tls::Acceptor;
 
 #[derive(FromPyObject)]
 struct Options {
@@ -68,7 +69,7 @@ impl Server {
             mmdeploy_compat: options.mmdeploy_compat,
             shared_memory: options.shared_memory,
         };
-        let tls = options.tls.map(|parts| pem(parts).acceptor()).transpose().map_err(tls_error)?;
+        let tls = options.tls.map(|parts| Acceptor::new(pem(parts))).transpose().map_err(tls_error)?;
         Ok(Self(ThisProcess::new(server::Server::new(config, tls, options.frames_directly)?)))
     }
 

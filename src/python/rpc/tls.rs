@@ -1,14 +1,28 @@
 //! TLS settings from Python.
 
+use std::path::PathBuf;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::transport::tls::Pem;
+use crate::transport::tls::{Pem, PemFile};
 
-pub type PemParts = (Option<Vec<u8>>, Option<Vec<u8>>, Option<Vec<u8>>);
+#[derive(FromPyObject)]
+pub struct PemParts {
+    cert: Option<PemPart>,
+    key: Option<PemPart>,
+    ca: Option<PemPart>,
+}
 
-pub fn pem((cert, key, ca): PemParts) -> Pem {
-    Pem { cert, key, ca }
+#[derive(FromPyObject)]
+struct PemPart {
+    contents: Vec<u8>,
+    path: Option<PathBuf>,
+}
+
+pub fn pem(PemParts { cert, key, ca }: PemParts) -> Pem {
+    let file = |PemPart { contents, path }| PemFile { contents, path };
+    Pem { cert: cert.map(file), key: key.map(file), ca: ca.map(file) }
 }
 
 pub fn tls_error(error: Box<dyn std::error::Error>) -> PyErr {

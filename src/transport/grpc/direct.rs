@@ -3,9 +3,11 @@
 //! tonic cannot align a payload, reuse a buffer or send an array from where it lies. What that
 //! costs is a table in docs/performance.md. A test holds the statuses and trailers equal to tonic's.
 
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue};
+use hyper::body::Incoming;
 
+use super::call::{Reply, append, check_head, rest_of_reply, with_headers};
 use super::headers;
 use super::inbound::more_than_one;
 use super::message::{Framed, Message, PREFIX_BYTES};
@@ -58,4 +60,34 @@ pub fn respond(mut headers: HeaderMap, reply: Result<Framed>) -> http::Response<
     let mut response = http::Response::new(Body::with_trailers(parts, Some(trailers)));
     *response.headers_mut() = headers;
     response
+}
+
+/// Those that tonic would send.
+pub fn request_headers() -> HeaderMap {
+    HeaderMap::from_iter([
+        (TE, HeaderValue::from_static("trailers")),
+        (CONTENT_TYPE, headers::CONTENT_TYPE),
+        (headers::ACCEPT_ENCODING, HeaderValue::from_static("gzip,deflate,identity")),
+    ])
+}
+
+/// Reads one plain message and the status OK. tonic reads whatever else the server sends.
+pub async fn read_reply(response: http::Response<Incoming>, limit: Limit, payload_depth: usize) -> Result<Reply> {
+    let (head, body) = response.into_parts();
+    check_head(&head)?;
+    let (mut headers, mut reader) = (head.headers, Reader::new(body, None));
+    let Some(len) = plain_length(&mut reader).await.map_err(|failure| with_headers(failure, &headers))? else {
+        let replies = rest_of_reply(&headers, reader, limit);
+        return Box::pin(Reply::only(headers, replies)).await;
+    };
+    let message = read(&mut reader, len, limit, payload_depth, |_| Ok(Lease::default())).await;
+    let body = message.map_err(|failure| with_headers(failure, &headers))?.bytes;
+    let trailers = reader.trailers.take().unwrap_or_default();
+    if trailers.get(Status::GRPC_STATUS).is_none_or(|code| code != "0") {
+        reader.trailers = Some(trailers.clone());
+        let mut rest = Box::new(rest_of_reply(&headers, reader, limit));
+        rest.0.message().await.map_err(|failure| with_headers(failure, &headers))?;
+    }
+    append(&mut headers, &trailers);
+    Ok(Reply { headers, body })
 }

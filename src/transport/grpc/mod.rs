@@ -1,5 +1,6 @@
 //! gRPC calls. They go through tonic, but for the unary ones with tensors that [`direct`] frames.
 
+mod call;
 pub mod direct;
 mod headers;
 mod inbound;
@@ -7,7 +8,8 @@ mod message;
 pub mod preframed;
 mod through_tonic;
 
+pub use call::{Reply, call, with_headers};
 pub use headers::{CONTENT_TYPE, ENCODING, TIMEOUT, is_content_type, read_timeout, timeout_header};
 pub use inbound::{Inbound, Terms};
 pub use message::{Framed, Message, PREFIX_BYTES, prefix};
-pub use through_tonic::{Outbound, call, serve};
+pub use through_tonic::{Outbound, serve};

@@ -1,4 +1,4 @@
-//! Both ends of a call on tonic, with messages as bytes.
+//! The server's end of a call on tonic, and the codec that gives both ends messages as bytes.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,9 +7,7 @@ use bytes::{BufMut, Bytes};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use http::HeaderMap;
-use http::uri::PathAndQuery;
 use http_body::Frame;
-use hyper::body::Incoming;
 use tonic::codec::{BufferSettings, Codec, CompressionEncoding, EncodeBuf, Encoder};
 use tonic::metadata::MetadataMap;
 use tonic::server::StreamingService;
@@ -73,40 +71,12 @@ pub async fn serve<F: Future<Output = Result<Outbound>>>(
     response.map(|body| Body::stream(Unblocking { body, cost }, size))
 }
 
-/// Makes a call with one request. `send` takes it to the server.
-pub async fn call<F: Future<Output = Result<http::Response<Incoming>>>>(
-    path: PathAndQuery,
-    headers: HeaderMap,
-    message: Framed,
-    gzip: bool,
-    terms: Terms,
-    send: impl FnOnce(http::Request<Body>) -> F,
-) -> Result<(HeaderMap, Inbound)> {
-    let decoder = MeteredDecoder::new(terms.limit);
-    let cost = if gzip { message.size() * compression::COST } else { message.size() };
-    let service = Once(Some(|request: http::Request<tonic::body::Body>| async {
-        let (head, body) = send(request.map(|body| Body::stream(Unblocking { body, cost }, 0))).await?.into_parts();
-        let body = decoder.meter(Reader::new(body, None), compression_in(&head.headers), terms);
-        Ok(http::Response::from_parts(head, body))
-    }));
-    let mut grpc = tonic::client::Grpc::new(service)
-        .accept_compressed(CompressionEncoding::Gzip)
-        .accept_compressed(CompressionEncoding::Deflate)
-        .max_decoding_message_size(usize::MAX);
-    if gzip {
-        grpc = grpc.send_compressed(CompressionEncoding::Gzip);
-    }
-    let request = tonic::Request::from_parts(MetadataMap::from_headers(headers), Extensions::new(), message);
-    let (headers, messages, _) = grpc.server_streaming(request, path, RawCodec(decoder.clone())).await?.into_parts();
-    Ok((headers.into_headers(), Inbound(messages)))
-}
-
 /// tonic refuses the encodings that this does not know.
-fn compression_in(headers: &HeaderMap) -> Option<Compression> {
+pub(super) fn compression_in(headers: &HeaderMap) -> Option<Compression> {
     Compression::named(headers.get(ENCODING)).ok().flatten()
 }
 
-struct RawCodec(MeteredDecoder);
+pub(super) struct RawCodec(pub MeteredDecoder);
 
 impl Codec for RawCodec {
     type Encode = Framed;
@@ -123,7 +93,7 @@ impl Codec for RawCodec {
     }
 }
 
-struct RawEncoder;
+pub(super) struct RawEncoder;
 
 impl Encoder for RawEncoder {
     type Item = Framed;
@@ -142,7 +112,7 @@ impl Encoder for RawEncoder {
     }
 }
 
-struct Sending(BoxStream<'static, Result<Framed>>);
+pub(super) struct Sending(BoxStream<'static, Result<Framed>>);
 
 impl Stream for Sending {
     type Item = Result<Framed>;
@@ -153,10 +123,10 @@ impl Stream for Sending {
 }
 
 /// A function as the service of a single call.
-struct Once<F>(Option<F>);
+pub(super) struct Once<F>(pub Option<F>);
 
 impl<F> Once<F> {
-    fn take(&mut self) -> F {
+    pub fn take(&mut self) -> F {
         self.0.take().expect("tonic calls a service once for each call")
     }
 }
@@ -175,28 +145,10 @@ where
     }
 }
 
-impl<F, Answer> tonic::client::GrpcService<tonic::body::Body> for Once<F>
-where
-    F: FnOnce(http::Request<tonic::body::Body>) -> Answer,
-    Answer: Future<Output = Result<http::Response<tonic::body::Body>>>,
-{
-    type ResponseBody = tonic::body::Body;
-    type Error = Status;
-    type Future = Answer;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: http::Request<tonic::body::Body>) -> Answer {
-        self.take()(request)
-    }
-}
-
 /// tonic copies and compresses a message while its body is polled.
-struct Unblocking {
-    body: tonic::body::Body,
-    cost: usize,
+pub(super) struct Unblocking {
+    pub body: tonic::body::Body,
+    pub cost: usize,
 }
 
 impl http_body::Body for Unblocking {

@@ -1,0 +1,33 @@
+"""`tensorwire describe`."""
+
+import argparse
+import dataclasses
+import json
+
+from . import connection, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    connection.add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(options: argparse.Namespace) -> None:
+    with connection.connected(options) as (client, model):
+        info = client.describe(**model)
+    if options.json:
+        print(json.dumps(dataclasses.asdict(info)))
+        return
+    facts = {"model": info.name, "versions": ", ".join(map(str, info.versions)), "platform": info.platform}
+    lines = [f"{key}: {value}" for key, value in facts.items() if value]
+    for name, signature in info.signatures.items():
+        lines.append(f"signature {name} ({signature.method})")
+        for role, tensors in (("input", signature.inputs), ("output", signature.outputs)):
+            lines += [f"  {role} {tensor}: {_type(*declared)}" for tensor, declared in tensors.items()]
+            lines += [] if tensors else [f"  {role}s are not declared"]
+    print("\n".join(map(printable, lines)))
+
+
+def _type(dtype: str | None, shape: list[int | None] | None) -> str:
+    dims = "..." if shape is None else ", ".join("?" if dim is None else str(dim) for dim in shape)
+    return f"{dtype or 'any'}[{dims}]"

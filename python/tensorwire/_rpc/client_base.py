@@ -1,0 +1,231 @@
+"""What `Client` and `AsyncClient` share: their options, and the start of each call."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
+
+from .._errors import EncodeError
+from .._native import rpc
+from . import checks
+from .call import Parameter
+from .client_addresses import Target, to_targets
+from .metadata import Headers, Metadata, to_headers
+from .tls import PemParts, Tls, read_pem
+
+# gRPC servers drop a client that pings more often than every five minutes.
+_KEEPALIVE_SECONDS = 330
+_MAX_RETRIES = 1000
+
+
+class CallOptions(TypedDict, total=False):
+    model: str | None
+    version: int | str | None
+    label: str | None
+    timeout: float | None
+    metadata: Metadata | Callable[[], Metadata] | None
+    wait_for_ready: bool | None
+
+
+class ExampleOptions(CallOptions, total=False):
+    signature: str | None
+
+
+class PredictOptions(ExampleOptions, total=False):
+    outputs: Iterable[str] | None
+    id: str | None
+    parameters: Mapping[str, Parameter] | None
+    typed: bool
+
+
+_ALLOWED = {
+    **dict.fromkeys(["predict", "stream"], PredictOptions.__optional_keys__),
+    **dict.fromkeys(["classify", "regress"], ExampleOptions.__optional_keys__),
+    **dict.fromkeys(["ready", "wait_until_ready", "describe", "close"], CallOptions.__optional_keys__),
+}
+
+
+class _Options(NamedTuple):
+    targets: list[Target]
+    protocol: str
+    is_http: bool
+    tls: PemParts
+    gzip: bool
+    max_response_bytes: int
+    retries: int
+    keepalive: float
+    shared_memory: bool
+    is_blocking: bool
+    frames_directly: bool
+
+
+class _Question(NamedTuple):
+    model: str
+    version: int | str | None
+    label: str | None
+    signature: str
+    outputs: list[str]
+    id: str
+    parameters: dict[str, Parameter]
+    typed: bool
+    headers: Headers
+    timeout: float | None
+    wait_for_ready: bool
+
+
+class BaseClient:
+    _is_blocking: ClassVar[bool]
+    _frames_directly: ClassVar[bool] = True
+    """A test and a benchmark turn this off, to compare our framing with tonic's."""
+
+    def __init__(
+        self,
+        address: str | Iterable[str],
+        protocol: Literal["tfserving", "onnx", "mmdeploy", "kserve"] = "tfserving",
+        *,
+        timeout: float | None = None,
+        metadata: Metadata | Callable[[], Metadata] | None = None,
+        token: str | Callable[[], str] | None = None,
+        tls: Tls | bool = False,
+        compression: Literal["gzip"] | None = None,
+        max_response_bytes: int = 2 << 30,
+        transport: Literal["grpc", "http"] = "grpc",
+        authority: str | None = None,
+        retries: int = 0,
+        wait_for_ready: bool = False,
+        keepalive: float = _KEEPALIVE_SECONDS,
+        shared_memory: bool = False,
+    ) -> None:
+        if compression not in (None, "gzip"):
+            raise ValueError(f"compression must be 'gzip' or None, not {compression!r}")
+        if transport not in ("grpc", "http"):
+            raise ValueError(f"transport must be 'grpc' or 'http', not {transport!r}")
+        if tls and not isinstance(tls, Tls | int):
+            raise TypeError(f"tls must be a bool or a tensorwire.Tls, such as Tls(ca=FILE), not a {type(tls).__name__}")
+        if not (keepalive := _seconds("keepalive", keepalive)) > 0:
+            raise ValueError(f"keepalive must be more than 0 seconds, not {keepalive}")
+        secure = tls if isinstance(tls, Tls) else Tls() if tls else None
+        targets = to_targets(address, transport == "http", authority, secure)
+        if shared_memory and (protocol != "kserve" or len(targets) > 1):
+            raise ValueError("shared_memory needs protocol='kserve' and one address, of a server on this host")
+        self._timeout = None if timeout is None else checks.seconds("timeout", _seconds("timeout", timeout))
+        self._wait_for_ready = bool(wait_for_ready)
+        self._metadata = metadata if callable(metadata) else _headers(metadata)
+        self._token = token if callable(token) else [] if token is None else _bearer(token)
+        self._holds_regions = bool(shared_memory)
+        options = _Options(
+            targets=targets,
+            protocol=_text("protocol", protocol),
+            is_http=transport == "http",
+            tls=read_pem(secure or Tls()),
+            gzip=compression == "gzip",
+            max_response_bytes=checks.positive("max_response_bytes", max_response_bytes),
+            retries=min(checks.natural("retries", retries), _MAX_RETRIES),
+            keepalive=checks.seconds("keepalive", keepalive),
+            shared_memory=bool(shared_memory),
+            is_blocking=self._is_blocking,
+            frames_directly=self._frames_directly,
+        )
+        self._native = rpc.Client(options)
+
+    def _start(self, method: str, inputs: Any, options: Mapping[str, Any]) -> rpc.Pending:
+        if not options.keys() <= (allowed := _ALLOWED[method]):
+            unknown = min(options.keys() - allowed)
+            raise TypeError(f"{method}() has no argument {unknown!r}; it takes {', '.join(sorted(allowed))}")
+        return self._native.start(method, inputs, self._question(method, **options))
+
+    def _start_on_examples(self, method: str, columns: Any, options: Mapping[str, Any]) -> rpc.Pending:
+        from ..tfserving import encode_examples
+
+        return self._start(method, {"examples": encode_examples(columns)}, options)
+
+    def _question(
+        self,
+        method: str,
+        model: str | None = None,
+        version: int | str | None = None,
+        label: str | None = None,
+        signature: str | None = None,
+        outputs: Iterable[str] | None = None,
+        id: str | None = None,
+        parameters: Mapping[str, Parameter] | None = None,
+        typed: bool = False,
+        timeout: float | None = None,
+        metadata: Metadata | Callable[[], Metadata] | None = None,
+        wait_for_ready: bool | None = None,
+    ) -> _Question:
+        if label is not None and version is not None:
+            raise EncodeError("give a version or a label, not both")
+        return _Question(
+            _text("model", model) if model else "" if method.endswith("ready") else "default",
+            version if version is None or isinstance(version, str) else _integer("version", version),
+            label if label is None else _text("label", label),
+            _text("signature", signature) if signature else "",
+            [] if outputs is None else _names(outputs),
+            _text("id", id) if id else "",
+            _parameters(parameters) if parameters else {},
+            bool(typed),
+            self._call_headers(metadata),
+            self._timeout if timeout is None else max(_seconds("timeout", timeout), 0),
+            self._wait_for_ready if wait_for_ready is None else bool(wait_for_ready),
+        )
+
+    def _call_headers(self, metadata: Metadata | Callable[[], Metadata] | None) -> Headers:
+        headers = _headers(self._metadata()) if callable(self._metadata) else self._metadata
+        if self._token:
+            headers = headers + (_bearer(self._token()) if callable(self._token) else self._token)
+        if metadata:
+            given = _headers(metadata() if callable(metadata) else metadata)
+            keys = {key for key, _ in given}
+            headers = [header for header in headers if header[0] not in keys] + given
+        return headers
+
+
+def _headers(metadata: Metadata | None) -> Headers:
+    if metadata is None:
+        return []
+    pairs = metadata.items() if isinstance(metadata, Mapping) else metadata
+    if isinstance(pairs, Iterable):
+        listed = list(pairs)
+        if all(isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str) for pair in listed):
+            return to_headers(listed)
+    raise TypeError("metadata must be a mapping from names to values, pairs of those, or a function that gives either")
+
+
+def _bearer(token: str) -> Headers:
+    if not isinstance(token, str):
+        raise TypeError(f"token must be a str, or a function that returns one, not {type(token).__name__}")
+    return [("authorization", f"Bearer {checks.token(token)}".encode())]
+
+
+def _text(option: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{option} must be a str, not {value!r}")
+    return value
+
+
+def _integer(option: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{option} must be an integer or a str, not {value!r}")
+    return int(value)
+
+
+def _seconds(option: str, value: float) -> float:
+    try:
+        is_nan = math.isnan(value)
+    except TypeError:
+        raise TypeError(f"{option} must be a number of seconds, not {value!r}") from None
+    if is_nan:
+        raise ValueError(f"{option} must be a number of seconds, not nan")
+    return value
+
+
+def _names(outputs: Iterable[str]) -> list[str]:
+    names = [outputs] if isinstance(outputs, str) or not isinstance(outputs, Iterable) else list(outputs)
+    return [_text("each of outputs", name) for name in names]
+
+
+def _parameters(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    try:
+        return {_text("each key of parameters", key): value for key, value in dict(parameters).items()}
+    except (TypeError, ValueError):
+        raise TypeError(f"parameters must be a mapping from names to values, not {parameters!r}") from None

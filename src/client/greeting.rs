@@ -1,0 +1,87 @@
+//! Waits for a server's first bytes, which show whether it speaks HTTP/2. A proxy that accepts
+//! connections for a server that is not up, or a server that refuses our certificate, shows only here.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::oneshot;
+
+use crate::transport::Stream;
+
+const TLS_ALERT: u8 = 21;
+const HUNG_UP: &str = "the server hung up before it spoke HTTP/2; if it uses TLS, the client needs tls= and perhaps a \
+    certificate, and if it is a proxy, nothing may be up behind it";
+
+pub struct Watched {
+    stream: Stream,
+    verdict: Option<oneshot::Sender<io::Result<()>>>,
+}
+
+/// The future ends once the stream has been read for the first time, or dropped.
+pub fn watch(stream: Stream) -> (Watched, impl Future<Output = io::Result<()>>) {
+    let (verdict, greeted) = oneshot::channel();
+    (Watched { stream, verdict: Some(verdict) }, async {
+        greeted.await.unwrap_or_else(|_| Err(io::Error::other(HUNG_UP)))
+    })
+}
+
+fn judge(first_bytes: &[u8]) -> io::Result<()> {
+    Err(io::Error::other(match first_bytes {
+        // The length of a SETTINGS frame.
+        [0, ..] => return Ok(()),
+        [] => HUNG_UP,
+        [TLS_ALERT, ..] => "the server speaks TLS, so the client needs tls= or an https:// address",
+        [b'H' | b'<', ..] => {
+            "the server answered in HTTP/1, not gRPC; use its gRPC port or transport=\"http\", and tls= if it uses TLS"
+        }
+        _ => "the server does not speak HTTP/2",
+    }))
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = ready!(Pin::new(&mut self.stream).poll_read(context, buffer));
+        let Some(verdict) = self.verdict.take() else { return Poll::Ready(read) };
+        let judged = match read {
+            Err(error) if matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof) => {
+                judge(&[])
+            }
+            read => read.and_then(|()| judge(buffer.filled())),
+        };
+        let outcome = judged.as_ref().copied().map_err(|error| error.kind().into());
+        let _ = verdict.send(judged);
+        Poll::Ready(outcome)
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.get_mut().stream).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.get_mut().stream).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.get_mut().stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.get_mut().stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,183 @@
+//! What a protocol offers to a client, and what the protocols share in doing so.
+
+use std::error::Error;
+use std::fmt;
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::HeaderMap;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::time::{Instant, sleep};
+
+use crate::client::{Call, Transport};
+use crate::codec::{Direction, Format, Header};
+use crate::scheduler::Method;
+use crate::tensor::{self, DType};
+use crate::transport::grpc::Reply;
+use crate::transport::{Arrays, Code, Lease, Parts, Result, Status, decode_arrays, encode_arrays, status};
+
+const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(500);
+const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+pub struct RemoteOptions {
+    pub transport: Transport,
+    pub shared_memory: bool,
+}
+
+pub struct Request {
+    pub header: Header,
+    pub inputs: Arrays,
+    pub typed: bool,
+}
+
+pub struct Answer {
+    pub header: Header,
+    pub outputs: Arrays,
+    pub metadata: HeaderMap,
+}
+
+/// What a server tells of a model.
+#[derive(Default)]
+pub struct Description {
+    pub name: String,
+    pub versions: Vec<String>,
+    pub platform: String,
+    pub signatures: Vec<Signature>,
+}
+
+#[derive(Clone, Default)]
+pub struct Signature {
+    /// Empty where a protocol has one for each model.
+    pub name: String,
+    pub method: String,
+    pub inputs: Vec<TensorSpec>,
+    pub outputs: Vec<TensorSpec>,
+}
+
+#[derive(Clone, Default)]
+pub struct TensorSpec {
+    pub name: String,
+    pub dtype: Option<DType>,
+    /// -1 is any size.
+    pub shape: Option<Vec<i64>>,
+}
+
+pub type Asked<'a, T> = BoxFuture<'a, Result<T>>;
+
+/// A server as one client sees it, over one protocol and one transport. A `Header` names the model.
+pub trait Remote: Send + Sync {
+    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer>;
+
+    /// Fails with the reason if the model is not ready. Without a name, it is about the server.
+    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()>;
+
+    fn describe<'a>(&'a self, _: &'a Call, _model: &'a Header) -> Asked<'a, Description> {
+        ready(Err(Status::unimplemented("this protocol cannot describe a model; kserve and tfserving can"))).boxed()
+    }
+
+    /// Classifies or regresses the one input, which holds serialized `tf.Example`s.
+    fn judge<'a>(&'a self, _: &'a Call, _: Method, _: Request) -> Asked<'a, Answer> {
+        ready(Err(Status::unimplemented("only protocol=\"tfserving\" has classify and regress"))).boxed()
+    }
+
+    /// Gives back what the client holds on the server.
+    fn release<'a>(&'a self, _: &'a Call) -> BoxFuture<'a, ()> {
+        ready(()).boxed()
+    }
+}
+
+/// Whether waiting might mend this failure of [`Remote::check_ready`].
+pub fn means_not_ready(failure: &Status) -> bool {
+    matches!(failure.code(), Code::Unavailable | Code::NotFound | Code::DeadlineExceeded)
+}
+
+pub async fn wait_until_ready(remote: &dyn Remote, call: &Call, model: &Header) -> Result<()> {
+    let (mut pause, mut reason) = (Duration::from_millis(10), None);
+    loop {
+        match call.within(remote.check_ready(call, model)).await {
+            Err(failure) if !means_not_ready(&failure) => return Err(failure),
+            Err(failure) if call.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
+                let reason = reason.unwrap_or(failure);
+                return Err(Status::deadline_exceeded(format!("not ready in time: {}", reason.message())));
+            }
+            Err(failure) => reason = Some(failure),
+            Ok(()) => return Ok(()),
+        }
+        sleep(call.deadline.map_or(pause, |deadline| pause.min(deadline - Instant::now()))).await;
+        pause = LONGEST_POLL_PAUSE.min(pause * 2);
+    }
+}
+
+pub fn ready_if(is_ready: bool, model: &Header) -> Result<()> {
+    match &*model.model {
+        _ if is_ready => Ok(()),
+        "" => Err(Status::unavailable("the server says that it is not ready")),
+        name => Err(Status::unavailable(format!("the server says that model {name:?} is not ready"))),
+    }
+}
+
+/// The source of a status for a request that could not be written, and so was never sent.
+#[derive(Debug)]
+pub struct Unsendable(pub tensor::Error);
+
+impl fmt::Display for Unsendable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Error for Unsendable {}
+
+pub fn unsendable(error: tensor::Error) -> Status {
+    let mut failure = Status::invalid_argument(error.to_string());
+    failure.set_source(Arc::new(Unsendable(error)));
+    failure
+}
+
+impl Request {
+    pub fn check(&self, format: &'static dyn Format) -> Result<()> {
+        format.check_header(Direction::Request, &self.header).map_err(unsendable)
+    }
+
+    pub fn encode<P: AsRef<[u8]>>(
+        &self,
+        format: &'static dyn Format,
+        prefix: impl FnOnce(usize) -> P,
+    ) -> Result<Parts> {
+        self.check(format)?;
+        encode_arrays(format, Direction::Request, &self.header, &self.inputs, self.typed, prefix).map_err(unsendable)
+    }
+}
+
+impl Answer {
+    pub fn decode(format: &dyn Format, Reply { headers, body }: Reply, call: &Call) -> Result<Self> {
+        let reply = decode_arrays(format, Direction::Response, &body, call.limit(), &mut Lease::default());
+        let reply = reply.map_err(status::unreadable)?;
+        Ok(Self { header: reply.header, outputs: reply.arrays, metadata: headers })
+    }
+
+    /// For a protocol that cannot ask for only some outputs. No names means all.
+    pub fn pick(mut self, names: &[String]) -> Result<Self> {
+        let find = |name: &String| {
+            self.outputs.iter().find(|(found, _)| found == name).cloned().ok_or_else(|| {
+                let all: Vec<_> = self.outputs.iter().map(|(name, _)| name).collect();
+                Status::invalid_argument(format!("the model has no output {name:?}; it has {all:?}"))
+            })
+        };
+        if !names.is_empty() {
+            self.outputs = names.iter().map(find).collect::<Result<_>>()?;
+        }
+        Ok(self)
+    }
+}
+
+/// `{root}/NAME`, any version or label, and `tail`.
+pub fn model_path(root: &str, model: &Header, tail: &str) -> String {
+    let segment = |text: &str| utf8_percent_encode(text, ESCAPED_IN_SEGMENT).to_string();
+    let version = model.version.as_ref().map(|version| format!("/versions/{}", segment(&version.to_string())));
+    let label = model.label.as_ref().map(|label| format!("/labels/{}", segment(label)));
+    format!("{root}/{}{}{}{tail}", segment(&model.model), version.unwrap_or_default(), label.unwrap_or_default())
+}

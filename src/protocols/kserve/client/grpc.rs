@@ -1,0 +1,95 @@
+//! KServe over gRPC, and Triton's stream.
+
+use bytes::Bytes;
+use futures_util::Stream;
+
+use crate::client::{Call, Replies};
+use crate::codec::{Header, Parameter};
+use crate::protocols::common::client::{Answer, Asked, Description, Remote, Request, ready_if};
+use crate::protocols::kserve::PROTOCOL;
+use crate::schema::kserve::inference::{
+    ModelMetadataRequest, ModelMetadataResponse, ModelReadyRequest, ModelReadyResponse, ServerReadyRequest,
+    ServerReadyResponse,
+};
+use crate::transport::grpc::{self, Framed, Message, Reply};
+use crate::transport::{Result, status};
+
+const IS_FINAL: &str = "triton_final_response";
+
+pub struct OverGrpc;
+
+impl Remote for OverGrpc {
+    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer> {
+        Box::pin(async move { Answer::decode(PROTOCOL.format, PROTOCOL.exchange(call, &request).await?, call) })
+    }
+
+    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+        Box::pin(async {
+            if model.model.is_empty() {
+                let reply = call.ask("/inference.GRPCInferenceService/ServerReady", ServerReadyRequest {});
+                let ServerReadyResponse { ready } = reply.await?;
+                return ready_if(ready, model);
+            }
+            let request = ModelReadyRequest { name: model.model.clone(), version: version_of(model) };
+            let ModelReadyResponse { ready } = call.ask("/inference.GRPCInferenceService/ModelReady", request).await?;
+            ready_if(ready, model)
+        })
+    }
+
+    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+        Box::pin(async { Ok(metadata(call, model).await?.into()) })
+    }
+}
+
+pub async fn metadata(call: &Call, model: &Header) -> Result<ModelMetadataResponse> {
+    let request = ModelMetadataRequest { name: model.model.clone(), version: version_of(model) };
+    call.ask("/inference.GRPCInferenceService/ModelMetadata", request).await
+}
+
+fn version_of(model: &Header) -> String {
+    model.version.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+/// A `ModelStreamInferResponse`, whose tensors are left to the codec.
+#[derive(prost::Message)]
+struct StreamedReply {
+    #[prost(string, tag = "1")]
+    error_message: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    infer_response: Bytes,
+}
+
+/// The replies to one request on `ModelStreamInfer`. A failure is the last item.
+pub fn stream(call: Call, request: Request) -> impl Stream<Item = Result<Answer>> {
+    futures_util::stream::try_unfold((call, Err(request)), |(call, progress)| async {
+        let next = async {
+            let mut replies = match progress {
+                Ok(replies) => replies,
+                Err(request) => Box::pin(open(&call, request)).await?,
+            };
+            Ok(next_answer(&call, &mut replies).await?.map(|answer| (answer, replies)))
+        };
+        Ok(call.within(next).await?.map(|(answer, replies)| (answer, (call, Ok(replies)))))
+    })
+}
+
+async fn open(call: &Call, request: Request) -> Result<Replies> {
+    let message = Framed(request.encode(PROTOCOL.format, grpc::prefix)?);
+    call.stream("/inference.GRPCInferenceService/ModelStreamInfer", message).await
+}
+
+async fn next_answer(call: &Call, replies: &mut Replies) -> Result<Option<Answer>> {
+    while let Some(message) = replies.next().await? {
+        let StreamedReply { error_message, infer_response } = Message::parse(message).map_err(status::unreadable)?;
+        if !error_message.is_empty() {
+            return Err(grpc::with_headers(status::from_code_name(&error_message), &replies.headers));
+        }
+        let reply = Reply { headers: replies.headers.clone(), body: infer_response };
+        let mut answer = Answer::decode(PROTOCOL.format, reply, call)?;
+        let is_final = answer.header.parameters.remove(IS_FINAL) == Some(Parameter::Bool(true));
+        if !(is_final && answer.outputs.is_empty()) {
+            return Ok(Some(answer));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,181 @@
+//! KServe's REST API, with binary tensors where the server has them.
+
+use bytes::Bytes;
+use http::HeaderValue;
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use crate::client::{Call, HttpRequest};
+use crate::codec::kserve::type_of;
+use crate::codec::{Header, Parameter, Version};
+use crate::json::{Allowance, ElementWriter, StringForm, Value};
+use crate::protocols::common::client::{Answer, Asked, Description, Remote, Request, model_path, ready_if, unsendable};
+use crate::protocols::common::http::{JSON, writing_cost};
+use crate::protocols::kserve::PROTOCOL;
+use crate::protocols::kserve::http::{JSON_LENGTH, json_length, raw_bytes, read_input, read_parameters};
+use crate::schema::kserve::inference::ModelMetadataResponse;
+use crate::schema::kserve::inference::model_metadata_response::TensorMetadata;
+use crate::tensor::{self, invalid};
+use crate::transport::grpc::Reply;
+use crate::transport::{Arrays, Code, Lease, Result, status, unblocking};
+
+const ROOT: &str = "/v2/models";
+
+#[derive(Default)]
+pub struct OverHttp {
+    takes_binary: OnceCell<bool>,
+}
+
+impl Remote for OverHttp {
+    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer> {
+        Box::pin(async move {
+            request.check(PROTOCOL.format)?;
+            let is_binary = !request.typed && *self.takes_binary.get_or_try_init(|| takes_binary(call)).await?;
+            let cost = if is_binary { 0 } else { writing_cost(&request.inputs) };
+            let post = unblocking(cost, || write_request(&request, is_binary)).map_err(unsendable)?;
+            let reply = call.fetch(post).await?;
+            read_reply(reply, &mut Allowance::new(call.limit(), &mut Lease::default())).map_err(status::unreadable)
+        })
+    }
+
+    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+        let path = if model.model.is_empty() { "/v2/health/ready".into() } else { model_path(ROOT, model, "/ready") };
+        Box::pin(async {
+            match call.fetch(HttpRequest::get(path)).await {
+                // The specification's "no" is any 4xx, and Triton's is 400.
+                Err(failure) if failure.code() == Code::InvalidArgument => ready_if(false, model),
+                Err(failure) => Err(failure),
+                Ok(Reply { body, .. }) => {
+                    let says_no =
+                        serde_json::from_slice(&body).is_ok_and(|body: serde_json::Value| body["ready"] == false);
+                    ready_if(!says_no, model)
+                }
+            }
+        })
+    }
+
+    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+        Box::pin(async {
+            let reply = call.fetch_json(model_path(ROOT, model, "")).await?;
+            let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+            let tensor = |tensor: &serde_json::Value| TensorMetadata {
+                name: text(&tensor["name"]),
+                datatype: text(&tensor["datatype"]),
+                shape: items(&tensor["shape"]).map(|dim| dim.as_i64().unwrap_or(-1)).collect(),
+            };
+            Ok(Description::from(ModelMetadataResponse {
+                name: text(&reply["name"]),
+                versions: items(&reply["versions"]).map(text).collect(),
+                platform: text(&reply["platform"]),
+                inputs: items(&reply["inputs"]).map(tensor).collect(),
+                outputs: items(&reply["outputs"]).map(tensor).collect(),
+                ..ModelMetadataResponse::default()
+            }))
+        })
+    }
+}
+
+fn items(list: &serde_json::Value) -> impl Iterator<Item = &serde_json::Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// KServe's own server has the extension, and does not list it. A gateway may let only inference through.
+async fn takes_binary(call: &Call) -> Result<bool> {
+    match call.fetch_json("/v2".into()).await {
+        Ok(server) => {
+            Ok(server["name"] == "kserve" || items(&server["extensions"]).any(|name| name == "binary_tensor_data"))
+        }
+        Err(failure)
+            if matches!(failure.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Unauthenticated) =>
+        {
+            Err(failure)
+        }
+        Err(_) => Ok(false),
+    }
+}
+
+fn write_request(Request { header, inputs, .. }: &Request, is_binary: bool) -> tensor::Result<HttpRequest> {
+    let mut opening = json!({});
+    if !header.id.is_empty() {
+        opening["id"] = json!(header.id);
+    }
+    for (key, parameter) in &header.parameters {
+        opening["parameters"][key] = match parameter {
+            Parameter::Unset => json!(null),
+            Parameter::Bool(value) => json!(value),
+            Parameter::Int(value) => json!(value),
+            Parameter::UInt(value) => json!(value),
+            Parameter::Float(value) if value.is_finite() => json!(value),
+            Parameter::Float(value) => return Err(invalid!("parameter {key:?} is {value}, which JSON cannot carry")),
+            Parameter::Text(value) => json!(value),
+        };
+    }
+    if !header.outputs.is_empty() {
+        let output = |name| match is_binary {
+            true => json!({ "name": name, "parameters": { "binary_data": true } }),
+            false => json!({ "name": name }),
+        };
+        opening["outputs"] = header.outputs.iter().map(output).collect();
+    } else if is_binary {
+        opening["parameters"]["binary_data_output"] = json!(true);
+    }
+    let (mut out, mut binaries) = (unclosed(&opening), Vec::new());
+    out.extend(b"\"inputs\":[");
+    for (index, (name, array)) in inputs.iter().enumerate() {
+        let in_input = |error: tensor::Error| error.in_tensor("input", name);
+        let datatype = type_of(array.dtype).map_err(in_input)?.code;
+        out.extend((index > 0).then_some(b','));
+        out.extend(unclosed(&json!({ "name": name, "datatype": datatype, "shape": array.shape[..] })));
+        if is_binary {
+            let raw = raw_bytes(array);
+            out.extend(format!("\"parameters\":{{\"binary_data_size\":{}}}", raw.len()).bytes());
+            binaries.push(raw);
+        } else {
+            out.extend(b"\"data\":");
+            let writer = ElementWriter::new(array, StringForm::Text);
+            writer.and_then(|mut writer| writer.write(&mut out, &[array.count()])).map_err(in_input)?;
+        }
+        out.push(b'}');
+    }
+    out.extend(b"]}");
+    let json_bytes = out.len();
+    let content_type = if binaries.is_empty() { JSON } else { HeaderValue::from_static("application/octet-stream") };
+    let mut post = HttpRequest::post(model_path(ROOT, header, "/infer"), content_type, [Bytes::from(out)]);
+    if !binaries.is_empty() {
+        post.headers.insert(JSON_LENGTH, json_bytes.into());
+        post.body.get_or_insert_default().extend(binaries);
+    }
+    post.aligned_at = |headers| json_length(headers).ok().flatten().unwrap_or(0);
+    Ok(post)
+}
+
+/// An object's text, ready for one more member.
+fn unclosed(object: &serde_json::Value) -> Vec<u8> {
+    let mut text = object.to_string().into_bytes();
+    text.pop();
+    text.extend((text.len() > 1).then_some(b','));
+    text
+}
+
+fn read_reply(Reply { mut headers, body }: Reply, allowance: &mut Allowance) -> Result<Answer> {
+    let json_bytes = json_length(&headers)?.unwrap_or(body.len());
+    headers.remove(JSON_LENGTH);
+    let (json, mut binary) =
+        body.split_at_checked(json_bytes).ok_or_else(|| invalid!("it is shorter than its JSON"))?;
+    unblocking(json_bytes, || {
+        let [model, version, id, parameters, tensors] =
+            Value::document(json)?.fields(["model_name", "model_version", "id", "parameters", "outputs"])?;
+        let text = |value: Option<Value>| value.map_or(Ok(String::new()), |value| value.text().map(Into::into));
+        let header = Header {
+            model: text(model)?,
+            version: Some(text(version)?).filter(|version| !version.is_empty()).map(Version::Text),
+            id: text(id)?,
+            parameters: read_parameters(parameters, allowance)?,
+            ..Header::default()
+        };
+        let tensors = tensors.ok_or_else(|| invalid!("it has no \"outputs\""))?.items()?;
+        let outputs = tensors.into_iter().map(|tensor| read_input(tensor, &body, &mut binary, allowance));
+        let outputs: Arrays = outputs.collect::<Result<_>>()?;
+        Ok(Answer { header, outputs, metadata: headers })
+    })
+}

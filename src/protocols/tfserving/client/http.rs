@@ -1,0 +1,273 @@
+//! TensorFlow Serving's REST API. Its replies have no dtypes, and no name for a lone output, so
+//! those come from the model's metadata.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::replies::{classes, dtype_of, examples_of, method_of};
+use crate::client::{Call, HttpRequest};
+use crate::codec::Header;
+use crate::json::{
+    Allowance, Column, ElementWriter, StringForm, Value, guess_dtype, write_float, write_string, write_text,
+};
+use crate::protocols::common::client::{
+    Answer, Asked, Description, Remote, Request, Signature, TensorSpec, model_path, ready_if, unsendable,
+};
+use crate::protocols::common::http::{JSON, writing_cost};
+use crate::protocols::tfserving::PROTOCOL;
+use crate::protocols::tfserving::metadata::SIGNATURE_DEF;
+use crate::scheduler::Method;
+use crate::schema::tfserving::tensorflow::feature::Kind as FeatureList;
+use crate::schema::tfserving::tensorflow::{DataType, Example};
+use crate::tensor::{self, DType, invalid};
+use crate::transport::grpc::{Message, Reply};
+use crate::transport::{Arrays, Code, Lease, Number, Result, Status, status, unblocking};
+
+const ROOT: &str = "/v1/models";
+const DEFAULT_SIGNATURE: &str = "serving_default";
+/// What a lone output is called when the model declares none.
+const UNNAMED_OUTPUT: &str = "output";
+/// A new version of a model may have other outputs.
+const METADATA_LIFETIME: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct OverHttp {
+    /// By the path of a model.
+    signatures: Mutex<HashMap<String, Fetched>>,
+}
+
+type Fetched = (Instant, Arc<[Signature]>);
+
+impl OverHttp {
+    async fn declared_outputs(&self, call: &Call, model: &Header) -> Result<Vec<TensorSpec>> {
+        let path = model_path(ROOT, model, "");
+        let known = {
+            let mut all = self.signatures.lock();
+            all.retain(|_, (since, _)| since.elapsed() < METADATA_LIFETIME);
+            all.get(&path).map(|(_, signatures)| signatures.clone())
+        };
+        let signatures = match known {
+            Some(signatures) => signatures,
+            None => match signatures(call, model).await {
+                Ok(found) => {
+                    self.signatures.lock().entry(path).insert_entry((Instant::now(), found.into())).get().1.clone()
+                }
+                // A gateway may let only predictions through. If the model is missing, that call will say so.
+                Err(failure) if matches!(failure.code(), Code::NotFound | Code::Unimplemented) => Arc::default(),
+                Err(failure) => return Err(failure),
+            },
+        };
+        let name = if model.signature.is_empty() { DEFAULT_SIGNATURE } else { &model.signature };
+        Ok(signatures.iter().find(|found| found.name == name).map(|found| found.outputs.clone()).unwrap_or_default())
+    }
+}
+
+impl Remote for OverHttp {
+    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer> {
+        Box::pin(async move {
+            request.check(PROTOCOL.format)?;
+            let body = unblocking(writing_cost(&request.inputs), || write_inputs(&request)).map_err(unsendable)?;
+            let declared = self.declared_outputs(call, &request.header).await?;
+            let Reply { headers, body } = post(call, &request.header, ":predict", body).await?;
+            let read = || read_outputs(&body, &declared, &mut Allowance::new(call.limit(), &mut Lease::default()));
+            let outputs = unblocking(body.len(), read).map_err(status::unreadable)?;
+            Answer { header: Header::default(), outputs, metadata: headers }.pick(&request.header.outputs)
+        })
+    }
+
+    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+        Box::pin(async {
+            match (&*model.model, &model.label) {
+                // Upstream has no probe, and listens only once its models are loaded. Our server has this one.
+                ("", _) => match call.fetch(HttpRequest::get("/v2/health/ready")).await {
+                    Err(failure) if matches!(failure.code(), Code::NotFound | Code::InvalidArgument) => Ok(()),
+                    probed => probed.map(drop),
+                },
+                (_, Some(_)) => signatures(call, model).await.map(drop),
+                (_, None) => ready_if(!available_versions(call, model).await?.is_empty(), model),
+            }
+        })
+    }
+
+    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+        Box::pin(async {
+            let (name, signatures) = (model.model.clone(), signatures(call, model).await?);
+            let versions = available_versions(call, &Header { model: name.clone(), ..Header::default() }).await?;
+            Ok(Description { name, versions, signatures, ..Description::default() })
+        })
+    }
+
+    fn judge<'a>(&'a self, call: &'a Call, method: Method, request: Request) -> Asked<'a, Answer> {
+        Box::pin(async move {
+            let reply = post(call, &request.header, &format!(":{}", method.name()), write_examples(&request)?).await?;
+            let outputs = read_verdicts(method, &reply.body, &mut Allowance::new(call.limit(), &mut Lease::default()));
+            let outputs = outputs.map_err(status::unreadable)?;
+            Ok(Answer { header: Header::default(), outputs, metadata: reply.headers })
+        })
+    }
+}
+
+async fn post(call: &Call, model: &Header, verb: &str, body: Vec<u8>) -> Result<Reply> {
+    call.fetch(HttpRequest::post(model_path(ROOT, model, verb), JSON, [Bytes::from(body)])).await
+}
+
+async fn available_versions(call: &Call, model: &Header) -> Result<Vec<String>> {
+    let reply = call.fetch_json(model_path(ROOT, model, "")).await?;
+    let statuses = reply["model_version_status"].as_array().into_iter().flatten();
+    let available = statuses.filter(|status| status["state"] == "AVAILABLE");
+    Ok(available.filter_map(|status| Some(int64(&status["version"])?.to_string())).collect())
+}
+
+async fn signatures(call: &Call, model: &Header) -> Result<Vec<Signature>> {
+    let reply = call.fetch_json(model_path(ROOT, model, "/metadata")).await?;
+    let spec = |(name, info): (&String, &serde_json::Value)| {
+        let shape = Some(&info["tensor_shape"]).filter(|shape| shape["unknown_rank"] != true);
+        let dims = shape.and_then(|shape| shape["dim"].as_array());
+        TensorSpec {
+            name: name.clone(),
+            dtype: info["dtype"].as_str().and_then(DataType::from_str_name).and_then(dtype_of),
+            shape: dims.map(|dims| dims.iter().map(|dim| int64(&dim["size"]).unwrap_or(-1)).collect()),
+        }
+    };
+    let specs = |infos: &serde_json::Value| infos.as_object().into_iter().flatten().map(spec).collect();
+    let definitions = reply["metadata"][SIGNATURE_DEF][SIGNATURE_DEF].as_object().into_iter().flatten();
+    let signature = |(name, definition): (&String, &serde_json::Value)| Signature {
+        name: name.clone(),
+        method: method_of(definition["method_name"].as_str().unwrap_or_default()),
+        inputs: specs(&definition["inputs"]),
+        outputs: specs(&definition["outputs"]),
+    };
+    Ok(definitions.map(signature).collect())
+}
+
+/// Protobuf's JSON quotes one.
+fn int64(value: &serde_json::Value) -> Option<i64> {
+    value.as_i64().or_else(|| value.as_str()?.parse().ok())
+}
+
+/// Opens the body, and its member `key`.
+fn opening(model: &Header, key: &str) -> Vec<u8> {
+    let mut out = b"{".to_vec();
+    if !model.signature.is_empty() {
+        out.extend(b"\"signature_name\":");
+        write_text(&mut out, &model.signature);
+        out.push(b',');
+    }
+    write_text(&mut out, key);
+    out.push(b':');
+    out
+}
+
+fn write_inputs(request: &Request) -> tensor::Result<Vec<u8>> {
+    let mut out = opening(&request.header, "inputs");
+    out.push(b'{');
+    for (index, (name, array)) in request.inputs.iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write_text(&mut out, name);
+        out.push(b':');
+        let written = match array.shape.split_last() {
+            Some((_, outer)) if outer.contains(&0) => Err(invalid!("JSON lists cannot nest as {}", array.described())),
+            _ => ElementWriter::new(array, StringForm::TextOrWrapped)
+                .and_then(|mut writer| writer.write(&mut out, &array.shape)),
+        };
+        written.map_err(|error| error.in_tensor("input", name))?;
+    }
+    out.extend(b"}}");
+    Ok(out)
+}
+
+fn read_outputs(body: &[u8], declared: &[TensorSpec], allowance: &mut Allowance) -> Result<Arrays> {
+    let [outputs] = Value::document(body)?.fields(["outputs"])?;
+    let outputs = outputs.ok_or_else(|| invalid!("it has no \"outputs\""))?;
+    let tensors = match declared {
+        _ if outputs.is_record() => outputs.members()?,
+        [only] => vec![(only.name.as_str().into(), outputs)],
+        _ => vec![(UNNAMED_OUTPUT.into(), outputs)],
+    };
+    let mut arrays = Arrays::new();
+    for (name, value) in tensors {
+        // Where nothing is declared, only float64 holds whatever was written.
+        let guess = || guess_dtype(value).filter(|&dtype| dtype != DType::Float32).unwrap_or(DType::Float64);
+        let dtype = declared.iter().find(|spec| spec.name == name).and_then(|spec| spec.dtype);
+        let mut column = dtype.map_or_else(|| Column::guessed(guess()), Column::new);
+        let shape = column.push(&name, value, allowance)?;
+        arrays.push((name.into_owned(), column.into_array(shape)?));
+    }
+    Ok(arrays)
+}
+
+fn write_examples(request: &Request) -> Result<Vec<u8>> {
+    let mut out = opening(&request.header, "examples");
+    write_list(&mut out, *b"[]", examples_of(request), |out, example| {
+        let example: Example = Message::parse(Bytes::copy_from_slice(example))?;
+        let features = example.features.unwrap_or_default().feature.into_iter();
+        write_list(out, *b"{}", features.filter_map(|(name, feature)| Some((name, feature.kind?))), write_feature)
+    })?;
+    out.push(b'}');
+    Ok(out)
+}
+
+fn write_feature(out: &mut Vec<u8>, (name, values): (String, FeatureList)) -> Result<()> {
+    write_text(out, &name);
+    out.push(b':');
+    match values {
+        FeatureList::BytesList(list) => write_list(out, *b"[]", list.value, |out, string| {
+            Ok(write_string(out, &string, StringForm::TextOrWrapped)?)
+        }),
+        FeatureList::FloatList(list) => write_list(out, *b"[]", list.value, |out, number| {
+            write_float(out, number);
+            Ok(())
+        }),
+        FeatureList::Int64List(list) => write_list(out, *b"[]", list.value, |out, number| {
+            out.extend(number.to_string().bytes());
+            Ok(())
+        }),
+    }
+}
+
+fn write_list<T>(
+    out: &mut Vec<u8>,
+    [open, close]: [u8; 2],
+    items: impl IntoIterator<Item = T>,
+    write: impl Fn(&mut Vec<u8>, T) -> Result<()>,
+) -> Result<()> {
+    out.push(open);
+    for (index, item) in items.into_iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write(out, item)?;
+    }
+    out.push(close);
+    Ok(())
+}
+
+fn read_verdicts(method: Method, body: &[u8], allowance: &mut Allowance) -> Result<Arrays> {
+    let [results] = Value::document(body)?.fields(["results"])?;
+    let results = results.ok_or_else(|| invalid!("it has no \"results\""))?;
+    let mut floats = |value| {
+        let mut column = Column::new(DType::Float32);
+        let shape = column.push("results", value, allowance)?;
+        Ok::<_, Status>(column.into_array(shape)?)
+    };
+    if method == Method::Regress {
+        return Ok(vec![("outputs".into(), floats(results)?)]);
+    }
+    let mut rows = Vec::new();
+    results.for_each_item(|row| {
+        let mut found = Vec::new();
+        row.for_each_item(|pair| {
+            let [label, score] = pair.items()?[..] else { return Err(pair.expected("a label and a score").into()) };
+            let Some(Number::Float(score)) = floats(score)?.numbers().and_then(|mut numbers| numbers.next()) else {
+                return Err(score.expected("a score").into());
+            };
+            found.push((label.text()?.into_owned(), score as f32));
+            Ok::<_, Status>(())
+        })?;
+        rows.push(found);
+        Ok::<_, Status>(())
+    })?;
+    classes(rows)
+}

@@ -1,0 +1,15 @@
+//! The client's side.
+
+mod grpc;
+mod http;
+mod replies;
+
+use crate::client::Transport;
+use crate::protocols::common::client::{Remote, RemoteOptions};
+
+pub fn remote(options: RemoteOptions) -> Result<Box<dyn Remote>, &'static str> {
+    Ok(match options.transport {
+        Transport::Grpc => Box::new(grpc::OverGrpc),
+        Transport::Http => Box::new(http::OverHttp::default()),
+    })
+}
