@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::dtype::DType;
 use super::error::Result;
-use super::transpose::{REGISTER, prefetch, transpose};
+use super::transpose::{REGISTER, Row, prefetch, transpose};
 use crate::wire::packed::Kernel;
 
 /// Elements are prepared in pieces of this many bytes, which stay in the first-level cache.
@@ -139,11 +139,13 @@ impl<'a> Strided<'a> {
     }
 
     /// Fills as many rows and columns of `tile` as whole squares cover, and returns those two numbers.
+    #[allow(unsafe_code)]
     #[inline(never)]
     fn copy_squares<const SIZE: usize>(&self, at: usize, tile: &mut [[u8; SIZE]]) -> (usize, usize) {
         let (row, side) = (self.row, REGISTER / SIZE);
         let (top, left) = (tile.len() / row.len / side * side, row.len / side * side);
         let start = |column: usize| at.wrapping_add_signed(row.stride.wrapping_mul(column as isize));
+        assert!([0, row.len - 1].iter().all(|&column| self.memory[start(column)..].len() >= top * SIZE));
         // A band of columns fills a cache line in each row.
         let band = CACHE_LINE / SIZE;
         for first in (0..left).step_by(band) {
@@ -154,11 +156,16 @@ impl<'a> Strided<'a> {
             for (down, rows) in tile.chunks_exact_mut(side * row.len).enumerate() {
                 for column in (first..left.min(first + band)).step_by(side) {
                     let mut lines = [[0; REGISTER]; REGISTER];
-                    for (index, line) in lines[..side].iter_mut().enumerate() {
-                        line.copy_from_slice(&self.memory[start(column + index) + down * REGISTER..][..REGISTER]);
-                    }
-                    for (index, line) in transpose::<SIZE>(lines)[..side].iter().enumerate() {
-                        rows[index * row.len + column..][..side].as_flattened_mut().copy_from_slice(line);
+                    // SAFETY: the first and the last column have `top` elements in `memory`, and so do
+                    // those between them. `rows` has `side` rows, and `column + side` is at most `left`.
+                    unsafe {
+                        let source = self.memory.as_ptr().add(start(column) + down * REGISTER);
+                        for (index, line) in lines[..side].iter_mut().enumerate() {
+                            *line = source.offset(row.stride * index as isize).cast::<Row>().read();
+                        }
+                        for (index, &line) in transpose::<SIZE>(lines)[..side].iter().enumerate() {
+                            rows.as_mut_ptr().add(index * row.len + column).cast::<Row>().write(line);
+                        }
                     }
                 }
             }
