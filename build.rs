@@ -42,8 +42,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     // Other servers' config files are only parsed, so they need no types.
     let root = Path::new("protos/config");
-    let mut compiler = protox::Compiler::new([root])?;
-    compiler.include_imports(true).open_files(proto_files(root)?)?;
+    let mut compiler = protox::Compiler::new([root, Path::new("protos/kserve")])?;
+    compiler.include_imports(true).open_files(proto_files(root)?)?.open_file("model_config.proto")?;
     fs::write(out.join("config.binpb"), compiler.encode_file_descriptor_set())?;
     Ok(())
 }

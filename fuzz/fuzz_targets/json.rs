@@ -36,7 +36,7 @@ fuzz_target!(|body: &[u8]| {
     drop(tfserving::read_examples(body, &mut Allowance::new(LIMIT, lease)));
     let json_length = body.iter().position(|&byte| byte == 0).unwrap_or(body.len());
     let request = kserve::read_request(&body.to_vec().into(), json_length, &mut Allowance::new(LIMIT, lease));
-    arrays.extend(request.into_iter().flat_map(|(_, inputs)| inputs));
+    arrays.extend(request.into_iter().flat_map(|request| request.inputs));
     arrays.iter().for_each(|(_, array)| check(array));
 });
 

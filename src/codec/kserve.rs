@@ -106,46 +106,8 @@ impl Format for KServe {
         Some(direction.pick(&REQUEST, &RESPONSE))
     }
 
-    fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
-        let (raw_number, raw_name) = raw_field(direction);
-        let (mut entries, mut raws) = (SmallVec::<[Fields; 2]>::new(), SmallVec::<[&[u8]; 4]>::new());
-        let (header, mut reader) = (&mut decoded.header, ParameterReader::default());
-        while let Some(field) = message.read()? {
-            match field.number {
-                request::MODEL_NAME => header.model = string_of(&field)?,
-                request::MODEL_VERSION => {
-                    header.version = Some(string_of(&field)?).filter(|text| !text.is_empty()).map(Version::Text);
-                }
-                request::ID => header.id = string_of(&field)?,
-                request::PARAMETERS => reader.read(field.message()?, &mut header.parameters)?,
-                request::INPUTS => entries.push(field.message()?),
-                number if number == raw_number => raws.push(field.bytes()?),
-                request::OUTPUTS => {
-                    let name = Text::last(field.message()?, requested::NAME)?;
-                    header.push_output(String::from(&*name))?;
-                    reader.read_all(field.message()?, requested::PARAMETERS, &name, &mut header.output_parameters)?;
-                }
-                _ => {}
-            }
-            check_entries("tensors", entries.len().max(raws.len()))?;
-        }
-        if !raws.is_empty() && raws.len() != entries.len() {
-            let (wanted, found, role) = (entries.len(), raws.len(), direction.role());
-            return Err(invalid!("{raw_name} needs one entry for each of the {wanted} {role}s, got {found}"));
-        }
-        for (index, entry) in entries.into_iter().enumerate() {
-            let (mut name, mut has_parameters) = (Text::default(), false);
-            let stored = read_entry(entry, raws.get(index).copied(), raw_name, &mut name, &mut has_parameters);
-            // The fault may have come before the name.
-            let name = if stored.is_ok() { name } else { Text::last(entry, tensor::NAME)? };
-            if has_parameters {
-                let header = &mut decoded.header;
-                let by_name = direction.pick(&mut header.input_parameters, &mut header.output_parameters);
-                reader.read_all(entry, tensor::PARAMETERS, &name, by_name)?;
-            }
-            decoded.push(direction, name, stored)?;
-        }
-        decoded.refuse_repeated_names(direction)
+    fn read<'a>(&self, direction: Direction, message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
+        read_except(direction, message, decoded, |_| Ok(false))
     }
 
     fn write<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
@@ -180,6 +142,56 @@ impl Format for KServe {
             plan.elements(raw_field(direction).0, array, encoding)
         })
     }
+}
+
+/// Leaves out each tensor whose entry the caller `takes`. Such a one has no raw contents.
+#[inline(always)]
+pub fn read_except<'a>(
+    direction: Direction,
+    mut message: Fields<'a>,
+    decoded: &mut Decoded<'a>,
+    mut takes: impl FnMut(&[u8]) -> Result<bool>,
+) -> Result<()> {
+    let (raw_number, raw_name) = raw_field(direction);
+    let (mut entries, mut raws) = (SmallVec::<[Fields; 2]>::new(), SmallVec::<[&[u8]; 4]>::new());
+    let (header, mut reader) = (&mut decoded.header, ParameterReader::default());
+    while let Some(field) = message.read()? {
+        match field.number {
+            request::MODEL_NAME => header.model = string_of(&field)?,
+            request::MODEL_VERSION => {
+                header.version = Some(string_of(&field)?).filter(|text| !text.is_empty()).map(Version::Text);
+            }
+            request::ID => header.id = string_of(&field)?,
+            request::PARAMETERS => reader.read(field.message()?, &mut header.parameters)?,
+            request::INPUTS if takes(field.bytes()?)? => {}
+            request::INPUTS => entries.push(field.message()?),
+            number if number == raw_number => raws.push(field.bytes()?),
+            request::OUTPUTS => {
+                let name = Text::last(field.message()?, requested::NAME)?;
+                header.push_output(String::from(&*name))?;
+                reader.read_all(field.message()?, requested::PARAMETERS, &name, &mut header.output_parameters)?;
+            }
+            _ => {}
+        }
+        check_entries("tensors", entries.len().max(raws.len()))?;
+    }
+    if !raws.is_empty() && raws.len() != entries.len() {
+        let (wanted, found, role) = (entries.len(), raws.len(), direction.role());
+        return Err(invalid!("{raw_name} needs one entry for each of the {wanted} {role}s, got {found}"));
+    }
+    for (index, entry) in entries.into_iter().enumerate() {
+        let (mut name, mut has_parameters) = (Text::default(), false);
+        let stored = read_entry(entry, raws.get(index).copied(), raw_name, &mut name, &mut has_parameters);
+        // The fault may have come before the name.
+        let name = if stored.is_ok() { name } else { Text::last(entry, tensor::NAME)? };
+        if has_parameters {
+            let header = &mut decoded.header;
+            let by_name = direction.pick(&mut header.input_parameters, &mut header.output_parameters);
+            reader.read_all(entry, tensor::PARAMETERS, &name, by_name)?;
+        }
+        decoded.push(direction, name, stored)?;
+    }
+    decoded.refuse_repeated_names(direction)
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
@@ -123,11 +123,14 @@ pub struct Statistics {
     pub in_handler: Timing,
     pub runs: AtomicU64,
     pub rows: AtomicU64,
+    /// When the latest call ended, in milliseconds since 1970.
+    pub last_call: AtomicU64,
 }
 
 impl Statistics {
     pub(super) fn count_call(&self, code: Code, duration: Duration) {
         if code == Code::Ok { &self.succeeded } else { &self.failed }.add(duration);
+        self.last_call.store(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64, Relaxed);
     }
 
     pub(super) fn count_run(&self, waits: impl ExactSizeIterator<Item = Duration>, rows: usize, duration: Duration) {

@@ -20,7 +20,7 @@ pub use call::{Call, Facet, Origin};
 pub use mailbox::Flow;
 pub use metrics::{CONTENT_TYPE as METRICS_CONTENT_TYPE, Statistics, Timing};
 pub use model::{Definition, Model};
-pub use models::{DEFAULT_NAME, Listing, Models, Phase};
+pub use models::{DEFAULT_NAME, Listing, Models, Phase, REPOSITORY_CONTROL, REPOSITORY_INDEX};
 pub use queue::{NoBatch, Queue, Replies, Workers};
 pub use rows::Padding;
 pub use rpc::Rpc;

@@ -21,6 +21,8 @@ pub struct Definition {
     pub batching: Option<Batching>,
     /// Whether its handler yields any number of replies.
     pub is_streaming: bool,
+    /// What clients are told of a model that takes rows, but whose calls are not joined; or else 0.
+    pub declared_batch_size: usize,
     /// For each output, the names of its classes.
     pub class_labels: foldhash::HashMap<String, Vec<String>>,
 }
@@ -28,8 +30,18 @@ pub struct Definition {
 impl Definition {
     /// Of a queue for the methods of a gRPC service.
     pub fn of_service(name: String, workers: Workers) -> Self {
-        let (platform, signatures, class_labels) = Default::default();
-        Self { name, version: 1, platform, signatures, workers, batching: None, is_streaming: true, class_labels }
+        let (platform, signatures, declared_batch_size, class_labels) = Default::default();
+        Self {
+            name,
+            version: 1,
+            platform,
+            signatures,
+            workers,
+            batching: None,
+            is_streaming: true,
+            declared_batch_size,
+            class_labels,
+        }
     }
 }
 
@@ -40,6 +52,7 @@ pub struct Model {
     pub signatures: Vec<Arc<Signature>>,
     pub is_streaming: bool,
     pub class_labels: foldhash::HashMap<String, Vec<String>>,
+    pub declared_batch_size: usize,
     pub queue: Arc<Queue>,
     /// Of all versions under its name.
     pub share: Arc<Share>,

@@ -13,10 +13,14 @@ use super::model::{Definition, Model};
 use super::queue::{Places, Queue};
 use super::signature::unknown;
 use crate::codec::Version;
-use crate::transport::{Budget, Code, Result, Share, Status};
+use crate::transport::{Budget, Code, Limit, Result, Share, Status};
 
 /// The name that stands for the default model.
 pub const DEFAULT_NAME: &str = "default";
+
+/// The keys of the hidden models that list a repository, and that load and unload its models.
+pub const REPOSITORY_INDEX: &str = "repository index";
+pub const REPOSITORY_CONTROL: &str = "repository control";
 
 /// How calls find a model.
 pub enum Listing {
@@ -93,10 +97,16 @@ impl Models {
     /// Replaces, in one step, any model of the same name and version. The caller must serve the
     /// queue until it ends.
     pub fn add(&self, definition: Definition, listing: Listing) -> Arc<Queue> {
-        let Definition { name, version, platform, signatures, workers, batching, is_streaming, class_labels } =
+        let Definition { name, version, platform, signatures, workers, batching, is_streaming, class_labels, .. } =
             definition;
         self.change(|table| {
-            let account = table.accounts.entry(name.clone()).or_insert_with(|| (Arc::default(), self.budget.share()));
+            let account = match &listing {
+                // These carry no tensors, so they are not among the models that divide the budget and have metrics.
+                Listing::Hidden(key) if [REPOSITORY_INDEX, REPOSITORY_CONTROL].contains(&&**key) => {
+                    &(Arc::default(), Budget::new(Limit { bytes: usize::MAX, option: "" }).share())
+                }
+                _ => &*table.accounts.entry(name.clone()).or_insert_with(|| (Arc::default(), self.budget.share())),
+            };
             let queue = Queue::new(self.places.clone(), workers, batching, account.0.clone());
             let model = Arc::new(Model {
                 name: name.clone(),
@@ -105,6 +115,7 @@ impl Models {
                 signatures: signatures.into_iter().map(Arc::new).collect(),
                 is_streaming,
                 class_labels,
+                declared_batch_size: definition.declared_batch_size,
                 queue: queue.clone(),
                 share: account.1.clone(),
                 seen_outputs: OnceLock::new(),
@@ -173,12 +184,13 @@ impl Models {
         self.phase.subscribe()
     }
 
-    /// Whether calls are welcome, and some model or servicer can answer them.
+    /// Whether calls are welcome, and some model or servicer can answer them, or clients are to load the first.
     pub fn is_ready(&self) -> bool {
         let is_serving = *self.phase.borrow() == Phase::Serving;
         let table = self.table.read();
         let services = table.services.iter().filter_map(|key| table.hidden.get(key));
-        is_serving && table.named().chain(services).any(|model| !model.queue.is_stuck())
+        let awaits_loading = table.families.is_empty() && table.hidden.contains_key(REPOSITORY_CONTROL);
+        is_serving && (awaits_loading || table.named().chain(services).any(|model| !model.queue.is_stuck()))
     }
 
     /// With neither a version nor a label, the highest version.

@@ -50,6 +50,7 @@ impl Bench {
             workers: Workers { count: 2, stuck_after: Some(10 * DELAY) },
             batching: max_rows.map(|max_rows| Batching { max_rows, max_delay: DELAY, padding, sees_calls: true }),
             is_streaming: false,
+            declared_batch_size: 0,
             class_labels: Default::default(),
         };
         self.models.add(definition, Listing::Named { labels: Vec::new(), is_default: false });

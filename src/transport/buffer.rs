@@ -19,7 +19,7 @@ const SPARE_LIFETIME: Duration = Duration::from_secs(2);
 static SPARES: Mutex<Vec<(Instant, Vec<u8>)>> = Mutex::new(Vec::new());
 
 pub struct Buffer {
-    memory: Vec<u8>,
+    pub(super) memory: Vec<u8>,
     start: usize,
 }
 

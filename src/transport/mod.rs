@@ -11,6 +11,7 @@ mod lingering;
 mod numbers;
 mod reader;
 mod runtime;
+pub mod shared_memory;
 mod socket;
 pub mod status;
 pub mod tls;

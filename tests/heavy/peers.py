@@ -16,7 +16,6 @@ import sys
 import sysconfig
 import tempfile
 import time
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -148,10 +147,14 @@ def mlserver(*models: Model) -> Iterator[Peer]:
 def perf_analyzer() -> list[str]:
     """The command that runs NVIDIA's load generator."""
     home = _installed("perf_analyzer", _install_perf_analyzer)
-    libraries = home / "glibc/x86_64-conda-linux-gnu/sysroot/lib64"
-    (program,) = (path for path in home.glob("wheel/**/bin/perf_analyzer") if path.is_file())
-    search = f"{libraries}:{home / 'glibc/lib'}"
-    return [str(libraries / "ld-linux-x86-64.so.2"), "--library-path", search, str(program)]
+    glibc = home / "conda/x86_64-conda-linux-gnu/sysroot/lib64"
+    search = f"{glibc}:{home / 'conda/lib'}:{home / 'nvidia/cuda_runtime/lib'}"
+    return [
+        str(glibc / "ld-linux-x86-64.so.2"),
+        "--library-path",
+        search,
+        str(home / "perf_analyzer/bin/perf_analyzer"),
+    ]
 
 
 def free_ports(count: int) -> list[int]:
@@ -267,12 +270,10 @@ def _install_kserve(home: Path) -> None:
 
 
 def _install_perf_analyzer(home: Path) -> None:
-    """Its wheel needs a newer glibc than Debian 12 has, so it runs on conda-forge's."""
-    download = ["download", "--quiet", "--no-deps", "--platform=manylinux_2_38_x86_64", f"--dest={home}"]
-    subprocess.run([sys.executable, "-m", "pip", *download, "perf-analyzer==2.60.*"], check=True)
-    (wheel,) = home.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(home / "wheel")
-    wheel.unlink()
+    """It needs a newer glibc than Debian 12 has, and opens CUDA's runtime even for system shared memory."""
+    wheels = ["perf-analyzer==2.60.*", "nvidia-cuda-runtime-cu12"]
+    place = ["--no-deps", "--python-platform=x86_64-manylinux_2_38", "--python", sys.executable, "--target", home]
+    subprocess.run([*UV, "pip", "install", *place, *wheels], check=True)
+    (home / "nvidia/cuda_runtime/lib/libcudart.so").symlink_to("libcudart.so.12")
     packages = ["sysroot_linux-64=2.39", "libstdcxx", "libzlib", "openssl"]
-    subprocess.run(["micromamba", "create", "-qy", "-p", home / "glibc", "-c", "conda-forge", *packages], check=True)
+    subprocess.run(["micromamba", "create", "-qy", "-p", home / "conda", "-c", "conda-forge", *packages], check=True)

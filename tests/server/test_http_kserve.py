@@ -36,7 +36,7 @@ def test_tritonclient_reads_health_and_metadata(serve, stack):
     client = stack.enter_context(triton.InferenceServerClient(server.address))
     assert (client.is_server_live(), client.is_server_ready(), client.is_model_ready("m", "1")) == (True, True, True)
     assert not client.is_model_ready("other")
-    assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
     assert client.get_model_metadata("m")["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, 3]}]
     with pytest.raises(InferenceServerException, match="404"):
         client.get_model_metadata("m", "2")
@@ -75,7 +75,7 @@ def test_a_body_without_json_is_the_models_one_input(serve):
         (None, 'has no "inputs"'),
         ([JSON_X, JSON_X], "twice"),
         ([JSON_X | {"shape": [7]}], "needs 7 values"),
-        ([JSON_X | {"shape": [-1, 3]}], "negative"),
+        ([JSON_X | {"shape": [-2, 3]}], "negative"),
         ([JSON_X | {"shape": [2**62, 2**62, 0], "data": []}], "too large"),
         ([JSON_X | {"shape": [2.5, 3]}], "an integer"),
         ([JSON_X | {"data": X.T.tolist()}], "nested as"),

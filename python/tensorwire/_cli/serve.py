@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> None:
     server = _server(options)
     catalog = Catalog(server, serve_sources.listings(options), serve_sources.on_request(options))
     server.ready = False
-    vars(server)["_repository"] = catalog
+    server._repository = catalog
     interval, stop_following = serve_sources.poll_interval(options), threading.Event()
     with _sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         cleanup.callback(server.stop, grace)

@@ -29,6 +29,7 @@ class Settings:
     inputs: tuple[Spec, ...] = ()
     outputs: tuple[Spec, ...] = ()
     """These two narrow what the model declares."""
+    declared_batch_size: int = 0
     class_labels: Mapping[str, list[str]] = field(default_factory=dict)
     places: Mapping[tuple[str, str], str] = field(default_factory=dict, compare=False)
     """The file and line that list each, by "input" or "output" and its name."""

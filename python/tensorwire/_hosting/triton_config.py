@@ -1,4 +1,4 @@
-"""Triton's config.pbtxt. A field that protos/config/triton.proto lacks is refused by the parser."""
+"""Triton's config.pbtxt. A field that protos/kserve/model_config.proto lacks is refused by the parser."""
 
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -40,7 +40,7 @@ _PASSED_OVER_PARAMETERS = {
 
 def apply(entry: Entry, folder: Path, *, names_folder: bool) -> Entry:
     """The config decides about batching. For what else it leaves out, `entry` has the command's flags."""
-    file = ConfigFile(folder / layout.TRITON_CONFIG, "triton.ModelConfig")
+    file = ConfigFile(folder / layout.TRITON_CONFIG, "inference.ModelConfig")
     config = file.fields
     if names_folder and config.get("name", folder.name) != folder.name:
         raise file.error(f"name must be that of the folder, {folder.name!r}, not {config['name']!r}", config["name"])
@@ -88,6 +88,7 @@ def _settings(file: ConfigFile, flags: Settings) -> Settings:
         runtime=_runtime(file, parameters, flags.runtime),
         workers=sum(counts) or flags.workers,
         max_batch_size=None if batching is None else rows,
+        declared_batch_size=rows,
         max_batch_delay=(batching or {}).get("max_queue_delay_microseconds", 0) / 1e6,
         filename=_inside(file, config.get("default_model_filename", "")),
         signature=parameters.get("TF_SIGNATURE_DEF", ""),

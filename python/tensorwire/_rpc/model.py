@@ -73,6 +73,8 @@ class Model:
     signatures: Sequence[Signature] = (Signature(),)
     workers: int | None = None
     max_batch_size: int | None = None
+    declared_batch_size: int = 0
+    """What Triton's clients are told of a model that takes rows, but whose calls are not joined."""
     max_batch_delay: float = 0.0
     pad: Mapping[str, Scalar] = field(default_factory=dict)
     stuck_timeout: float | None = None

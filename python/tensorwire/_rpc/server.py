@@ -16,6 +16,7 @@ from . import checks
 from .listener import Listener
 from .model import Declared, Handler, Model, default_workers, describe_handler, redeclared
 from .padding import Scalar
+from .repository import Repository, repository_models
 from .tls import PemParts, Tls, read_pem
 from .uploads import loader_model
 from .workers import Workers
@@ -134,6 +135,7 @@ class Server:
         self._hidden = [loader_model(mmdeploy_loader, self._serve_hidden)] if mmdeploy_loader else []
         self._handlers = _new_handlers(interceptors) if interceptors else None
         self._servicer_workers = checks.positive("servicer_workers", servicer_workers)
+        self._repository: Repository | None = None
         self._labels: dict[str, dict[str, int]] = {}
         self._ready = True
         self._models: dict[tuple[str, int], Model] = {}
@@ -276,7 +278,7 @@ class Server:
             try:
                 for host, port in self._endpoints:
                     running.listeners.append(Listener(host, port, self._options.stall_timeout))
-                for model in [*self._models.values(), *self._hidden]:
+                for model in [*self._models.values(), *self._hidden, *repository_models(self._repository)]:
                     running.serve(model)
                 for name, labels in self._labels.items():
                     running.native.set_labels(name, labels)

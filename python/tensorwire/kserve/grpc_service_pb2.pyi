@@ -3,6 +3,7 @@ import builtins as _b
 import collections.abc as _abc
 import typing as _t
 import tensorwire.pb2._v1 as _v1
+from tensorwire.kserve import model_config_pb2 as tensorwire_dot_kserve_dot_model__config__pb2
 
 DESCRIPTOR: _t.Any
 
@@ -410,3 +411,533 @@ class ModelStreamInferResponse(_v1.Message):
         error_message: _b.str | None = None,
         infer_response: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
     ) -> None: ...
+
+@_t.final
+class ModelConfigRequest(_v1.Message):
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    VERSION_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    version: _b.str
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+        version: _b.str | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelConfigResponse(_v1.Message):
+    CONFIG_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def config(self) -> tensorwire_dot_kserve_dot_model__config__pb2.ModelConfig: ...
+    def __init__(
+        self,
+        *,
+        config: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelStatisticsRequest(_v1.Message):
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    VERSION_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    version: _b.str
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+        version: _b.str | None = None,
+    ) -> None: ...
+
+@_t.final
+class StatisticDuration(_v1.Message):
+    COUNT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    NS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    count: _b.int
+    ns: _b.int
+    def __init__(
+        self,
+        *,
+        count: _b.int | None = None,
+        ns: _b.int | None = None,
+    ) -> None: ...
+
+@_t.final
+class InferStatistics(_v1.Message):
+    SUCCESS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    FAIL_FIELD_NUMBER: _t.ClassVar[_b.int]
+    QUEUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    COMPUTE_INPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    COMPUTE_INFER_FIELD_NUMBER: _t.ClassVar[_b.int]
+    COMPUTE_OUTPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    CACHE_HIT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    CACHE_MISS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def success(self) -> StatisticDuration: ...
+    @_b.property
+    def fail(self) -> StatisticDuration: ...
+    @_b.property
+    def queue(self) -> StatisticDuration: ...
+    @_b.property
+    def compute_input(self) -> StatisticDuration: ...
+    @_b.property
+    def compute_infer(self) -> StatisticDuration: ...
+    @_b.property
+    def compute_output(self) -> StatisticDuration: ...
+    @_b.property
+    def cache_hit(self) -> StatisticDuration: ...
+    @_b.property
+    def cache_miss(self) -> StatisticDuration: ...
+    def __init__(
+        self,
+        *,
+        success: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        fail: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        queue: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        compute_input: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        compute_infer: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        compute_output: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        cache_hit: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        cache_miss: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+    ) -> None: ...
+
+@_t.final
+class InferResponseStatistics(_v1.Message):
+    COMPUTE_INFER_FIELD_NUMBER: _t.ClassVar[_b.int]
+    COMPUTE_OUTPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    SUCCESS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    FAIL_FIELD_NUMBER: _t.ClassVar[_b.int]
+    EMPTY_RESPONSE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    CANCEL_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def compute_infer(self) -> StatisticDuration: ...
+    @_b.property
+    def compute_output(self) -> StatisticDuration: ...
+    @_b.property
+    def success(self) -> StatisticDuration: ...
+    @_b.property
+    def fail(self) -> StatisticDuration: ...
+    @_b.property
+    def empty_response(self) -> StatisticDuration: ...
+    @_b.property
+    def cancel(self) -> StatisticDuration: ...
+    def __init__(
+        self,
+        *,
+        compute_infer: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        compute_output: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        success: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        fail: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        empty_response: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        cancel: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+    ) -> None: ...
+
+@_t.final
+class InferBatchStatistics(_v1.Message):
+    BATCH_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    COMPUTE_INPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    COMPUTE_INFER_FIELD_NUMBER: _t.ClassVar[_b.int]
+    COMPUTE_OUTPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    batch_size: _b.int
+    @_b.property
+    def compute_input(self) -> StatisticDuration: ...
+    @_b.property
+    def compute_infer(self) -> StatisticDuration: ...
+    @_b.property
+    def compute_output(self) -> StatisticDuration: ...
+    def __init__(
+        self,
+        *,
+        batch_size: _b.int | None = None,
+        compute_input: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        compute_infer: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        compute_output: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+    ) -> None: ...
+
+@_t.final
+class MemoryUsage(_v1.Message):
+    TYPE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    ID_FIELD_NUMBER: _t.ClassVar[_b.int]
+    BYTE_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    type: _b.str
+    id: _b.int
+    byte_size: _b.int
+    def __init__(
+        self,
+        *,
+        type: _b.str | None = None,
+        id: _b.int | None = None,
+        byte_size: _b.int | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelStatistics(_v1.Message):
+    @_t.final
+    class ResponseStatsEntry(_v1.Message):
+        KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+        VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        key: _b.str
+        @_b.property
+        def value(self) -> InferResponseStatistics: ...
+        def __init__(
+            self,
+            *,
+            key: _b.str | None = None,
+            value: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        ) -> None: ...
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    VERSION_FIELD_NUMBER: _t.ClassVar[_b.int]
+    LAST_INFERENCE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    INFERENCE_COUNT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    EXECUTION_COUNT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    INFERENCE_STATS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    BATCH_STATS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    MEMORY_USAGE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    RESPONSE_STATS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    version: _b.str
+    last_inference: _b.int
+    inference_count: _b.int
+    execution_count: _b.int
+    @_b.property
+    def inference_stats(self) -> InferStatistics: ...
+    @_b.property
+    def batch_stats(self) -> _v1.RepeatedCompositeContainer[InferBatchStatistics]: ...
+    @_b.property
+    def memory_usage(self) -> _v1.RepeatedCompositeContainer[MemoryUsage]: ...
+    @_b.property
+    def response_stats(self) -> _v1.MessageMapContainer[_b.str, InferResponseStatistics]: ...
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+        version: _b.str | None = None,
+        last_inference: _b.int | None = None,
+        inference_count: _b.int | None = None,
+        execution_count: _b.int | None = None,
+        inference_stats: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        batch_stats: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        memory_usage: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        response_stats: _abc.Mapping[_b.str, _v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelStatisticsResponse(_v1.Message):
+    MODEL_STATS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def model_stats(self) -> _v1.RepeatedCompositeContainer[ModelStatistics]: ...
+    def __init__(
+        self,
+        *,
+        model_stats: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelRepositoryParameter(_v1.Message):
+    BOOL_PARAM_FIELD_NUMBER: _t.ClassVar[_b.int]
+    INT64_PARAM_FIELD_NUMBER: _t.ClassVar[_b.int]
+    STRING_PARAM_FIELD_NUMBER: _t.ClassVar[_b.int]
+    BYTES_PARAM_FIELD_NUMBER: _t.ClassVar[_b.int]
+    bool_param: _b.bool
+    int64_param: _b.int
+    string_param: _b.str
+    @_b.property
+    def bytes_param(self) -> _b.bytes: ...
+    @bytes_param.setter
+    def bytes_param(self, value: _v1.Buffer) -> None: ...
+    def __init__(
+        self,
+        *,
+        bool_param: _b.bool | None = None,
+        int64_param: _b.int | None = None,
+        string_param: _b.str | None = None,
+        bytes_param: _v1.Buffer | None = None,
+    ) -> None: ...
+
+@_t.final
+class RepositoryIndexRequest(_v1.Message):
+    REPOSITORY_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    READY_FIELD_NUMBER: _t.ClassVar[_b.int]
+    repository_name: _b.str
+    ready: _b.bool
+    def __init__(
+        self,
+        *,
+        repository_name: _b.str | None = None,
+        ready: _b.bool | None = None,
+    ) -> None: ...
+
+@_t.final
+class RepositoryIndexResponse(_v1.Message):
+    @_t.final
+    class ModelIndex(_v1.Message):
+        NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        VERSION_FIELD_NUMBER: _t.ClassVar[_b.int]
+        STATE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        REASON_FIELD_NUMBER: _t.ClassVar[_b.int]
+        name: _b.str
+        version: _b.str
+        state: _b.str
+        reason: _b.str
+        def __init__(
+            self,
+            *,
+            name: _b.str | None = None,
+            version: _b.str | None = None,
+            state: _b.str | None = None,
+            reason: _b.str | None = None,
+        ) -> None: ...
+    MODELS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def models(self) -> _v1.RepeatedCompositeContainer[RepositoryIndexResponse.ModelIndex]: ...
+    def __init__(
+        self,
+        *,
+        models: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+    ) -> None: ...
+
+@_t.final
+class RepositoryModelLoadRequest(_v1.Message):
+    @_t.final
+    class ParametersEntry(_v1.Message):
+        KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+        VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        key: _b.str
+        @_b.property
+        def value(self) -> ModelRepositoryParameter: ...
+        def __init__(
+            self,
+            *,
+            key: _b.str | None = None,
+            value: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        ) -> None: ...
+    REPOSITORY_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    MODEL_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    PARAMETERS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    repository_name: _b.str
+    model_name: _b.str
+    @_b.property
+    def parameters(self) -> _v1.MessageMapContainer[_b.str, ModelRepositoryParameter]: ...
+    def __init__(
+        self,
+        *,
+        repository_name: _b.str | None = None,
+        model_name: _b.str | None = None,
+        parameters: _abc.Mapping[_b.str, _v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+    ) -> None: ...
+
+@_t.final
+class RepositoryModelLoadResponse(_v1.Message):
+    ...
+
+@_t.final
+class RepositoryModelUnloadRequest(_v1.Message):
+    @_t.final
+    class ParametersEntry(_v1.Message):
+        KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+        VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        key: _b.str
+        @_b.property
+        def value(self) -> ModelRepositoryParameter: ...
+        def __init__(
+            self,
+            *,
+            key: _b.str | None = None,
+            value: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        ) -> None: ...
+    REPOSITORY_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    MODEL_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    PARAMETERS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    repository_name: _b.str
+    model_name: _b.str
+    @_b.property
+    def parameters(self) -> _v1.MessageMapContainer[_b.str, ModelRepositoryParameter]: ...
+    def __init__(
+        self,
+        *,
+        repository_name: _b.str | None = None,
+        model_name: _b.str | None = None,
+        parameters: _abc.Mapping[_b.str, _v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+    ) -> None: ...
+
+@_t.final
+class RepositoryModelUnloadResponse(_v1.Message):
+    ...
+
+@_t.final
+class SystemSharedMemoryStatusRequest(_v1.Message):
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+    ) -> None: ...
+
+@_t.final
+class SystemSharedMemoryStatusResponse(_v1.Message):
+    @_t.final
+    class RegionStatus(_v1.Message):
+        NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+        OFFSET_FIELD_NUMBER: _t.ClassVar[_b.int]
+        BYTE_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        name: _b.str
+        key: _b.str
+        offset: _b.int
+        byte_size: _b.int
+        def __init__(
+            self,
+            *,
+            name: _b.str | None = None,
+            key: _b.str | None = None,
+            offset: _b.int | None = None,
+            byte_size: _b.int | None = None,
+        ) -> None: ...
+    @_t.final
+    class RegionsEntry(_v1.Message):
+        KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+        VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        key: _b.str
+        @_b.property
+        def value(self) -> SystemSharedMemoryStatusResponse.RegionStatus: ...
+        def __init__(
+            self,
+            *,
+            key: _b.str | None = None,
+            value: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        ) -> None: ...
+    REGIONS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def regions(self) -> _v1.MessageMapContainer[_b.str, SystemSharedMemoryStatusResponse.RegionStatus]: ...
+    def __init__(
+        self,
+        *,
+        regions: _abc.Mapping[_b.str, _v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+    ) -> None: ...
+
+@_t.final
+class SystemSharedMemoryRegisterRequest(_v1.Message):
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+    OFFSET_FIELD_NUMBER: _t.ClassVar[_b.int]
+    BYTE_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    key: _b.str
+    offset: _b.int
+    byte_size: _b.int
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+        key: _b.str | None = None,
+        offset: _b.int | None = None,
+        byte_size: _b.int | None = None,
+    ) -> None: ...
+
+@_t.final
+class SystemSharedMemoryRegisterResponse(_v1.Message):
+    ...
+
+@_t.final
+class SystemSharedMemoryUnregisterRequest(_v1.Message):
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+    ) -> None: ...
+
+@_t.final
+class SystemSharedMemoryUnregisterResponse(_v1.Message):
+    ...
+
+@_t.final
+class CudaSharedMemoryStatusRequest(_v1.Message):
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+    ) -> None: ...
+
+@_t.final
+class CudaSharedMemoryStatusResponse(_v1.Message):
+    @_t.final
+    class RegionStatus(_v1.Message):
+        NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        DEVICE_ID_FIELD_NUMBER: _t.ClassVar[_b.int]
+        BYTE_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        name: _b.str
+        device_id: _b.int
+        byte_size: _b.int
+        def __init__(
+            self,
+            *,
+            name: _b.str | None = None,
+            device_id: _b.int | None = None,
+            byte_size: _b.int | None = None,
+        ) -> None: ...
+    @_t.final
+    class RegionsEntry(_v1.Message):
+        KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+        VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        key: _b.str
+        @_b.property
+        def value(self) -> CudaSharedMemoryStatusResponse.RegionStatus: ...
+        def __init__(
+            self,
+            *,
+            key: _b.str | None = None,
+            value: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        ) -> None: ...
+    REGIONS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def regions(self) -> _v1.MessageMapContainer[_b.str, CudaSharedMemoryStatusResponse.RegionStatus]: ...
+    def __init__(
+        self,
+        *,
+        regions: _abc.Mapping[_b.str, _v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+    ) -> None: ...
+
+@_t.final
+class CudaSharedMemoryRegisterRequest(_v1.Message):
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    RAW_HANDLE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    DEVICE_ID_FIELD_NUMBER: _t.ClassVar[_b.int]
+    BYTE_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    @_b.property
+    def raw_handle(self) -> _b.bytes: ...
+    @raw_handle.setter
+    def raw_handle(self, value: _v1.Buffer) -> None: ...
+    device_id: _b.int
+    byte_size: _b.int
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+        raw_handle: _v1.Buffer | None = None,
+        device_id: _b.int | None = None,
+        byte_size: _b.int | None = None,
+    ) -> None: ...
+
+@_t.final
+class CudaSharedMemoryRegisterResponse(_v1.Message):
+    ...
+
+@_t.final
+class CudaSharedMemoryUnregisterRequest(_v1.Message):
+    NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    name: _b.str
+    def __init__(
+        self,
+        *,
+        name: _b.str | None = None,
+    ) -> None: ...
+
+@_t.final
+class CudaSharedMemoryUnregisterResponse(_v1.Message):
+    ...

@@ -40,6 +40,61 @@ _rpc0_ModelStreamInfer = _grpc.StreamStream(
     tensorwire_dot_kserve_dot_grpc__service__pb2.ModelInferRequest,
     tensorwire_dot_kserve_dot_grpc__service__pb2.ModelStreamInferResponse,
 )
+_rpc0_ModelConfig = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "ModelConfig",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.ModelConfigRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.ModelConfigResponse,
+)
+_rpc0_ModelStatistics = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "ModelStatistics",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.ModelStatisticsRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.ModelStatisticsResponse,
+)
+_rpc0_RepositoryIndex = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "RepositoryIndex",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryIndexRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryIndexResponse,
+)
+_rpc0_RepositoryModelLoad = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "RepositoryModelLoad",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryModelLoadRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryModelLoadResponse,
+)
+_rpc0_RepositoryModelUnload = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "RepositoryModelUnload",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryModelUnloadRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryModelUnloadResponse,
+)
+_rpc0_SystemSharedMemoryStatus = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "SystemSharedMemoryStatus",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryStatusRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryStatusResponse,
+)
+_rpc0_SystemSharedMemoryRegister = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "SystemSharedMemoryRegister",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryRegisterRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryRegisterResponse,
+)
+_rpc0_SystemSharedMemoryUnregister = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "SystemSharedMemoryUnregister",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryUnregisterRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryUnregisterResponse,
+)
+_rpc0_CudaSharedMemoryStatus = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "CudaSharedMemoryStatus",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryStatusRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryStatusResponse,
+)
+_rpc0_CudaSharedMemoryRegister = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "CudaSharedMemoryRegister",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryRegisterRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryRegisterResponse,
+)
+_rpc0_CudaSharedMemoryUnregister = _grpc.UnaryUnary(
+    "inference.GRPCInferenceService", "CudaSharedMemoryUnregister",
+    tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryUnregisterRequest,
+    tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryUnregisterResponse,
+)
 
 
 class GRPCInferenceServiceStub(_t.Generic[_grpc.Channel]):
@@ -51,6 +106,17 @@ class GRPCInferenceServiceStub(_t.Generic[_grpc.Channel]):
         self.ModelMetadata = _rpc0_ModelMetadata.on(channel)
         self.ModelInfer = _rpc0_ModelInfer.on(channel)
         self.ModelStreamInfer = _rpc0_ModelStreamInfer.on(channel)
+        self.ModelConfig = _rpc0_ModelConfig.on(channel)
+        self.ModelStatistics = _rpc0_ModelStatistics.on(channel)
+        self.RepositoryIndex = _rpc0_RepositoryIndex.on(channel)
+        self.RepositoryModelLoad = _rpc0_RepositoryModelLoad.on(channel)
+        self.RepositoryModelUnload = _rpc0_RepositoryModelUnload.on(channel)
+        self.SystemSharedMemoryStatus = _rpc0_SystemSharedMemoryStatus.on(channel)
+        self.SystemSharedMemoryRegister = _rpc0_SystemSharedMemoryRegister.on(channel)
+        self.SystemSharedMemoryUnregister = _rpc0_SystemSharedMemoryUnregister.on(channel)
+        self.CudaSharedMemoryStatus = _rpc0_CudaSharedMemoryStatus.on(channel)
+        self.CudaSharedMemoryRegister = _rpc0_CudaSharedMemoryRegister.on(channel)
+        self.CudaSharedMemoryUnregister = _rpc0_CudaSharedMemoryUnregister.on(channel)
 
 
 class GRPCInferenceServiceServicer:
@@ -75,6 +141,39 @@ class GRPCInferenceServiceServicer:
     def ModelStreamInfer(self, request_iterator: _t.Any, context: _t.Any) -> _t.Any:
         _grpc.unimplemented(context)
 
+    def ModelConfig(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.ModelConfigRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def ModelStatistics(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.ModelStatisticsRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def RepositoryIndex(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryIndexRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def RepositoryModelLoad(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryModelLoadRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def RepositoryModelUnload(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.RepositoryModelUnloadRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def SystemSharedMemoryStatus(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryStatusRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def SystemSharedMemoryRegister(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryRegisterRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def SystemSharedMemoryUnregister(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.SystemSharedMemoryUnregisterRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def CudaSharedMemoryStatus(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryStatusRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def CudaSharedMemoryRegister(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryRegisterRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
+    def CudaSharedMemoryUnregister(self, request: tensorwire_dot_kserve_dot_grpc__service__pb2.CudaSharedMemoryUnregisterRequest, context: _t.Any) -> _t.Any:
+        _grpc.unimplemented(context)
+
 
 def add_GRPCInferenceServiceServicer_to_server(servicer: _t.Any, server: _grpc.Server) -> None:
     _grpc.add_servicer(
@@ -89,6 +188,17 @@ def add_GRPCInferenceServiceServicer_to_server(servicer: _t.Any, server: _grpc.S
             _rpc0_ModelMetadata,
             _rpc0_ModelInfer,
             _rpc0_ModelStreamInfer,
+            _rpc0_ModelConfig,
+            _rpc0_ModelStatistics,
+            _rpc0_RepositoryIndex,
+            _rpc0_RepositoryModelLoad,
+            _rpc0_RepositoryModelUnload,
+            _rpc0_SystemSharedMemoryStatus,
+            _rpc0_SystemSharedMemoryRegister,
+            _rpc0_SystemSharedMemoryUnregister,
+            _rpc0_CudaSharedMemoryStatus,
+            _rpc0_CudaSharedMemoryRegister,
+            _rpc0_CudaSharedMemoryUnregister,
         ],
     )
 
@@ -101,3 +211,14 @@ class GRPCInferenceService:
     ModelMetadata = _rpc0_ModelMetadata.call_once
     ModelInfer = _rpc0_ModelInfer.call_once
     ModelStreamInfer = _rpc0_ModelStreamInfer.call_once
+    ModelConfig = _rpc0_ModelConfig.call_once
+    ModelStatistics = _rpc0_ModelStatistics.call_once
+    RepositoryIndex = _rpc0_RepositoryIndex.call_once
+    RepositoryModelLoad = _rpc0_RepositoryModelLoad.call_once
+    RepositoryModelUnload = _rpc0_RepositoryModelUnload.call_once
+    SystemSharedMemoryStatus = _rpc0_SystemSharedMemoryStatus.call_once
+    SystemSharedMemoryRegister = _rpc0_SystemSharedMemoryRegister.call_once
+    SystemSharedMemoryUnregister = _rpc0_SystemSharedMemoryUnregister.call_once
+    CudaSharedMemoryStatus = _rpc0_CudaSharedMemoryStatus.call_once
+    CudaSharedMemoryRegister = _rpc0_CudaSharedMemoryRegister.call_once
+    CudaSharedMemoryUnregister = _rpc0_CudaSharedMemoryUnregister.call_once

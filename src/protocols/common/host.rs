@@ -9,6 +9,7 @@ use subtle::ConstantTimeEq;
 
 use super::access_log::{AccessLog, LogFormat};
 use crate::scheduler::{Models, Phase};
+use crate::transport::shared_memory::Regions;
 use crate::transport::{Budget, Limit, Result, Status};
 
 pub struct Config {
@@ -34,6 +35,7 @@ pub struct Host {
     pub config: Config,
     pub budget: Arc<Budget>,
     pub models: Models,
+    pub regions: Regions,
     pub access_log: Option<AccessLog>,
 }
 
@@ -41,7 +43,13 @@ impl Host {
     pub fn new(config: Config) -> std::io::Result<Self> {
         let budget = Budget::new(Limit { bytes: config.max_inflight_bytes, option: "max_inflight_bytes" });
         let models = Models::new(budget.clone(), config.max_queued_calls);
-        Ok(Self { access_log: config.access_log.map(AccessLog::start).transpose()?, config, budget, models })
+        Ok(Self {
+            access_log: config.access_log.map(AccessLog::start).transpose()?,
+            config,
+            budget,
+            models,
+            regions: Regions::default(),
+        })
     }
 
     pub fn decoded_limit(&self) -> Limit {

@@ -10,6 +10,7 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use serde_json::json;
 
+use super::extensions::refuse_sequences;
 use crate::codec::Header;
 use crate::codec::kserve::KServe;
 use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_text};
@@ -34,6 +35,7 @@ fn read(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Request>
     let model = exchange.address(target.find(&exchange.host))?;
     let (header, inputs) =
         unblocking(body.len(), || read_body(&body, model.signature("")?, &mut exchange.allowance()))?;
+    refuse_sequences(&header)?;
     let mut opening = json!({ "model_name": target.name, "model_version": model.version.to_string() });
     if !header.id.is_empty() {
         opening["id"] = header.id.clone().into();

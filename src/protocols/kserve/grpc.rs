@@ -10,13 +10,17 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesOrdered, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 
-use crate::codec::kserve::KServe;
-use crate::codec::{Direction, Header, Parameter, Version};
+use super::extensions::{self, OutputForms, SharedOutput};
+use super::grpc_shared;
+use crate::codec::kserve::{KServe, read_except};
+use crate::codec::{Decoded, Direction, Header, Parameter, Text, Version, check_entries};
 use crate::protocols::common::Exchange;
 use crate::scheduler::Model;
 use crate::schema::kserve::fields::{model_infer_request, model_stream_infer_response as wrapper};
+use crate::schema::kserve::inference::infer_parameter::ParameterChoice;
+use crate::schema::kserve::inference::{InferParameter, ModelStreamInferResponse};
 use crate::transport::grpc::{self, Framed, Inbound, Message, PREFIX_BYTES};
-use crate::transport::{Arrays, Received, Result, encode_arrays, status};
+use crate::transport::{Arrays, Result, encode_arrays, own_arrays, status, unblocking};
 use crate::wire::{Fields, WireType, varint};
 
 const IS_FINAL: &str = "triton_final_response";
@@ -30,21 +34,44 @@ struct Request {
     model: Arc<Model>,
     header: Header,
     inputs: Arrays,
+    forms: OutputForms,
     reply_header: Header,
 }
 
+/// The outputs of one reply.
+#[derive(Default)]
+struct Outputs {
+    sent: Arrays,
+    shared: Vec<SharedOutput>,
+}
+
 fn read(exchange: &mut Exchange, message: Bytes) -> Result<Request> {
-    let Received { mut header, arrays: inputs, .. } = exchange.decode(&KServe, message)?;
+    let (mut decoded, mut shared) = (Decoded::default(), Vec::new());
+    unblocking(message.len(), || {
+        read_except(Direction::Request, Fields::new(&message), &mut decoded, |entry| {
+            let Some(input) = grpc_shared::shared_input(entry)? else { return Ok(false) };
+            shared.push(input);
+            check_entries("tensors", shared.len()).map(|()| true)
+        })
+    })?;
+    let (mut header, limit) = (decoded.header, exchange.host.decoded_limit());
+    let mut inputs = own_arrays(&decoded.tensors, &message, Direction::Request, limit, &mut exchange.lease)?;
     let model = exchange.address(exchange.host.models.find(&header.model, header.version.as_ref(), None))?;
+    extensions::refuse_sequences(&header)?;
+    let forms = OutputForms::read(&exchange.host, &header.output_parameters)?;
+    extensions::read_shared(exchange, &model, shared, &mut inputs)?;
     let (name, version) = (mem::take(&mut header.model), Some(Version::Number(model.version)));
     let reply_header = Header { model: name, version, id: header.id.clone(), ..Header::default() };
-    Ok(Request { model, header, inputs, reply_header })
+    Ok(Request { model, header, inputs, forms, reply_header })
 }
 
 pub async fn infer(exchange: &mut Exchange, message: Bytes) -> Result<Framed> {
-    let Request { model, header, inputs, reply_header } = read(exchange, message)?;
-    let outputs = exchange.infer(&model, &KServe, header, inputs).await?;
-    Exchange::frame(&KServe, &reply_header, &outputs, false)
+    let Request { model, header, inputs, mut forms, reply_header } = read(exchange, message)?;
+    let mut sent = exchange.infer(&model, &KServe, header, inputs).await?;
+    match forms.apply(&exchange.host, &model, &mut sent)? {
+        shared if shared.is_empty() => Exchange::frame(&KServe, &reply_header, &sent, false),
+        shared => Ok(Framed::of(&grpc_shared::reply(&reply_header, &sent, shared)?)),
+    }
 }
 
 /// Plain models answer in the order of the requests. The replies of streaming ones mix as they come.
@@ -97,22 +124,30 @@ enum Answer {
 fn answer(mut exchange: Exchange, Message { bytes, lease }: Message) -> Answer {
     exchange.lease = lease;
     let request = read(&mut exchange, bytes.clone());
-    let Request { model, mut header, inputs, mut reply_header } = match request {
+    let Request { model, mut header, inputs, mut forms, mut reply_header } = match request {
         Ok(request) => request,
         Err(refusal) => {
-            let id = Fields::new(&bytes).last_text(model_infer_request::ID).unwrap_or_default().to_owned();
+            let id = String::from(Text::last(Fields::new(&bytes), model_infer_request::ID).unwrap_or_default());
             let refusal = Err(refusal);
             exchange.note(&refusal);
             return Answer::One(ready(wrap(&mut Header { id, ..Header::default() }, refusal, true)).boxed());
         }
     };
     let wants_empty_final = header.parameters.remove(WANTS_EMPTY_FINAL) == Some(Parameter::Bool(true));
-    let is_streaming = model.is_streaming;
-    let mut replies = exchange.into_replies(model, &KServe, header, inputs);
-    if !is_streaming {
-        let reply = async move { wrap(&mut reply_header, replies.next().await.unwrap_or(Ok(Arrays::new())), true) };
+    if !model.is_streaming {
+        let reply = async move {
+            let sent = exchange.infer(&model, &KServe, header, inputs).await;
+            let reply =
+                sent.and_then(|mut sent| Ok(Outputs { shared: forms.apply(&exchange.host, &model, &mut sent)?, sent }));
+            exchange.note(&reply);
+            wrap(&mut reply_header, reply, true)
+        };
         return Answer::One(reply.boxed());
     }
+    let host = exchange.host.clone();
+    let mut replies = exchange.into_replies(model.clone(), &KServe, header, inputs).map(move |sent| {
+        sent.and_then(|mut sent| Ok(Outputs { shared: forms.apply(&host, &model, &mut sent)?, sent }))
+    });
     let mut has_ended = false;
     let wrapped = stream::poll_fn(move |context| {
         if has_ended {
@@ -120,7 +155,7 @@ fn answer(mut exchange: Exchange, Message { bytes, lease }: Message) -> Answer {
         }
         replies.poll_next_unpin(context).map(|reply| {
             has_ended = !matches!(reply, Some(Ok(_)));
-            let reply = reply.or_else(|| wants_empty_final.then(|| Ok(Arrays::new())))?;
+            let reply = reply.or_else(|| wants_empty_final.then(|| Ok(Outputs::default())))?;
             Some(wrap(&mut reply_header, reply, has_ended))
         })
     });
@@ -128,12 +163,21 @@ fn answer(mut exchange: Exchange, Message { bytes, lease }: Message) -> Answer {
 }
 
 /// A `ModelStreamInferResponse`.
-fn wrap(header: &mut Header, reply: Result<Arrays>, is_final: bool) -> Result<Framed> {
+fn wrap(header: &mut Header, reply: Result<Outputs>, is_final: bool) -> Result<Framed> {
+    let (error, Outputs { sent, shared }) = match reply {
+        Ok(outputs) => (None, outputs),
+        Err(failure) => (Some(status::with_code_name(&failure)), Outputs::default()),
+    };
+    if !shared.is_empty() {
+        let mut reply = grpc_shared::reply(header, &sent, shared)?;
+        let parameter_choice = Some(ParameterChoice::BoolParam(is_final));
+        reply.parameters.insert(IS_FINAL.into(), InferParameter { parameter_choice });
+        return Ok(Framed::of(&ModelStreamInferResponse { infer_response: Some(reply), ..Default::default() }));
+    }
     match header.parameters.get_mut(IS_FINAL) {
         Some(parameter) => *parameter = Parameter::Bool(is_final),
         None => _ = header.parameters.insert(IS_FINAL.into(), Parameter::Bool(is_final)),
     }
-    let error = reply.as_ref().err().map(status::with_code_name);
     let opening = |len: usize| {
         let mut opening = Vec::with_capacity(16);
         opening.resize(PREFIX_BYTES, 0);
@@ -148,7 +192,6 @@ fn wrap(header: &mut Header, reply: Result<Arrays>, is_final: bool) -> Result<Fr
         opening[..PREFIX_BYTES].copy_from_slice(&prefix);
         opening
     };
-    let parts =
-        encode_arrays(&KServe, Direction::Response, header, reply.as_deref().unwrap_or_default(), false, opening);
+    let parts = encode_arrays(&KServe, Direction::Response, header, &sent, false, opening);
     parts.map(Framed).map_err(status::unwritable)
 }

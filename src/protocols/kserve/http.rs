@@ -8,6 +8,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
 
+pub(super) use super::extensions::raw_bytes;
+use super::extensions::{self, OutputForms, REGION, SharedInput, SharedOutput};
 use crate::codec::kserve::{KServe, read_raw, type_of, type_with_code};
 use crate::codec::{Direction, Header, Parameter, Parameters};
 use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, write_text};
@@ -30,16 +32,31 @@ pub fn json_length(headers: &HeaderMap) -> tensor::Result<Option<usize>> {
     headers.get(JSON_LENGTH).map(read).transpose()
 }
 
+#[derive(Default)]
+pub struct Request {
+    pub header: Header,
+    pub inputs: Arrays,
+    shared: Vec<SharedInput>,
+}
+
+enum Input {
+    Sent(String, Array),
+    Shared(SharedInput),
+}
+
 pub async fn infer(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
     let json_length = json_length(&exchange.origin.headers)?;
     let model = exchange.address(target.find(&exchange.host))?;
-    let (mut header, inputs) = match json_length {
+    let Request { mut header, mut inputs, shared } = match json_length {
         Some(0) => read_bare(&body, model.signature("")?, &mut exchange.allowance())?,
         _ => unblocking(json_length.unwrap_or(body.len()), || {
             read_request(&body, json_length.unwrap_or(body.len()), &mut exchange.allowance())
         })?,
     };
     drop(body);
+    extensions::refuse_sequences(&header)?;
+    let mut forms = OutputForms::read(&exchange.host, &header.output_parameters)?;
+    extensions::read_shared(exchange, &model, shared, &mut inputs)?;
 
     // These two concern the transport, not the handler.
     let all_binary = header.parameters.remove("binary_data_output") == Some(Parameter::Bool(true));
@@ -52,12 +69,13 @@ pub async fn infer(exchange: &mut Exchange, target: Target, body: Bytes) -> Resu
     if !header.id.is_empty() {
         opening["id"] = header.id.clone().into();
     }
-    let outputs = exchange.infer(&model, &KServe, header, inputs).await?;
+    let mut outputs = exchange.infer(&model, &KServe, header, inputs).await?;
+    let shared = forms.apply(&exchange.host, &model, &mut outputs)?;
     let cost = writing_cost(outputs.iter().filter(|(name, array)| !is_binary(name) || array.dtype == DType::String));
-    Ok(unblocking(cost, || write_reply(&opening, &outputs, is_binary))?)
+    Ok(unblocking(cost, || write_reply(&opening, &outputs, &shared, is_binary))?)
 }
 
-pub fn read_request(body: &Bytes, json_length: usize, allowance: &mut Allowance) -> Result<(Header, Arrays)> {
+pub fn read_request(body: &Bytes, json_length: usize, allowance: &mut Allowance) -> Result<Request> {
     let too_long = || invalid!("{JSON_LENGTH} is {json_length}, but the body has only {} bytes", body.len());
     let (json, mut binary) = body.split_at_checked(json_length).ok_or_else(too_long)?;
     let [id, parameters, inputs, outputs] = Value::document(json)?.fields(["id", "parameters", "inputs", "outputs"])?;
@@ -69,42 +87,64 @@ pub fn read_request(body: &Bytes, json_length: usize, allowance: &mut Allowance)
         header.outputs.push(name.to_string());
         header.output_parameters.insert(name.into(), read_parameters(parameters, allowance)?);
     }
-    let (mut arrays, mut names) = (Arrays::new(), HashSet::default());
+    let (mut request, mut names) = (Request { header, ..Request::default() }, HashSet::default());
     for input in required(inputs, "the request", "inputs")?.items()? {
-        let (name, array) = read_input(input, body, &mut binary, allowance)?;
-        if !names.insert(name.clone()) {
-            return Err(invalid!("input {name:?} occurs twice").into());
+        match read_entry(input, body, &mut binary, allowance)? {
+            Input::Sent(name, _) if !names.insert(name.clone()) => {
+                return Err(invalid!("input {name:?} occurs twice").into());
+            }
+            Input::Sent(name, array) => request.inputs.push((name, array)),
+            Input::Shared(input) => request.shared.push(input),
         }
-        arrays.push((name, array));
     }
     if !binary.is_empty() {
         return Err(invalid!("{} bytes are left over after the last binary input", binary.len()).into());
     }
-    Ok((header, arrays))
+    Ok(request)
 }
 
 fn required<'a>(value: Option<Value<'a>>, owner: &str, key: &str) -> tensor::Result<Value<'a>> {
     value.ok_or_else(|| invalid!("{owner} has no {key:?}"))
 }
 
-/// Takes the input's bytes, if it has any, from the front of `binary`, which lies in `body`.
+/// As [`read_entry`], for a tensor that must be in the body.
 pub(super) fn read_input(
     input: Value,
     body: &Bytes,
     binary: &mut &[u8],
     allowance: &mut Allowance,
 ) -> Result<(String, Array)> {
+    match read_entry(input, body, binary, allowance)? {
+        Input::Sent(name, array) => Ok((name, array)),
+        Input::Shared(input) => Err(invalid!("tensor {:?} is in shared memory", input.name).into()),
+    }
+}
+
+/// Takes the input's bytes, if it has any, from the front of `binary`, which lies in `body`.
+fn read_entry(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Allowance) -> Result<Input> {
     let [name, shape, datatype, data, parameters] =
         input.fields(["name", "shape", "datatype", "data", "parameters"])?;
     let name = required(name, "an input", "name")?.text()?.into_owned();
     let in_input = |error: tensor::Error| error.in_tensor("input", &name);
-    let mut dims = Dims::default();
+    let (mut dims, mut open_axis) = (Dims::default(), None);
     let dtype = (|| {
-        required(shape, "it", "shape")?.for_each_item(|dim| dims.push(dim.integer()?))?;
+        required(shape, "it", "shape")?.for_each_item(|dim| match dim.integer()? {
+            -1 if data.is_some() => match open_axis.replace(dims.rank()) {
+                None => dims.push(1),
+                Some(_) => Err(invalid!("only one dimension can be -1, and taken from the data")),
+            },
+            dim => dims.push(dim),
+        })?;
         Ok(type_with_code(&required(datatype, "it", "datatype")?.text()?)?.dtype)
     })();
-    let dtype = dtype.map_err(in_input)?;
-    let array = match (data, read_parameters(parameters, allowance)?.get("binary_data_size")) {
+    let (dtype, parameters) = (dtype.map_err(in_input)?, read_parameters(parameters, allowance)?);
+    let array = match (data, parameters.get("binary_data_size")) {
+        (None, None) if extensions::is_shared(&parameters) => {
+            return Ok(Input::Shared(SharedInput { name, dtype, dims, parameters }));
+        }
+        _ if parameters.contains_key(REGION) => {
+            return Err(in_input(invalid!("its data cannot be both in the body and in shared memory")).into());
+        }
         (None, Some(&Parameter::Int(size @ 0..))) => {
             let too_short = invalid!("binary_data_size is {size}, but only {} bytes are left", binary.len());
             let raw = binary.split_off(..size as usize).ok_or(too_short).map_err(in_input)?;
@@ -112,13 +152,27 @@ pub(super) fn read_input(
         }
         (Some(data), None) => {
             let mut column = Column::new(dtype).with_null_as_nan();
-            let (nesting, shape) = (column.push(&name, data, allowance)?, dims.into_shape().map_err(in_input)?);
+            let (nesting, mut shape) = (column.push(&name, data, allowance)?, dims.into_shape().map_err(in_input)?);
+            if let Some(axis) = open_axis {
+                shape[axis] = open_size(dtype, &shape, nesting.iter().product()).map_err(in_input)?;
+            }
             check_nesting(dtype, &shape, &nesting).map_err(in_input)?;
             column.into_array(shape)?
         }
         _ => return Err(in_input(invalid!("it needs either \"data\" or a binary_data_size in bytes")).into()),
     };
-    Ok((name, array))
+    Ok(Input::Sent(name, array))
+}
+
+/// The size that makes `count` elements, of the dimension that is 1 in `rest` for now.
+fn open_size(dtype: DType, rest: &Shape, count: usize) -> tensor::Result<usize> {
+    match element_count(dtype, rest)? {
+        0 => Err(invalid!("a dimension of -1 could be any size, beside one of 0")),
+        each if count.is_multiple_of(each) => Ok(count / each),
+        each => {
+            Err(invalid!("with a dimension of -1, the shape needs a multiple of {each} values of data, got {count}"))
+        }
+    }
 }
 
 /// Lists may be flat, or nested as the shape is. Nested any other way, they are more likely
@@ -142,7 +196,7 @@ pub(super) fn read_parameters(object: Option<Value>, allowance: &mut Allowance) 
 }
 
 /// A body without JSON is the one input of its model, whose declared shape may leave one size open.
-fn read_bare(body: &Bytes, signature: &Signature, allowance: &mut Allowance) -> Result<(Header, Arrays)> {
+fn read_bare(body: &Bytes, signature: &Signature, allowance: &mut Allowance) -> Result<Request> {
     let undeclared =
         || Status::invalid_argument("a body without JSON needs a model with one input of a declared dtype and shape");
     let [spec] = signature.input_specs().collect::<Vec<_>>()[..] else { return Err(undeclared()) };
@@ -161,19 +215,31 @@ fn read_bare(body: &Bytes, signature: &Signature, allowance: &mut Allowance) -> 
         allowance.own(&spec.name, read_raw(dtype, dims, "the body", body)?, body)?
     };
     let parameters = [("binary_data_output".to_owned(), Parameter::Bool(true))].into();
-    Ok((Header { parameters, ..Header::default() }, vec![(spec.name.clone(), array)]))
+    Ok(Request {
+        header: Header { parameters, ..Header::default() },
+        inputs: vec![(spec.name.clone(), array)],
+        shared: Vec::new(),
+    })
 }
 
 fn write_reply(
     opening: &serde_json::Value,
-    outputs: &Arrays,
+    sent: &Arrays,
+    shared: &[SharedOutput],
     is_binary: impl Fn(&str) -> bool,
 ) -> tensor::Result<Response> {
     let (mut out, mut binaries) = (opening.to_string().into_bytes(), Vec::new());
     out.pop();
     out.extend(b",\"outputs\":[");
-    for (index, (name, array)) in outputs.iter().enumerate() {
-        out.extend(if index > 0 { &b",{\"name\":"[..] } else { b"{\"name\":" });
+    let (total, mut sent, mut shared) = (sent.len() + shared.len(), sent.iter(), shared.iter().peekable());
+    for index in 0..total {
+        out.extend((index > 0).then_some(b','));
+        if let Some(SharedOutput { name, datatype, shape, .. }) = shared.next_if(|output| output.index == index) {
+            out.extend(json!({ "name": name, "datatype": datatype, "shape": shape[..] }).to_string().bytes());
+            continue;
+        }
+        let Some((name, array)) = sent.next() else { break };
+        out.extend(b"{\"name\":");
         write_text(&mut out, name);
         out.extend(format!(",\"datatype\":\"{}\",\"shape\":{:?},", type_of(array.dtype)?.code, array.shape).bytes());
         if is_binary(name) {
@@ -194,18 +260,4 @@ fn write_reply(
     let binary_type = HeaderValue::from_static("application/octet-stream");
     let headers = HeaderMap::from_iter([(CONTENT_TYPE, binary_type), (JSON_LENGTH, out.len().into())]);
     Ok(with_headers(Body::new([out.into()].into_iter().chain(binaries)), headers))
-}
-
-pub(super) fn raw_bytes(array: &Array) -> Bytes {
-    match &array.data {
-        Data::Numbers(bytes) => bytes.clone(),
-        Data::Strings(strings) => {
-            let mut raw = Vec::new();
-            for string in strings.iter() {
-                raw.extend((string.len() as u32).to_le_bytes());
-                raw.extend_from_slice(string);
-            }
-            raw.into()
-        }
-    }
 }

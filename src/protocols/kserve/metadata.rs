@@ -17,9 +17,24 @@ use crate::schema::kserve::inference::{
 };
 use crate::transport::Result;
 
+/// By Triton's names.
+const EXTENSIONS: [&str; 7] = [
+    "binary_tensor_data",
+    "classification",
+    "generate",
+    "model_configuration",
+    "model_repository",
+    "parameters",
+    "statistics",
+];
+
 /// An empty version means the highest.
 pub fn find(host: &Host, name: &str, version: &str) -> Result<Arc<Model>> {
     host.models.find(name, (!version.is_empty()).then(|| Version::Text(version.into())).as_ref(), None)
+}
+
+pub fn version_text(target: &Target) -> String {
+    target.version.as_ref().map(ToString::to_string).unwrap_or_default()
 }
 
 pub fn server_live(_: &Host, _: ServerLiveRequest) -> Result<ServerLiveResponse> {
@@ -30,11 +45,12 @@ pub fn server_ready(host: &Host, _: ServerReadyRequest) -> Result<ServerReadyRes
     Ok(ServerReadyResponse { ready: host.models.is_ready() })
 }
 
-pub fn server_metadata(_: &Host, _: ServerMetadataRequest) -> Result<ServerMetadataResponse> {
+pub fn server_metadata(host: &Host, _: ServerMetadataRequest) -> Result<ServerMetadataResponse> {
+    let shared_memory = host.config.shared_memory.then_some("system_shared_memory");
     Ok(ServerMetadataResponse {
         name: env!("CARGO_PKG_NAME").into(),
         version: env!("CARGO_PKG_VERSION").into(),
-        extensions: vec!["binary_tensor_data".into()],
+        extensions: EXTENSIONS.into_iter().chain(shared_memory).map(String::from).collect(),
     })
 }
 
@@ -57,7 +73,7 @@ pub fn model_metadata(host: &Host, request: ModelMetadataRequest) -> Result<Mode
 }
 
 /// The protocol cannot say "any rank", so that is reported as one dimension of any size.
-fn describe(spec: &Spec) -> TensorMetadata {
+pub fn describe(spec: &Spec) -> TensorMetadata {
     TensorMetadata {
         name: spec.name.clone(),
         datatype: spec.dtype.and_then(|dtype| type_of(dtype).ok()).map_or("", |entry| entry.code).into(),
@@ -87,8 +103,8 @@ pub fn model_ready_as_json(host: &Host, target: &Target) -> Result<Response> {
 }
 
 pub fn model_metadata_as_json(host: &Host, target: &Target) -> Result<Response> {
-    let version = target.version.as_ref().map(ToString::to_string).unwrap_or_default();
-    let reply = model_metadata(host, ModelMetadataRequest { name: target.name.clone(), version })?;
+    let reply =
+        model_metadata(host, ModelMetadataRequest { name: target.name.clone(), version: version_text(target) })?;
     let describe = |tensors: &[TensorMetadata]| -> serde_json::Value {
         tensors
             .iter()

@@ -36,6 +36,7 @@ pub struct ModelOptions {
     max_batch_delay: f64,
     /// By input and dtype.
     padding: HashMap<String, HashMap<String, Vec<u8>>>,
+    declared_batch_size: usize,
     class_labels: HashMap<String, Vec<String>>,
     wants_call: bool,
     is_streaming: bool,
@@ -77,6 +78,7 @@ impl ModelOptions {
             workers: Workers { count: self.concurrency, stuck_after },
             batching: self.max_batch_size.map(|max_rows| Batching { max_rows, max_delay, padding, sees_calls }),
             is_streaming: self.is_streaming,
+            declared_batch_size: self.declared_batch_size,
             class_labels: self.class_labels.into_iter().collect(),
         };
         let named = Listing::Named { labels: self.labels, is_default: self.is_default };
