@@ -11,9 +11,10 @@ use tensorwire_fuzz::Array;
 fn read_blob(file: &[u8], offset: u8, dtype: u8, count: u8) {
     let (dtype, mut dims) = (DType::ALL[usize::from(dtype) % DType::ALL.len()], Dims::default());
     dims.push(count.into()).unwrap();
-    if let Ok(stored) =
-        read_external(External { dtype, dims, file: "", region: FileRegion::Blob { offset: offset.into() } }, file)
-    {
+    if let Ok(stored) = read_external(
+        External { dtype, dims, file: String::new(), region: FileRegion::Blob { offset: offset.into() } },
+        file,
+    ) {
         assert!(Array::read(&stored).is_some());
     }
 }
