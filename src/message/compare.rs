@@ -32,6 +32,8 @@ fn equal_messages(ty: &MessageType, a: &Value, b: &Value) -> bool {
     };
     match (a.wire(), b.wire()) {
         (Some(a), Some(b)) if a.bytes() == b.bytes() => true,
+        // Without maps or unknown fields, a value has one regular form.
+        (Some(a), Some(b)) if a.form().max(b.form()) == Form::Regular && !ty.needs_sorting() => false,
         (Some(a), Some(b)) if is_regular(&a) && is_regular(&b) => {
             let mut wire = Cursor::new(ty, &a);
             wire.takes_all(Cursor::new(ty, &b)) && wire.is_done()

@@ -29,8 +29,12 @@ impl Node {
     /// `copy` is a [`Self::snapshot`] for this place, of a message of this type.
     pub fn merge_copy(&self, copy: Value) {
         let mut source = State::of(copy);
-        self.touch();
+        // Making room needs the message to count as written, but must not yet make a stub present.
+        if !self.is_stub() {
+            self.touch();
+        }
         self.make_room(&mut source);
+        self.touch();
         self.merge(source);
     }
 
