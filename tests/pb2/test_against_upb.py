@@ -438,7 +438,8 @@ def test_json_and_text_formats(cls):
     upb = googles(cls)
     for seed in range(ROUNDS // 3):
         made = Source(seed).message(cls.DESCRIPTOR)
-        ours, theirs = realize(made, True), realize(made, False)
+        # The round trip drops upb's empty repeated extensions.
+        ours, theirs = realize(made, True), upb.FromString(realize(made, False).SerializePartialToString())
         as_dict, as_text = json_format.MessageToDict(theirs), text_format.MessageToString(theirs)
         assert json_format.MessageToDict(ours) == as_dict
         assert text_format.MessageToString(ours) == as_text

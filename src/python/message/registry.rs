@@ -33,11 +33,13 @@ pub fn classes(py: Python<'_>) -> &'static Classes {
     CLASSES.get(py).expect("they are made before any message class")
 }
 
+type Named = (Py<PyString>, &'static Field);
+
 /// What a message type points to.
 struct Binding {
     class: ClassOf<Rc<Node>>,
     /// Most fields, by the address of their interned name. Its length is a power of two.
-    names: Box<[Option<(Py<PyString>, &'static Field)>]>,
+    names: Box<[Option<Named>]>,
 }
 
 impl Binding {
