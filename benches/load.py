@@ -26,11 +26,11 @@ class Running:
 
 
 @contextmanager
-def running(*command: str) -> Iterator[Running]:
+def running(*command: str, stderr: int | None = None) -> Iterator[Running]:
     """Run `command`, with a free port as its last argument."""
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
-    with subprocess.Popen([*command, str(port)], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*command, str(port)], stdout=subprocess.DEVNULL, stderr=stderr) as process:
         try:
             for _ in range(1200):
                 with socket.socket() as probe:
@@ -44,8 +44,14 @@ def running(*command: str) -> Iterator[Running]:
             process.kill()
 
 
-def server_command(name: str) -> list[str]:
-    return [sys.executable, str(Path(__file__).with_name("servers.py")), name]
+def server_command(name: str, script: str = "servers.py") -> list[str]:
+    """A peer's allocator keeps large blocks, as an expert would have it."""
+    tuning = (
+        []
+        if name.startswith("tensorwire")
+        else ["env", *(f"MALLOC_{kind}_THRESHOLD_={1 << 30}" for kind in ("MMAP", "TRIM"))]
+    )
+    return [*tuning, sys.executable, str(Path(__file__).with_name(script)), name]
 
 
 def framed(message: bytes) -> bytes:
@@ -60,6 +66,7 @@ class Load:
     body: bytes
     reply_size: int
     options: Sequence[str]
+    least_calls: int = 16
     calls: int = 0
 
     def _run(self, calls: int, *more: str) -> float:
@@ -74,10 +81,10 @@ class Load:
     def rate(self, seconds: float = 0.7) -> float:
         """Calls per second. The first use warms the server up, and finds how many calls fill `seconds`."""
         if not self.calls:
-            self.calls = 16
+            self.calls = self.least_calls
             while self.calls / (rate := self._run(self.calls)) < seconds / 8:
                 self.calls *= 4
-            self.calls = max(16, int(rate * seconds))
+            self.calls = max(self.least_calls, int(rate * seconds))
         return self._run(self.calls)
 
     def latencies(self, calls: int) -> list[float]:

@@ -1,6 +1,7 @@
-"""The gRPC server and client, beside grpcio and pygrpc-native."""
+"""The gRPC server, beside grpcio and pygrpc-native."""
 
 import statistics
+import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,8 +9,7 @@ from typing import Any
 
 import grpc
 import numpy as np
-import tensorwire as tw
-from harness import Table, duration, figure, race, ratio, save
+from harness import Table, duration, figure, ratio, save
 from load import GRPC, Load, Running, framed, running, server_command, take_turns
 from numpy.typing import NDArray
 from servers import METHOD, SERVERS, UNLIMITED, model
@@ -51,10 +51,9 @@ def measure(x: NDArray[Any], connections: int, streams: int, tables: list[Table]
         lead = rates[OURS] / max(rates[name] for name in PEERS)
         share = f"{rates[OURS] / rates[CEILING]:.0%}"
         throughput.add(f"{label(x)}; {connections} x {streams}", *map(figure, rates.values()), ratio(lead), share)
-        throughput.chart[f"Serve {label(x)}, over the best gRPC peer"] = lead
         memory.add(label(x), *(figure(servers[name].megabytes("VmHWM")) for name in [OURS, *PEERS]))
 
-        times: dict[str, list[float]] = {name: [] for name in [OURS, *PEERS]}
+        times: dict[str, list[float]] = {name: [] for name in servers}
         for _ in range(5):
             for name, samples in times.items():
                 samples += load(name).latencies(int(np.clip(rates[OURS] / 10, 20, 2000)))
@@ -62,28 +61,24 @@ def measure(x: NDArray[Any], connections: int, streams: int, tables: list[Table]
         latency.add(label(x), *(f"{duration(cut[49])} / {duration(cut[98])}" for cut in cuts))
 
 
-def round_trips(arrays: list[NDArray[Any]]) -> Table:
+def variants(arrays: list[NDArray[Any]]) -> Table:
+    names = [name for name in SERVERS if name.startswith(OURS)]
     table = Table(
-        "Client and server together",
-        "One call at a time, from an array to an array, with the server in another process. Median time per call.",
-        ["Request", "tensorwire", "grpcio with upb", "Ratio"],
+        "What the server's choices cost",
+        "Calls per second as above, and as a share of the first column. Uncompressed unary calls with tensors have "
+        "framing of our own because of the second column.",
+        ["Request", "As above", *(name.removeprefix(f"{OURS}, ").replace("a", "A", 1) for name in names[1:])],
     )
-    with (
-        running(*server_command(OURS)) as ours,
-        running(*server_command("grpcio")) as theirs,
-        tw.Client(f"127.0.0.1:{ours.port}") as client,
-        grpc.insecure_channel(f"127.0.0.1:{theirs.port}", options=UNLIMITED) as channel,
-    ):
-        predict = channel.unary_unary(METHOD, response_deserializer=TfResponse.FromString, _registered_method=True)
-        for x in arrays:
-            calls = {
-                OURS: lambda x=x: client.predict({"x": x}, model="m")["y"],
-                "grpcio": lambda x=x: read_tf_tensor(predict(encode_tfserving({"x": x}, False)).outputs["y"]),
+    with ExitStack() as stack:
+        servers = [stack.enter_context(running(*server_command(name), stderr=subprocess.DEVNULL)) for name in names]
+        for x, (_, connections, streams) in zip(arrays, CASES, strict=True):
+            body, options = framed(encode_tfserving({"x": x}, False)), [*GRPC, f"-c{connections}", f"-m{streams}"]
+            loads = {
+                name: Load(f"http://127.0.0.1:{server.port}{METHOD}", body, len(checked_reply(server, x)), options).rate
+                for name, server in zip(names, servers, strict=True)
             }
-            for call in calls.values():
-                np.testing.assert_array_equal(call(), model(x), strict=True)
-            times = race(calls, seconds=0.15)
-            table.add(label(x), *map(duration, times.values()), ratio(times["grpcio"] / times[OURS]))
+            usual, *others = take_turns(loads, rounds=7).values()
+            table.add(label(x), figure(usual), *(f"{figure(rate)} ({rate / usual:.0%})" for rate in others))
     return table
 
 
@@ -97,13 +92,13 @@ def main() -> None:
             "servicers. nghttpd reads the request and sends a fixed reply: it is the ceiling.",
             ["Request; connections x streams", OURS, *PEERS, CEILING, "Over the best peer", "Of the ceiling"],
         ),
-        Table("gRPC latency", "p50 / p99 of one call at a time, timed by h2load.", ["Request", OURS, *PEERS]),
+        Table("gRPC latency", "p50 / p99 of one call at a time, timed by h2load.", ["Request", OURS, *PEERS, CEILING]),
         Table("Server memory", "Peak resident MiB after the throughput runs.", ["Request", OURS, *PEERS]),
     ]
     arrays = [np.random.default_rng(0).random(shape, np.float32) for shape, _, _ in CASES]
     for x, (_, connections, streams) in zip(arrays, CASES, strict=True):
         measure(x, connections, streams, tables)
-    save("server", [*tables, round_trips(arrays)], peers=["grpcio", "pygrpc-native", "protobuf"])
+    save("server", [*tables, variants(arrays)], peers=["grpcio", "pygrpc-native", "protobuf"])
 
 
 if __name__ == "__main__":

@@ -19,11 +19,22 @@ def model(x: NDArray[Any]) -> NDArray[Any]:
     return x.reshape(len(x), -1)[:, :1000] * 2
 
 
-def serve_tensorwire(port: int) -> None:
+def handler(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    return {"y": model(inputs["x"])}
+
+
+async def async_handler(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    return {"y": model(inputs["x"])}
+
+
+def serve_tensorwire(
+    port: int, handler: Callable[..., Any] = handler, frames_directly: bool = True, **options: Any
+) -> None:
     import tensorwire as tw
 
-    server = tw.Server(port=port, tensor_content=True)
-    server.add_model("m", lambda inputs: {"y": model(inputs["x"])}, inputs={"x": "float32"})
+    server = tw.Server(port=port, tensor_content=True, **options)
+    server._options = server._options._replace(frames_directly=frames_directly)
+    server.add_model("m", handler, inputs={"x": "float32"})
     server.run()
 
 
@@ -103,6 +114,9 @@ def serve_fastapi(port: int) -> None:
 
 SERVERS: dict[str, Callable[[int], None]] = {
     "tensorwire": serve_tensorwire,
+    "tensorwire, all through tonic": partial(serve_tensorwire, frames_directly=False),
+    "tensorwire, an async handler": partial(serve_tensorwire, handler=async_handler),
+    "tensorwire, a JSON access log": partial(serve_tensorwire, access_log="json"),
     "grpcio": partial(serve_sync, "grpc"),
     "grpcio aio": partial(serve_aio, "grpc"),
     "pygrpc-native": partial(serve_sync, "pygrpc_native"),

@@ -1,6 +1,7 @@
-"""`make demo`: encode and decode a request in each format, then serve a model and call it over each protocol."""
+"""`make demo`: encode and decode a request in each format, call a model over each protocol, and stream."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 from urllib.request import urlopen
 
@@ -16,6 +17,12 @@ def dominant_color(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     """A small model: the softmax of each image's channel means."""
     weights = np.exp(10 * inputs["image"].mean(axis=(2, 3)))
     return {"scores": weights / weights.sum(axis=1, keepdims=True)}
+
+
+def ranking(inputs: dict[str, NDArray[Any]]) -> Iterator[dict[str, Any]]:
+    """A streaming model: each color in turn, the likeliest first."""
+    for index in np.argsort(-dominant_color(inputs)["scores"][0]):
+        yield {"color": COLORS[index]}
 
 
 def show_codec(image: NDArray[Any]) -> None:
@@ -52,7 +59,21 @@ def show_server(image: NDArray[Any]) -> None:
             show("JSON over HTTP", np.array(json.load(reply)["predictions"], np.float32))
 
 
+def show_streams(image: NDArray[Any]) -> None:
+    server = tw.Server(port=0)
+    server.add_model("ranking", ranking)
+    with server, tw.Client(server.address, protocol="kserve") as client:
+        print("Streaming: a function that yields")
+        for outputs in client.stream({"image": image}, model="ranking", timeout=10):
+            print(f"  {'kserve gRPC':<18} {outputs['color'].item().decode()}")
+        body = json.dumps({"image": image.tolist()}).encode()
+        with urlopen(f"http://{server.address}/v2/models/ranking/generate_stream", body) as events:
+            for event in filter(bytes.strip, events):
+                print(f"  {'server-sent event':<18} {json.loads(event.removeprefix(b'data: '))['color']}")
+
+
 if __name__ == "__main__":
     greenish = np.random.default_rng(0).random((1, 3, 224, 224), np.float32) * np.float32([0.4, 1, 0.5])[:, None, None]
     show_codec(greenish)
     show_server(greenish)
+    show_streams(greenish)

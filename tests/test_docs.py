@@ -32,4 +32,5 @@ def test_links_lead_somewhere():
 
 def test_the_demo_runs():
     output = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
-    assert (output.count("without a copy"), output.count("green")) == (5, 5)
+    assert (output.count("without a copy"), output.count("green")) == (5, 7)
+    assert [line.split()[-1] for line in output.splitlines()[-6:]] == ["green", "blue", "red"] * 2

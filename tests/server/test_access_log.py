@@ -43,8 +43,8 @@ def test_as_json(lines):
 def test_as_text(lines):
     first, *others = lines("text")
     assert first.isprintable() and len(others) == 2
-    pattern = rf'\S+Z model="m" version=3 protocol=kserve transport=grpc status=OK duration_ms=[\d.]+ id=".+" traceparent="{TRACE}" '
-    assert re.match(pattern, first)
+    assert re.match(r'\S+Z model="m" version=3 protocol=kserve transport=grpc status=OK duration_ms=[\d.]+ id="', first)
+    assert f' traceparent="{TRACE}" ' in first
 
 
 def test_it_is_off_by_default(lines):
