@@ -25,4 +25,6 @@ pub mod server;
 pub mod transport;
 
 #[cfg(feature = "python")]
+mod allocator;
+#[cfg(feature = "python")]
 mod python;
