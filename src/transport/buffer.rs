@@ -12,6 +12,8 @@ use crate::wire::Output;
 const ALIGNMENT: usize = 64;
 /// The allocator reuses smaller buffers well enough.
 const REUSED_FROM: usize = 64 << 10;
+#[cfg(target_os = "linux")]
+const RETURNED_FROM: usize = 4 << 20;
 const MAX_SPARES: usize = 64;
 const SPARE_LIFETIME: Duration = Duration::from_secs(2);
 
@@ -99,7 +101,7 @@ fn take_spare(capacity: usize) -> Option<Vec<u8>> {
     let surplus = surplus.count();
     let surplus: Vec<_> = spares.drain(..surplus).collect();
     drop(spares);
-    drop(surplus);
+    surplus.into_iter().for_each(free);
     None
 }
 
@@ -109,6 +111,19 @@ pub async fn free_unused_spares() {
         let unused: Option<Vec<_>> = SPARES
             .try_lock()
             .map(|mut spares| spares.extract_if(.., |(since, _)| since.elapsed() > SPARE_LIFETIME).collect());
-        drop(unused);
+        unused.into_iter().flatten().for_each(free);
+    }
+}
+
+/// glibc keeps a freed block's pages for another that fits, so blocks of many sizes would add up past the budget.
+#[allow(unsafe_code)]
+fn free((_, mut spare): (Instant, Vec<u8>)) {
+    #[cfg(target_os = "linux")]
+    if spare.capacity() >= RETURNED_FROM {
+        const LARGEST_PAGE: usize = 64 << 10;
+        let skipped = spare.as_ptr().align_offset(LARGEST_PAGE);
+        let len = (spare.capacity() - skipped) / LARGEST_PAGE * LARGEST_PAGE;
+        // SAFETY: these whole pages lie within the vector's memory, which is not read again.
+        unsafe { libc::madvise(spare.as_mut_ptr().add(skipped).cast(), len, libc::MADV_DONTNEED) };
     }
 }

@@ -37,4 +37,5 @@ pub type Result<T> = std::result::Result<T, Status>;
 
 /// HTTP/2's defaults, 64 KiB windows and 16 KiB frames, would throttle a single image.
 pub const WINDOW_BYTES: u32 = 16 << 20;
-pub const FRAME_BYTES: u32 = 256 << 10;
+/// Each connection keeps a read buffer of up to twice this size.
+pub const FRAME_BYTES: u32 = 128 << 10;
