@@ -140,7 +140,6 @@ async fn padding_joins_like_lengths_and_the_oldest_goes_first() {
     let _calls = [200, 1, 40, 3, 190, 2].map(|length| bench.call(&model, rows(7, 1, length)));
     assert_eq!(contents(&echo(&model)).0, [2, 200]);
     assert_eq!(contents(&echo(&model)), (&[3, 3][..], &[7, PADDING, PADDING, 7, 8, 9, 7, 8, PADDING][..]));
-    advance(DELAY).await;
     assert_eq!(contents(&echo(&model)).0, [1, 40]);
 }
 
@@ -234,7 +233,7 @@ async fn every_call_ends_once_with_its_own_rows_and_gives_back_its_budget() {
                 4..7 => running.extend(
                     take(model).ok().and_then(|mut batch| batch.start().map(|inputs| (batch, inputs.unwrap()))),
                 ),
-                7..9 if !running.is_empty() => {
+                7..=8 if !running.is_empty() => {
                     let (mut batch, inputs) = running.swap_remove(random.usize(..running.len()));
                     merged += usize::from(batch.calls().count() > 1);
                     match random.u8(..10) {

@@ -153,32 +153,40 @@ impl Waiting {
         };
         let mut chosen = SmallVec::<[u64; 8]>::from_elem(first, 1);
         if let Some(batching) = batching {
-            self.add_companions(first, batching, &mut chosen);
+            // A call that would have been in this batch waits no longer for another.
+            if self.add_companions(first, batching, &mut chosen)
+                && let Some(key) = self.entries[&first].group.clone()
+            {
+                self.change(&key, batching, |group| group.is_hurried = true);
+            }
             chosen.sort_unstable();
         }
         Ok(chosen.into_iter().filter_map(|number| self.remove(number, batching)).collect())
     }
 
-    /// Those nearest in length come first, and among equals the oldest.
-    fn add_companions(&self, first: u64, batching: &Batching, chosen: &mut SmallVec<[u64; 8]>) {
-        let Entry { job, group: Some(key), length: own } = &self.entries[&first] else { return };
+    /// Those nearest in length come first, and among equals the oldest. Says whether one was left
+    /// out only for its length.
+    fn add_companions(&self, first: u64, batching: &Batching, chosen: &mut SmallVec<[u64; 8]>) -> bool {
+        let Entry { job, group: Some(key), length: own } = &self.entries[&first] else { return false };
         let by_length = &self.groups[key].by_length;
         let mut shorter = by_length.range(..(*own, 0)).rev().peekable();
         let mut longer = by_length.range((*own, 0)..).filter(|(_, number)| *number != first).peekable();
-        let (mut rows, mut shortest, mut envelope) = (job.rows, *own, padded_shapes(job, batching));
+        let (mut rows, mut real, mut envelope) = (job.rows, job.rows * own, padded_shapes(job, batching));
         loop {
             let is_longer_nearer = match (shorter.peek(), longer.peek()) {
                 (Some((below, _)), Some((above, _))) => above - own <= own - below,
                 (below, _) => below.is_none(),
             };
-            let Some(&(next, number)) = (if is_longer_nearer { longer.next() } else { shorter.next() }) else { return };
+            let Some(&(next, number)) = (if is_longer_nearer { longer.next() } else { shorter.next() }) else {
+                return false;
+            };
             let job = &self.entries[&number].job;
             for (largest, shape) in envelope.iter_mut().zip(padded_shapes(job, batching)) {
                 largest.iter_mut().zip(shape).for_each(|(largest, size)| *largest = size.max(*largest));
             }
-            (rows, shortest) = (rows + job.rows, shortest.min(next));
-            if rows > batching.max_rows || length(&envelope) > longest_beside(shortest) {
-                return;
+            (rows, real) = (rows + job.rows, real + job.rows * next);
+            if rows > batching.max_rows || is_wasteful(rows.saturating_mul(length(&envelope)), real) {
+                return rows <= batching.max_rows;
             }
             chosen.push(number);
         }
@@ -225,7 +233,7 @@ fn length(shapes: &[Shape]) -> usize {
     shapes.iter().map(|shape| shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size))).max().unwrap_or(0)
 }
 
-/// Padding may make a row half as long again; short rows cost so little that they get more.
-fn longest_beside(shortest: usize) -> usize {
-    shortest.saturating_add(shortest / 2).saturating_add(16)
+/// A run of a model costs about as much as a few dozen elements do, so that many are always allowed.
+fn is_wasteful(padded: usize, real: usize) -> bool {
+    padded > real + real / 6 + 32
 }
