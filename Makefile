@@ -2,9 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCH_BIN := .venv-bench/bin
-BENCHES ?= codec messages install weights server streams http batching peers
+BENCHES ?= codec examples messages install weights server streams servicers client http batching shared_memory peers
 
-.PHONY: demo test test-heavy lint bench build clean
+.PHONY: demo test test-heavy test-arm docs lint bench bench-free-threading build clean
 .PRECIOUS: .venv/%.stamp
 
 demo: build
@@ -14,9 +14,18 @@ test: build .venv/test.stamp
 	cargo test --locked
 	$(BIN)/pytest
 
-# Needs nginx and grpcurl on PATH; .ci/run shows how to get them.
+# Needs nginx, grpcurl, micromamba, python3.14 and python3.14t on PATH; .ci/run shows how to get them.
 test-heavy: build .venv/heavy.stamp
 	$(BIN)/pytest tests/heavy
+
+# Needs a Rust with the aarch64 target, gcc-aarch64-linux-gnu and qemu-user; .ci/run shows how to get them.
+test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
+test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64 -L /usr/aarch64-linux-gnu
+test-arm:
+	cargo test --locked --lib --no-default-features --target aarch64-unknown-linux-gnu --target-dir target/arm -- wire:: tensor:: codec::
+
+docs: build .venv/docs.stamp
+	$(BIN)/mkdocs build --strict
 
 lint: build .venv/test.stamp .venv/lint.stamp
 	cargo fmt --check
@@ -33,6 +42,12 @@ lint: build .venv/test.stamp .venv/lint.stamp
 bench: build .venv-bench/ready.stamp
 	for bench in $(BENCHES); do PYTHONPATH=$(CURDIR)/python $(BENCH_BIN)/python benches/run_$$bench.py || exit; done
 	$(BENCH_BIN)/python benches/render.py
+
+# Needs python3.14t on PATH.
+bench-free-threading:
+	python3.14t -m venv .venv-free-threaded
+	.venv-free-threaded/bin/pip install --quiet .
+	.venv-free-threaded/bin/python benches/run_free_threading.py
 
 build: .venv/ready.stamp
 	VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release --locked
@@ -54,4 +69,4 @@ build: .venv/ready.stamp
 	touch $@
 
 clean:
-	rm -rf .venv .venv-bench .tools .peers dist target fuzz/target python/tensorwire/_native.*.so
+	rm -rf .venv .venv-bench .venv-free-threaded site .tools .peers dist target fuzz/target python/tensorwire/_native.*.so

@@ -1,5 +1,7 @@
 """The Python blocks of each page run, in order, as one program."""
 
+import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -34,3 +36,18 @@ def test_the_demo_runs():
     output = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
     assert (output.count("without a copy"), output.count("green")) == (5, 7)
     assert [line.split()[-1] for line in output.splitlines()[-6:]] == ["green", "blue", "red"] * 2
+
+
+@pytest.mark.parametrize("name", ["", ".tfserving", ".onnx", ".kserve", ".mmdeploy", ".coreml", ".pb2"])
+def test_every_public_name_has_a_docstring(name):
+    module = importlib.import_module(f"tensorwire{name}")
+    public = {name: getattr(module, name) for name in module.__all__ if name != "__version__"}
+    for owner_name, owner in [item for item in public.items() if inspect.isclass(item[1])]:
+        ours = [base for base in owner.__mro__ if base.__module__.startswith("tensorwire")]
+        members = [(name, member) for base in ours for name, member in vars(base).items() if not name.startswith("_")]
+        public |= {
+            f"{owner_name}.{name}": member
+            for name, member in members
+            if inspect.isroutine(member) or inspect.isdatadescriptor(member)
+        }
+    assert not " ".join(name for name, value in public.items() if not value.__doc__)
