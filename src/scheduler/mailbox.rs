@@ -59,6 +59,12 @@ impl<T> Mailbox<T> {
         self.0.lock().outcome.is_some()
     }
 
+    /// Whether all has been read, and it has ended well.
+    pub fn is_complete(&self) -> bool {
+        let state = self.0.lock();
+        state.items.is_empty() && matches!(state.outcome, Some(Ok(())))
+    }
+
     /// Whether it was ended by another than its writer.
     pub fn is_cut_short(&self) -> bool {
         self.0.lock().is_cut_short

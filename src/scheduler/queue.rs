@@ -226,6 +226,11 @@ impl Replies {
         &self.call
     }
 
+    /// Whether the call has succeeded, and nothing is left to read.
+    pub fn is_complete(&self) -> bool {
+        self.call.replies.is_complete()
+    }
+
     /// For a call to a servicer.
     pub fn poll_message(&mut self, reader: &Waker) -> Poll<Option<Result<Framed>>> {
         self.call.replies.poll(reader).map_ok(|(reply, lease)| {

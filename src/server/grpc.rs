@@ -15,7 +15,7 @@ use super::servicers::{self, ServicerMethod};
 use crate::protocols::Protocol;
 use crate::protocols::common::{Access, Exchange, GrpcService, Method, Serve};
 use crate::scheduler::Origin;
-use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, Terms, direct, preframed};
+use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, Terms, direct};
 use crate::transport::{Body, Lease, Peer, Reader, Result, Status, status};
 
 /// The reply, and an empty lease for it.
@@ -82,10 +82,20 @@ async fn to_servicer(
     let (mut exchange, terms) = admit(router, &head.method, head.headers, peer, method.access, method.streams_requests);
     exchange.counted_as = (method.access == Access::Inference).then_some(servicers::PROTOCOL);
     let (origin, reader) = (exchange.origin.clone(), Reader::new(body, Some(router.host.config.stall_timeout)));
-    preframed::respond(match within(origin.deadline, method.open(exchange, head.uri, reader, terms)).await {
-        Ok(replies) => open_stream(origin, replies).await,
-        Err(refusal) => Err(refusal),
-    })
+    let begun = within(origin.deadline, async {
+        let mut answers = method.open(exchange, head.uri, reader, terms).await?;
+        Ok((answers.next().await, answers))
+    });
+    let (first, mut rest) = match begun.await {
+        Ok(begun) => begun,
+        Err(refusal) => return refusal.into_http(),
+    };
+    match first {
+        Some(Ok(only)) if !only.0.is_empty() && is_plain(&origin.reply_headers.lock()) && rest.have_ended() => {
+            direct::respond(mem::take(&mut *origin.reply_headers.lock()), Ok(only))
+        }
+        first => grpc::respond(open_stream(origin, stream::iter(first).chain(rest).boxed()).boxed().await),
+    }
 }
 
 async fn unary(

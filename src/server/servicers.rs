@@ -1,17 +1,18 @@
 //! The methods that the embedder's servicers answer, and a call's way to their queues and back.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, Stream, StreamExt};
 use http::Uri;
 
 use crate::protocols::common::{Access, Exchange};
 use crate::scheduler::{Call, Flow, Model, Replies, Rpc};
 use crate::transport::grpc::{Framed, Inbound, Message, Terms, direct};
-use crate::transport::{Reader, Result};
+use crate::transport::{Reader, Result, Status};
 
 /// What the access log has for the protocol of these calls.
 pub const PROTOCOL: &str = "servicer";
@@ -26,35 +27,21 @@ pub struct ServicerMethod {
 }
 
 impl ServicerMethod {
-    /// Queues the call. Dropping its replies cancels it.
+    /// Queues the call. Dropping its answers cancels it.
     pub async fn open(
         &self,
         mut exchange: Exchange,
         uri: Uri,
         reader: Reader,
         terms: Result<Terms>,
-    ) -> Result<BoxStream<'static, Result<Framed>>> {
+    ) -> Result<Answers> {
         exchange.address(Ok(self.model.clone()))?;
         let replies = self.queue(&exchange, Rpc::new(uri), reader, terms).await;
         if replies.is_err() {
             exchange.note(&replies);
         }
-        let mut replies = replies?;
-        // A probe's stream would last for ever, and so hold up a server that stops.
-        let mut draining = (self.access == Access::Probe).then(|| exchange.host.draining().boxed());
-        let noted = stream::poll_fn(move |context| {
-            let next = match (replies.poll_message(context.waker()), &mut draining) {
-                (Poll::Pending, Some(draining)) => Some(Err(ready!(draining.poll_unpin(context)))),
-                (next, _) => ready!(next),
-            };
-            match &next {
-                Some(Ok(_)) => {}
-                Some(last) => exchange.note(last),
-                None => exchange.note(&Ok(())),
-            }
-            Poll::Ready(next)
-        });
-        Ok(noted.boxed())
+        let draining = (self.access == Access::Probe).then(|| exchange.host.draining().boxed());
+        Ok(Answers { replies: replies?, exchange, draining })
     }
 
     async fn queue(
@@ -76,6 +63,41 @@ impl ServicerMethod {
         // A task of its own, since requests must flow even while the client reads no replies.
         tokio::spawn(pass_on(requests, replies.call().clone()));
         Ok(replies)
+    }
+}
+
+/// A servicer's messages, and its status unless that is a bare OK.
+pub struct Answers {
+    replies: Replies,
+    exchange: Exchange,
+    /// A probe's stream would last for ever, and so hold up a server that stops.
+    draining: Option<BoxFuture<'static, Status>>,
+}
+
+impl Answers {
+    pub fn have_ended(&mut self) -> bool {
+        let have_ended = self.replies.is_complete();
+        if have_ended {
+            self.exchange.note(&Ok(()));
+        }
+        have_ended
+    }
+}
+
+impl Stream for Answers {
+    type Item = Result<Framed>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let next = match (self.replies.poll_message(context.waker()), &mut self.draining) {
+            (Poll::Pending, Some(draining)) => Some(Err(ready!(draining.poll_unpin(context)))),
+            (next, _) => ready!(next),
+        };
+        match &next {
+            Some(Ok(_)) => {}
+            Some(last) => self.exchange.note(last),
+            None => self.exchange.note(&Ok(())),
+        }
+        Poll::Ready(next)
     }
 }
 

@@ -15,10 +15,9 @@ use super::headers::header_map;
 use super::waking::{Waker, sleep, with_thread_waker};
 use super::work::{Batch, request_headers, seconds_left};
 use crate::python::bytes_object::new_bytes;
-use crate::python::gil::detach_if_large;
 use crate::scheduler::Call;
 use crate::server;
-use crate::transport::grpc::{Framed, Message, prefix, preframed};
+use crate::transport::grpc::{Framed, Message, announce, prefix};
 use crate::transport::{Code, Compression, Parts, SENT_IN_PLACE_FROM, Status};
 use crate::wire::MAX_MESSAGE_BYTES;
 
@@ -50,7 +49,7 @@ impl Rpc {
         let mut encoding = self.encoding.lock();
         if !std::mem::replace(&mut encoding.is_fixed, true) {
             encoding.compression.take_if(|&mut compression| {
-                let header = preframed::announce(compression, &self.call.origin.headers);
+                let header = announce(compression, &self.call.origin.headers);
                 !header.is_some_and(|header| self.call.set_reply_headers(header))
             });
         }
@@ -63,24 +62,15 @@ impl Rpc {
         if bytes.len() > MAX_MESSAGE_BYTES {
             return Err(PyValueError::new_err(format!("the reply takes {} bytes, above 2 GiB", bytes.len())));
         }
-        let compression = {
-            let mut encoding = self.fix_encoding();
-            encoding.compression.filter(|_| !std::mem::take(&mut encoding.skips_next))
-        };
-        let prefix = prefix(bytes.len());
-        Ok(match compression {
-            Some(compression) => {
-                detach_if_large(message.py(), bytes.len().saturating_mul(preframed::COMPRESSION_COST), || {
-                    preframed::compressed(bytes, compression)
-                })
-            }
-            None if bytes.len() < SENT_IN_PLACE_FROM => Framed(Parts::from_iter([[&prefix, bytes].concat().into()])),
-            None => {
-                // SAFETY: the bytes lie in `message`, which never moves or changes them.
-                let in_place = unsafe { keep_alive(message, bytes) }?;
-                Framed(Parts::from_iter([Bytes::copy_from_slice(&prefix), in_place]))
-            }
-        })
+        let (mut prefix, mut encoding) = (prefix(bytes.len()), self.fix_encoding());
+        prefix[0] = (encoding.compression.is_some() && !std::mem::take(&mut encoding.skips_next)).into();
+        drop(encoding);
+        if bytes.len() < SENT_IN_PLACE_FROM {
+            return Ok(Framed(Parts::from_iter([[&prefix, bytes].concat().into()])));
+        }
+        // SAFETY: the bytes lie in `message`, which never moves or changes them.
+        let in_place = unsafe { keep_alive(message, bytes) }?;
+        Ok(Framed(Parts::from_iter([Bytes::copy_from_slice(&prefix), in_place])))
     }
 
     fn hand_out<'py>(&self, py: Python<'py>, request: Option<Message>) -> PyResult<Option<Bound<'py, PyAny>>> {

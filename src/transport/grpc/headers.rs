@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::transport::{Result, Status};
+use crate::transport::{Compression, Result, Status};
 
 pub const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/grpc");
 pub const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
@@ -13,6 +13,14 @@ pub const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 pub fn is_content_type(value: &HeaderValue) -> bool {
     matches!(value.as_bytes().strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+}
+
+/// The reply's header for `compression`, if the request with these headers accepts that.
+pub fn announce(compression: Compression, request: &HeaderMap) -> Option<HeaderMap> {
+    let name = if compression == Compression::Gzip { "gzip" } else { "deflate" };
+    let lists = request.get_all(ACCEPT_ENCODING).into_iter().filter_map(|list| list.to_str().ok());
+    let is_accepted = lists.flat_map(|list| list.split(',')).any(|accepted| accepted.trim() == name);
+    is_accepted.then(|| HeaderMap::from_iter([(ENCODING, HeaderValue::from_static(name))]))
 }
 
 pub fn read_timeout(headers: &HeaderMap) -> Result<Option<Duration>> {

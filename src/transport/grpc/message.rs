@@ -30,7 +30,8 @@ impl Message {
     }
 }
 
-/// A message to be sent, whose first part starts with its [`prefix`].
+/// A message to be sent, whose first part starts with its [`prefix`]. Where a servicer has set the
+/// prefix's flag, the message is yet to be compressed.
 #[derive(Clone)]
 pub struct Framed(pub Parts);
 

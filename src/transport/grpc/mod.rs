@@ -5,11 +5,10 @@ pub mod direct;
 mod headers;
 mod inbound;
 mod message;
-pub mod preframed;
 mod through_tonic;
 
 pub use call::{Reply, call, with_headers};
-pub use headers::{CONTENT_TYPE, ENCODING, TIMEOUT, is_content_type, read_timeout, timeout_header};
+pub use headers::{CONTENT_TYPE, ENCODING, TIMEOUT, announce, is_content_type, read_timeout, timeout_header};
 pub use inbound::{Inbound, Terms};
 pub use message::{Framed, Message, PREFIX_BYTES, prefix};
-pub use through_tonic::{Outbound, serve};
+pub use through_tonic::{Outbound, respond, serve};

@@ -1,19 +1,21 @@
 //! The server's end of a call on tonic, and the codec that gives both ends messages as bytes.
 
+use std::future::ready;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::{BufMut, Bytes};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::HeaderMap;
 use http_body::Frame;
-use tonic::codec::{BufferSettings, Codec, CompressionEncoding, EncodeBuf, Encoder};
+use http_body_util::{BodyStream, StreamBody};
+use tonic::codec::{BufferSettings, Codec, CompressionEncoding, EncodeBody, EncodeBuf, Encoder};
 use tonic::metadata::MetadataMap;
 use tonic::server::StreamingService;
 use tonic::{Extensions, Streaming};
 
-use super::headers::{ACCEPT_ENCODING, ENCODING};
+use super::headers::{ACCEPT_ENCODING, CONTENT_TYPE, ENCODING};
 use super::inbound::{Inbound, MeteredDecoder, Terms};
 use super::message::{Framed, Message, PREFIX_BYTES};
 use crate::transport::{Body, Compression, Reader, Result, Status, compression, status, unblocking};
@@ -69,6 +71,44 @@ pub async fn serve<F: Future<Output = Result<Outbound>>>(
     let response = grpc.streaming(service, request).await;
     let cost = if response.headers().contains_key(ENCODING) { size * compression::COST } else { size };
     response.map(|body| Body::stream(Unblocking { body, cost }, size))
+}
+
+/// Answers a call whose handler has chosen the compression: the headers name it, and it holds for the
+/// messages that have their flag set. The last item must be a status, whose text is sent whole.
+pub fn respond(outbound: Result<Outbound>) -> http::Response<Body> {
+    let Outbound { mut headers, messages, size } = match outbound {
+        Ok(outbound) => outbound,
+        Err(status) => return status.into_http(),
+    };
+    let messages = messages.try_filter(|message| ready(!message.0.is_empty()));
+    let body = match compression_in(&headers) {
+        None => Body::stream(encoded(messages, None, size), size),
+        // An encoder of tonic's compresses all of its messages or none, so each message gets its own.
+        Some(compression) => {
+            let frames = messages.flat_map(move |item| {
+                let (is_flagged, size) = item.as_ref().map_or((false, 0), |each| (each.0[0][0] == 1, each.size()));
+                BodyStream::new(encoded(stream::iter([item]), is_flagged.then_some(compression), size)).take(1)
+            });
+            Body::stream(StreamBody::new(frames), size)
+        }
+    };
+    headers.insert(http::header::CONTENT_TYPE, CONTENT_TYPE);
+    let mut response = http::Response::new(body);
+    *response.headers_mut() = headers;
+    response
+}
+
+fn encoded(
+    messages: impl Stream<Item = Result<Framed>> + Send + 'static,
+    compression: Option<Compression>,
+    size: usize,
+) -> Unblocking {
+    let encoding = compression.map(|compression| match compression {
+        Compression::Gzip => CompressionEncoding::Gzip,
+        Compression::Deflate => CompressionEncoding::Deflate,
+    });
+    let body = tonic::body::Body::new(EncodeBody::new_server(RawEncoder, messages, encoding, Default::default(), None));
+    Unblocking { body, cost: if encoding.is_some() { size * compression::COST } else { size } }
 }
 
 /// tonic refuses the encodings that this does not know.
