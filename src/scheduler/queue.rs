@@ -158,7 +158,8 @@ impl Queue {
     pub(super) fn take(&self, worker: &Waker) -> std::result::Result<Jobs, NoBatch> {
         let mut state = self.state.lock();
         state.idle_workers.retain(|idle| !idle.will_wake(worker));
-        state.woken_worker.take_if(|woken| woken.will_wake(worker));
+        // `will_wake` may deny a match, and no worker would then be woken again.
+        state.woken_worker.take_if(|woken| woken.data() == worker.data());
         let is_hurried = state.is_hurried;
         match state.waiting.take(self.batching.as_ref(), is_hurried) {
             Ok(jobs) => {
