@@ -21,7 +21,8 @@ def load(name: str) -> tuple[str, list[Table]]:
 
 def markdown(name: str) -> str:
     setting, tables = load(name)
-    blocks = [f"`make bench BENCHES={name}`. {setting}."]
+    command = "make bench-free-threading" if name == "free_threading" else f"make bench BENCHES={name}"
+    blocks = [f"`{command}`. {setting}."]
     for table in tables:
         lines = [f"| {' | '.join(cells)} |" for cells in (table.columns, *table.rows)]
         lines.insert(1, "|---" * len(table.columns) + "|")

@@ -1,6 +1,7 @@
-"""Mixed traffic for ten minutes, or for the seconds given, and then growth with the number of connections.
+"""Mixed traffic for ten minutes, or for the seconds given, and then growth with connections and models.
 
 Every reply is compared with what it should be. A plain `make bench` leaves it out: run `make bench BENCHES=soak`.
+It needs nginx on PATH.
 """
 
 import asyncio
@@ -10,26 +11,40 @@ import json
 import os
 import socket
 import sys
+import tempfile
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
+from urllib.request import urlopen
 
 import grpc
 import numpy as np
 import tensorwire as tw
-from harness import Table, figure, save
+from harness import Table, duration, figure, race, save
 from load import GRPC, Load, framed, running
 from numpy.random import Generator
 from numpy.typing import NDArray
 from servers import METHOD
 
 MODELS = ["plain", "async", "batched"]
+SERVE = [sys.executable, __file__, "serve"]
 PROTOCOLS = ["tfserving", "onnx", "mmdeploy", "kserve"]
 
 
-def serve(port: int) -> None:
+ECHO = "/soak.Echo/Each"
+# It retires each connection after a few calls.
+NGINX = """daemon off; master_process off; pid {folder}/pid; error_log stderr; events {{}}
+http {{
+    access_log off; client_max_body_size 0; client_body_temp_path {folder}; keepalive_requests 20;
+    server {{ listen 127.0.0.1:{port} http2; location / {{ grpc_pass 127.0.0.1:{upstream}; }} }}
+}}"""
+
+
+def serve(models: int, port: int) -> None:
     def double(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         if (inputs["x"] < 0).any():
             raise tw.RpcError("OUT_OF_RANGE", "negative")
@@ -39,22 +54,50 @@ def serve(port: int) -> None:
         await asyncio.sleep(0.001)
         return double(inputs)
 
-    server = tw.Server(port=port, stall_timeout=5)
+    def count(inputs: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]]]:
+        for number in range(inputs["count"].item()):
+            yield {"y": inputs["x"] + number}
+
+    def reload() -> None:
+        while not time.sleep(0.05):
+            server.add_model("plain", double, workers=2, default=True, replace=True)
+
+    server = tw.Server(port=port, stall_timeout=5, shared_memory=True)
     server.add_model("plain", double, workers=2, default=True)
     server.add_model("async", double_async)
     server.add_model("batched", double, max_batch_size=16, max_batch_delay=0.001)
+    server.add_model("count", count)
+    echo = {"Each": grpc.stream_stream_rpc_method_handler(lambda requests, _: requests)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("soak.Echo", echo)])
+    for number in range(models):
+        server.add_model(f"extra{number}", double)
+    if not models:
+        threading.Thread(target=reload, daemon=True).start()
     server.run()
+
+
+@contextlib.contextmanager
+def proxy(upstream: int) -> Iterator[int]:
+    with tempfile.TemporaryDirectory() as folder:
+        template = Path(folder, "template")
+        template.write_text(NGINX.format(folder=folder, port="PORT", upstream=upstream))
+        script = f'sed "s/PORT/$0/" {template} > {folder}/conf && exec nginx -e stderr -c {folder}/conf'
+        with running("sh", "-c", script) as nginx:
+            yield nginx.port
 
 
 class Traffic:
     """Each method is one kind of call. It raises if the server does anything but the right thing."""
 
-    def __init__(self, port: int, random: Generator) -> None:
+    def __init__(self, port: int, proxy_port: int, random: Generator) -> None:
         self.port, self.random, self.address = port, random, f"127.0.0.1:{port}"
         self.clients = [
             tw.Client(self.address, name, compression=mode) for name in PROTOCOLS for mode in (None, "gzip")
         ]
-        self.stock = grpc.insecure_channel(self.address).unary_unary(METHOD)
+        channel = grpc.insecure_channel(self.address)
+        self.stock, self.echo = channel.unary_unary(METHOD), channel.stream_stream(ECHO)
+        self.sharing = tw.Client(self.address, "kserve", shared_memory=True)
+        self.proxied = tw.Client(f"127.0.0.1:{proxy_port}", "kserve")
 
     def array(self, widths: tuple[int, ...] = (4, 4, 1000, 100_000)) -> NDArray[Any]:
         return self.random.integers(0, 1000, (self.random.integers(1, 4), self.random.choice(widths))).astype(
@@ -83,6 +126,31 @@ class Traffic:
     def good_json(self) -> None:
         x = self.array((4, 1000))
         assert self.post(json.dumps({"inputs": {"x": x.tolist()}}).encode()) == (200, {"outputs": (x * 2).tolist()})
+
+    def stream(self) -> None:
+        x = self.array((4, 1000))
+        replies = self.clients[-2].stream({"x": x, "count": 20}, model="count", timeout=60)
+        assert np.array_equal([outputs["y"] for outputs in replies], [x + number for number in range(20)])
+
+    def abandoned_stream(self) -> None:
+        with contextlib.closing(
+            self.clients[-2].stream({"x": (x := self.array()), "count": 10**9}, model="count")
+        ) as replies:
+            assert np.array_equal(next(replies)["y"], x)
+
+    def servicer_stream(self) -> None:
+        messages = [self.array().tobytes() for _ in range(3)]
+        assert list(self.echo(iter(messages), timeout=60)) == messages
+
+    def shared_memory(self) -> None:
+        assert np.array_equal(
+            self.sharing.predict({"x": (x := self.array())}, model=self.model(), timeout=60)["y"], x * 2
+        )
+
+    def through_nginx(self) -> None:
+        assert np.array_equal(
+            self.proxied.predict({"x": (x := self.array())}, model=self.model(), timeout=60)["y"], x * 2
+        )
 
     def refused_by_handler(self) -> None:
         try:
@@ -119,7 +187,8 @@ class Traffic:
 
     def run(self, until: float) -> Counter[str]:
         bad = [self.refused_by_handler, self.malformed, self.short_deadline, self.cancelled, self.dropped_connection]
-        kinds: list[Callable[[], None]] = [*[self.good_grpc] * 12, *[self.good_json] * 3, *bad]
+        kinds: list[Callable[[], None]] = [*[self.good_grpc] * 8, *[self.good_json, self.through_nginx] * 2, *bad]
+        kinds += [self.stream, self.abandoned_stream, self.servicer_stream, self.shared_memory]
         counts: Counter[str] = Counter()
         while time.monotonic() < until:
             kind = kinds[self.random.integers(len(kinds))]
@@ -129,9 +198,11 @@ class Traffic:
 
 
 def soak(seconds: float) -> Table:
-    with running(sys.executable, __file__, "serve") as server, ThreadPoolExecutor(6) as pool:
+    with running(*SERVE, "0") as server, proxy(server.port) as proxy_port, ThreadPoolExecutor(6) as pool:
         until = time.monotonic() + seconds
-        runs = [pool.submit(Traffic(server.port, np.random.default_rng(seed)).run, until) for seed in range(6)]
+        runs = [
+            pool.submit(Traffic(server.port, proxy_port, np.random.default_rng(seed)).run, until) for seed in range(6)
+        ]
         memory, files = [], []
         for _ in range(5):
             time.sleep(seconds / 5)
@@ -139,7 +210,7 @@ def soak(seconds: float) -> Table:
             files.append(str(len(os.listdir(f"/proc/{server.pid}/fd"))))
         counts = sum((run.result() for run in runs), Counter[str]())
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
-    method = f"Six threads for {seconds:.0f} s, on four protocols and JSON, with no wrong reply: {kinds}."
+    method = f"Six threads for {seconds:.0f} s, while a model is replaced 20 times a second and nginx retires a connection every 20 calls. No reply was wrong: {kinds}."
     table = Table("Soak", method, ["The server after", *(f"{seconds * fifth / 5:.0f} s" for fifth in range(1, 6))])
     table.add("Resident MiB", *memory)
     table.add("Open files", *files)
@@ -154,7 +225,7 @@ def connections() -> Table:
     )
     body = framed(tw.tfserving.encode_request({"x": np.ones((1, 4), np.float32)}, model="plain"))
     for count in (100, 1000):
-        with running(sys.executable, __file__, "serve") as server:
+        with running(*SERVE, "1") as server:
             with grpc.insecure_channel(f"127.0.0.1:{server.port}") as channel:
                 reply = framed(channel.unary_unary(METHOD)(body[5:]))
             before = server.megabytes("VmHWM")
@@ -165,8 +236,24 @@ def connections() -> Table:
     return table
 
 
+def models() -> Table:
+    table = Table(
+        "Growth with models",
+        "A fresh server with this many more models, each with its worker thread, and tiny gRPC calls to one.",
+        ["Models", "Calls per second", "Resident MiB", "Reading /metrics"],
+    )
+    body = framed(tw.tfserving.encode_request({"x": np.ones((1, 4), np.float32)}, model="plain"))
+    for count in (10, 100, 1000):
+        with running(*SERVE, str(count)) as server, grpc.insecure_channel(f"127.0.0.1:{server.port}") as channel:
+            reply, url = framed(channel.unary_unary(METHOD)(body[5:], timeout=60)), f"http://127.0.0.1:{server.port}"
+            rate = Load(url + METHOD, body, len(reply), [*GRPC, "-c4", "-m8"]).rate()
+            scrape = race({"scrape": lambda url=url: urlopen(f"{url}/metrics").read()})["scrape"]
+            table.add(f"{count:,}", figure(rate), figure(server.megabytes("VmRSS")), duration(scrape))
+    return table
+
+
 if __name__ == "__main__":
     if sys.argv[1:2] == ["serve"]:
-        serve(int(sys.argv[2]))
+        serve(*map(int, sys.argv[2:]))
     else:
-        save("soak", [soak(float(sys.argv[1]) if sys.argv[1:] else 600), connections()], peers=["grpcio"])
+        save("soak", [soak(float(sys.argv[1]) if sys.argv[1:] else 600), connections(), models()], peers=["grpcio"])
