@@ -210,7 +210,10 @@ def soak(seconds: float) -> Table:
             files.append(str(len(os.listdir(f"/proc/{server.pid}/fd"))))
         counts = sum((run.result() for run in runs), Counter[str]())
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
-    method = f"Six threads for {seconds:.0f} s, while a model is replaced 20 times a second and nginx retires a connection every 20 calls. No reply was wrong: {kinds}."
+    method = (
+        f"Six threads for {seconds:.0f} s, while a model is replaced 20 times a second and nginx retires a connection "
+        f"every 20 calls. No reply was wrong: {kinds}."
+    )
     table = Table("Soak", method, ["The server after", *(f"{seconds * fifth / 5:.0f} s" for fifth in range(1, 6))])
     table.add("Resident MiB", *memory)
     table.add("Open files", *files)
