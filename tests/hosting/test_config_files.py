@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorwire as tw
+import tritonclient.grpc as triton
 from google.protobuf import text_format
 from hosting.support import factor, save, versions, write
 from onnx import TensorProto, helper
@@ -124,6 +125,10 @@ def test_a_triton_repository(tmp_path, connect):
         assert metric(server, "batch_size_sum", model="m") == 2
         with fails("INVALID_ARGUMENT", r"float32\[\?,3\]"):
             client.predict({"x": X[:, :2]}, model="m")
+        with triton.InferenceServerClient(server.address) as stock:
+            x = triton.InferInput("x", X.shape, "FP32").set_data_from_numpy(X)
+            best = stock.infer("m", [x], outputs=[triton.InferRequestedOutput("y", class_count=1)]).as_numpy("y")
+        assert [label.split(b":")[1:] for label in best.flat] == [[b"2", b"sea lion"]] * 2
 
         with steady_load(lambda: client.predict({"x": X}, model="m")) as replies:
             write(tmp_path / "models/m/config.pbtxt", TRITON + "sequence_batching {}")

@@ -11,10 +11,12 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from hosting.support import factor, save, write
+import tritonclient.grpc as triton
+from hosting.support import factor, save, versions, write
 from onnx import TensorProto, helper
 from server.support import assert_arrays, eventually, fetch, metric, run_python, serving
 from tensorwire._cli import main
+from tritonclient.utils import InferenceServerException
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +49,27 @@ def test_a_repository_is_followed_as_models_come_and_go(tmp_path):
         eventually(lambda: factor(server, "a") is None)
         assert factor(server, "b") == 3
         assert server.log.count("'broken': version 1 is not served") == 1
+
+
+def test_clients_load_and_unload_only_what_the_repository_holds(tmp_path):
+    for name, contents in {"models/a": 2, "models/b": 3, "models/broken": "?", "outside": 4}.items():
+        write(tmp_path / name / "1/model.onnx", contents)
+    flags = ["--model-repository=models", "--model-control-mode=explicit", "--load-model=a", "--grpc-port=0"]
+    with serving(*flags) as server, triton.InferenceServerClient(server.address) as client:
+        assert (factor(server, "a"), factor(server, "b")) == (2, None)
+        client.load_model("b")
+        client.unload_model("a")
+        assert (factor(server, "a"), factor(server, "b")) == (None, 3)
+        write(tmp_path / "models/b/1/model.onnx", 5)
+        client.load_model("b")
+        assert factor(server, "b") == 5
+        for name, reason in {"../outside": "no model", str(tmp_path / "outside"): "no model", "broken": "onnx"}.items():
+            with pytest.raises(InferenceServerException, match=reason):
+                client.load_model(name)
+        index = {model.name: model for model in client.get_model_repository_index().models}
+        assert {name for name, model in index.items() if model.state == "READY"} == {"b"}
+        assert (index["a"].reason, "cannot load" in index["broken"].reason) == ("unloaded", True)
+        assert versions(server, "b") == [1]
 
 
 SLOW = """
@@ -103,6 +126,9 @@ for name, k in (("two", 2), ("three", 3)):
 
 
 def test_a_users_own_server(tmp_path):
+    write(tmp_path / "started.py", APP.format(port=0) + "server.start()")
+    with serving("started:server", f"--host=unix:{tmp_path}/s") as server:
+        assert server.address == f"unix:{tmp_path}/s"
     with socket.create_server(("127.0.0.1", 0)) as taken:
         write(tmp_path / "app.py", APP.format(port=taken.getsockname()[1]))
         with serving("app:server", "--port=0", "--listen-after=0") as server:
@@ -138,7 +164,7 @@ def test_a_first_mistake_is_answered_with_the_right_form(tmp_path, capsys, monke
     assert text in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("command", ["serve", "inspect"])
+@pytest.mark.parametrize("command", ["serve", "predict", "describe", "inspect", "generate"])
 def test_every_flag_has_help(command):
     parser = argparse.ArgumentParser()
     import_module(f"tensorwire._cli.{command}").add_arguments(parser)

@@ -138,11 +138,14 @@ def _adopt(server: Server, given: argparse.Namespace, options: argparse.Namespac
     if security.tokens(options) and not server._options.tokens:
         raise ValueError(f"${security.TOKEN_VARIABLE} is set, but {given.sources[0]} has no token; pass it as token=")
     (host, port), *second = server._endpoints
-    server._endpoints = Server(
+    endpoints = Server(
         host if given.host is None else given.host,
         port if given.port is None else given.port,
         http_port=second[0][1] if second and options.http_port is None else options.http_port,
     )._endpoints
+    if endpoints != server._endpoints:
+        server.stop(0)  # Its module may have started it.
+        server._endpoints = endpoints
 
 
 def _announce(server: Server, names: Sequence[str]) -> None:
