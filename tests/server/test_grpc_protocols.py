@@ -208,7 +208,7 @@ def test_tritonclient_uses_the_six_core_methods(serve, stack):
         (lambda: client.is_model_ready("other"), "NOT_FOUND"),
         (lambda: client.infer("m", [x], model_version="new"), "INVALID_ARGUMENT"),
         (lambda: client.infer("m", [x, x]), "INVALID_ARGUMENT"),
-        (lambda: client.get_model_config("m"), "UNIMPLEMENTED"),
+        (lambda: client.get_log_settings(), "UNIMPLEMENTED"),
     ]:
         with pytest.raises(InferenceServerException, match=code):
             call()

@@ -120,6 +120,7 @@ def test_loading_and_unloading(api, stack, client_of):
     assert [entry["version"] for entry in fetch(server, "/v2/repository/index", {"ready": True}).json] == ["9"]
     client.unload_model("a", unload_dependents=True)
     assert index(client) == [("a", "", "UNAVAILABLE", "unloaded")]
+    assert not client.is_model_ready("a")
     assert b"repository" not in fetch(server, "/metrics").body
 
 

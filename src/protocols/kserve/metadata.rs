@@ -12,8 +12,8 @@ use crate::protocols::common::http::{Response, Target, json_reply};
 use crate::scheduler::{Model, Spec};
 use crate::schema::kserve::inference::model_metadata_response::TensorMetadata;
 use crate::schema::kserve::inference::{
-    ModelMetadataRequest, ModelMetadataResponse, ModelReadyRequest, ModelReadyResponse, ServerLiveRequest,
-    ServerLiveResponse, ServerMetadataRequest, ServerMetadataResponse, ServerReadyRequest, ServerReadyResponse,
+    ModelMetadataRequest, ModelMetadataResponse, ServerLiveRequest, ServerLiveResponse, ServerMetadataRequest,
+    ServerMetadataResponse, ServerReadyRequest, ServerReadyResponse,
 };
 use crate::transport::Result;
 
@@ -52,10 +52,6 @@ pub fn server_metadata(host: &Host, _: ServerMetadataRequest) -> Result<ServerMe
         version: env!("CARGO_PKG_VERSION").into(),
         extensions: EXTENSIONS.into_iter().chain(shared_memory).map(String::from).collect(),
     })
-}
-
-pub fn model_ready(host: &Host, request: ModelReadyRequest) -> Result<ModelReadyResponse> {
-    find(host, &request.name, &request.version).map(|model| ModelReadyResponse { ready: !model.queue.is_stuck() })
 }
 
 pub fn model_metadata(host: &Host, request: ModelMetadataRequest) -> Result<ModelMetadataResponse> {

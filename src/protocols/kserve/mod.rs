@@ -50,7 +50,7 @@ fn endpoints() -> Endpoints {
         Method::immediate((SERVICE, "ServerLive"), Probe, metadata::server_live),
         Method::immediate((SERVICE, "ServerReady"), Probe, metadata::server_ready),
         Method::immediate((SERVICE, "ServerMetadata"), Control, metadata::server_metadata),
-        Method::immediate((SERVICE, "ModelReady"), Control, metadata::model_ready),
+        Method::unary((SERVICE, "ModelReady"), Control, |call, request| repository::model_ready(call, request).boxed()),
         Method::immediate((SERVICE, "ModelMetadata"), Control, metadata::model_metadata),
         Method::immediate((SERVICE, "ModelConfig"), Control, config::config),
         Method::immediate((SERVICE, "ModelStatistics"), Control, statistics::statistics),

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use serde_json::json;
 
+use super::metadata;
 use crate::codec::kserve::KServe;
 use crate::codec::{Header, Parameter};
 use crate::json::Value;
@@ -13,9 +14,11 @@ use crate::protocols::common::Exchange;
 use crate::protocols::common::http::{Response, Target, json_reply};
 use crate::scheduler::{REPOSITORY_CONTROL, REPOSITORY_INDEX};
 use crate::schema::kserve::inference::repository_index_response::ModelIndex;
-use crate::schema::kserve::inference::{RepositoryIndexRequest, RepositoryIndexResponse, RepositoryModelLoadRequest};
+use crate::schema::kserve::inference::{
+    ModelReadyRequest, ModelReadyResponse, RepositoryIndexRequest, RepositoryIndexResponse, RepositoryModelLoadRequest,
+};
 use crate::transport::grpc::{Framed, Message};
-use crate::transport::{Arrays, Data, Result, Status};
+use crate::transport::{Arrays, Code, Data, Result, Status};
 
 #[derive(Clone, Copy)]
 pub enum Change {
@@ -74,6 +77,20 @@ pub async fn index(exchange: &mut Exchange, message: Bytes) -> Result<Framed> {
     let request: RepositoryIndexRequest = Message::parse(message)?;
     refuse_name(&request.repository_name)?;
     Ok(Framed::of(&RepositoryIndexResponse { models: list(exchange, request.ready).await? }))
+}
+
+/// A model that is in the repository but is not served is not ready. Only any other is unknown.
+pub async fn model_ready(exchange: &mut Exchange, message: Bytes) -> Result<Framed> {
+    let ModelReadyRequest { name, version } = Message::parse(message)?;
+    let is_meant = |entry: &ModelIndex| {
+        entry.name == name && (version.is_empty() || entry.version.is_empty() || entry.version == version)
+    };
+    let ready = match metadata::find(&exchange.host, &name, &version) {
+        Ok(model) => !model.queue.is_stuck(),
+        Err(unknown) if unknown.code() == Code::NotFound && list(exchange, false).await?.iter().any(is_meant) => false,
+        Err(failure) => return Err(failure),
+    };
+    Ok(Framed::of(&ModelReadyResponse { ready }))
 }
 
 /// The requests to load and to unload have the same fields.
