@@ -107,26 +107,11 @@ impl<'a> Fields<'a> {
 
     /// The value of a singular integer field: its last occurrence.
     #[inline(always)]
-    pub fn last_varint(self, number: u32) -> Result<Option<u64>, WireError> {
-        self.last(number, Field::varint)
-    }
-
-    /// The value of a singular string field, empty if it is absent.
-    #[inline(always)]
-    pub fn last_text(self, number: u32) -> Result<&'a str, WireError> {
-        self.last(number, Field::text).map(Option::unwrap_or_default)
-    }
-
-    #[inline(always)]
-    fn last<T>(
-        mut self,
-        number: u32,
-        value: impl Fn(&Field<'a>) -> Result<T, WireError>,
-    ) -> Result<Option<T>, WireError> {
+    pub fn last_varint(mut self, number: u32) -> Result<Option<u64>, WireError> {
         let mut last = None;
         while let Some(field) = self.read()? {
             if field.number == number {
-                last = Some(value(&field)?);
+                last = Some(field.varint()?);
             }
         }
         Ok(last)
@@ -174,11 +159,6 @@ impl<'a> Field<'a> {
     #[inline(always)]
     pub fn bytes(&self) -> Result<&'a [u8], WireError> {
         self.expect(WireType::Len).map(|()| self.raw)
-    }
-
-    #[inline(always)]
-    pub fn text(&self) -> Result<&'a str, WireError> {
-        str::from_utf8(self.bytes()?).map_err(|_| WireError::NotUtf8 { number: self.number })
     }
 
     #[inline(always)]

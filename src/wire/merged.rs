@@ -48,13 +48,6 @@ impl<'a> Merged<'a> {
     ) -> Result<(), E> {
         walk(self.root, self.path, &mut |fields| fields.wire_data().map_or(Ok(()), &mut visit))
     }
-
-    /// The value of a singular string field, empty if it is absent.
-    pub fn last_text(self, number: u32) -> Result<&'a str, WireError> {
-        let mut last = "";
-        self.for_each(|field| if field.number == number { field.text().map(|text| last = text) } else { Ok(()) })?;
-        Ok(last)
-    }
 }
 
 #[inline(always)]
