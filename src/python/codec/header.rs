@@ -168,10 +168,14 @@ impl CompactHeader {
 /// Defines a class that shows a dict of arrays and some fields of a header. Fields become Python
 /// objects only when they are read.
 macro_rules! envelope {
-    ($(#[$doc:meta])* $class:ident { $tensors:ident, $($field:ident: $type:ty,)* } $($option:ident)*) => {
+    (
+        $(#[$doc:meta])* $class:ident { $tensors:ident, $(#[$about:meta] $field:ident: $type:ty,)* }
+        $(#[$about_option:meta] $option:ident)*
+    ) => {
         $(#[$doc])*
         #[pyclass(frozen, module = "tensorwire")]
         pub struct $class {
+            /// The arrays, by name.
             #[pyo3(get)]
             pub $tensors: Py<PyDict>,
             pub header: CompactHeader,
@@ -199,12 +203,14 @@ macro_rules! envelope {
                 (construct, (slf.get_type(), (&slf.get().$tensors,), fields)).into_bound_py_any(slf.py())
             }
 
+            /// The name of the model.
             #[getter]
             fn model(&self) -> &str {
                 &self.header.model
             }
 
             $(
+                #[$about]
                 #[getter]
                 fn $field(&self) -> &$type {
                     &self.header.rest().$field
@@ -212,6 +218,7 @@ macro_rules! envelope {
             )*
 
             $(
+                #[$about_option]
                 #[getter]
                 fn $option(&self) -> Option<&[u8]> {
                     self.header.rest().serving_options().$option.as_deref()
@@ -238,29 +245,50 @@ envelope! {
     /// A decoded request. Fields that the format lacks, or that were not sent, are empty.
     Request {
         inputs,
+        /// The model's version: an int, a str in KServe, or None.
         version: Option<Version>,
+        /// The label that stands for a version, or None.
         label: Option<String>,
+        /// The name of the model's signature.
         signature: String,
+        /// The names of the outputs that are wanted. An empty list means all.
         outputs: Vec<String>,
+        /// The id that a request and its response share.
         id: String,
+        /// The parameters of the whole message.
         parameters: Parameters,
+        /// The parameters of each input that has any, by its name.
         input_parameters: BTreeMap<String, Parameters>,
+        /// The parameters of each output that has any, by its name.
         output_parameters: BTreeMap<String, Parameters>,
     }
-    client_id request_options predict_streamed_options
+    /// TensorFlow Serving's client identifier, or None.
+    client_id
+    /// A serialized `PredictRequest.RequestOptions`, or None.
+    request_options
+    /// A serialized `PredictStreamedOptions`, or None.
+    predict_streamed_options
 }
 
 envelope! {
     /// A decoded response. Fields that the format lacks, or that were not sent, are empty.
     Response {
         outputs,
+        /// The model's version: an int, a str in KServe, or None.
         version: Option<Version>,
+        /// The label that stands for a version, or None.
         label: Option<String>,
+        /// The name of the model's signature.
         signature: String,
+        /// The id that a request and its response share.
         id: String,
+        /// The parameters of the whole message.
         parameters: Parameters,
+        /// The parameters of each output that has any, by its name.
         output_parameters: BTreeMap<String, Parameters>,
+        /// mmdeploy's status, which is 0 for success.
         status: i32,
+        /// mmdeploy's explanation of the status.
         info: String,
     }
 }
