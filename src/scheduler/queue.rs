@@ -119,7 +119,13 @@ impl Queue {
         job.number = state.arrivals;
         let replies = Replies { call, queue: self.clone(), number: job.number, last_lease: Lease::default() };
         state.waiting.push(job, company, self.batching.as_ref());
-        self.settle(state);
+        if let Some(worker) = self.count(state) {
+            // The other requests that have arrived join the queue first, so that all share one thread switch.
+            tokio::spawn(async {
+                tokio::task::yield_now().await;
+                worker.wake();
+            });
+        }
         Ok(replies)
     }
 
@@ -139,8 +145,13 @@ impl Queue {
         self.settle(state);
     }
 
-    /// Ends a change to the waiting jobs: counts them, and wakes a worker if there are any.
-    fn settle(&self, mut state: MutexGuard<State>) {
+    /// Ends a change to the waiting jobs.
+    fn settle(&self, state: MutexGuard<State>) {
+        self.count(state).into_iter().for_each(Waker::wake);
+    }
+
+    /// Counts the waiting jobs, and picks the worker to wake for them.
+    fn count(&self, mut state: MutexGuard<State>) -> Option<Waker> {
         let change = state.waiting.len().wrapping_sub(state.counted);
         state.counted = state.waiting.len();
         self.places.taken.fetch_add(change, Relaxed);
@@ -150,8 +161,7 @@ impl Queue {
             worker = state.idle_workers.pop();
             state.woken_worker.clone_from(&worker);
         }
-        drop(state);
-        worker.into_iter().for_each(Waker::wake);
+        worker
     }
 
     /// The caller must report with [`Self::release_worker`] when it is done with the jobs.
@@ -208,7 +218,8 @@ impl Queue {
         self.places.queues.fetch_sub(1, Relaxed);
         let mut state = self.state.lock();
         (state.is_closed, state.is_hurried) = (true, true);
-        state.idle_workers.drain(..).for_each(Waker::wake);
+        let woken = state.woken_worker.take();
+        state.idle_workers.drain(..).chain(woken).for_each(Waker::wake);
     }
 }
 
