@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .._native.rpc import Batch, Queue, Waker
@@ -51,15 +51,14 @@ class EventLoop:
             if callback := self._callbacks.get(ticket):
                 callback()
 
-    @contextlib.contextmanager
-    def waking(self, callback: Callable[[], None]) -> Iterator[Waker]:
-        """A waker that has `callback` called on the loop."""
+    def add_waker(self, callback: Callable[[], None]) -> tuple[int, Waker]:
+        """A waker that has `callback` called on the loop, and the ticket with which to remove it."""
         ticket = next(self._tickets)
         self._callbacks[ticket] = callback
-        try:
-            yield self._wakeups.waker(ticket)
-        finally:
-            del self._callbacks[ticket]
+        return ticket, self._wakeups.waker(ticket)
+
+    def remove_waker(self, ticket: int) -> None:
+        self._callbacks.pop(ticket, None)
 
     def serve_model(self, queue: Queue, model: Model) -> None:
         answer = _stream if model.is_streaming else _answer
@@ -77,7 +76,6 @@ class EventLoop:
     def serve(self, queue: Queue, concurrency: int, run: Run) -> None:
         """Start a task for each batch, until the queue ends. Any thread may call this."""
         free, is_listening, timer = concurrency, False, None
-        registration = contextlib.ExitStack()
         # One call may start the next, which must not inherit what that one has set.
         variables = contextvars.copy_context()
 
@@ -87,7 +85,7 @@ class EventLoop:
             while free and not self._stopped.done():
                 batch = queue.poll(waker)
                 if batch is None:
-                    registration.close()
+                    self.remove_waker(ticket)
                     return
                 if isinstance(batch, float):
                     if timer:
@@ -108,7 +106,7 @@ class EventLoop:
                 if not is_listening or (timer is None and len(self._tasks) == 0):
                     dispatch()
 
-        waker = registration.enter_context(self.waking(dispatch))
+        ticket, waker = self.add_waker(dispatch)
         self.loop.call_soon_threadsafe(dispatch)
 
     def stop(self) -> threading.Thread | None:
@@ -158,26 +156,27 @@ async def _stream(events: EventLoop, batch: Batch, model: Model) -> None:
 
     # The margin is for a timer that fires a little early.
     timer = None if (left := call.time_remaining()) is None else events.loop.call_later(left + 0.005, on_change)
+    ticket, waker = events.add_waker(on_change)
     try:
-        with events.waking(on_change) as waker:
-            sent = 0
-            batch.poll_reader(waker)
-            on_change()
-            async for outputs in replies:
-                batch.send(outputs)
-                while (may_go_on := batch.poll_reader(waker)) is None:
-                    changed.clear()
-                    await changed.wait()
-                if not may_go_on:
-                    break
-                if (sent := sent + 1) % REPLIES_IN_A_ROW == 0:
-                    await asyncio.sleep(0)
+        sent = 0
+        batch.poll_reader(waker)
+        on_change()
+        async for outputs in replies:
+            batch.send(outputs)
+            while (may_go_on := batch.poll_reader(waker)) is None:
+                changed.clear()
+                await changed.wait()
+            if not may_go_on:
+                break
+            if (sent := sent + 1) % REPLIES_IN_A_ROW == 0:
+                await asyncio.sleep(0)
     except asyncio.CancelledError:
         if is_open:
             raise
         task.uncancel()
     finally:
         is_open = False
+        events.remove_waker(ticket)
         if timer:
             timer.cancel()
         await replies.aclose()

@@ -133,7 +133,7 @@ class Context(BaseContext, grpc.aio.ServicerContext[Any, Any]):
         result, last = method.behaviour(request, self), None
         if not method.streams_replies:
             reply = await result
-            if self._code in (None, grpc.StatusCode.OK):
+            if self._code is None or self._code is grpc.StatusCode.OK:
                 last = method.serialize(reply) if method.serialize else reply
                 if last is None:
                     raise TypeError("the method returned None instead of a reply")
@@ -165,17 +165,18 @@ async def answer(
     """`threads` limits the sync methods that turn up here, behind async interceptors or generic handlers."""
     rpc = Rpc(batch)
     context = Context(batch, rpc)
+    ticket, context._waker = events.add_waker(context._on_change)
     try:
-        with events.waking(context._on_change) as context._waker:
-            if batch.poll_reader(context._waker) is False:
-                raise asyncio.CancelledError
-            if (method := await handlers.find_async(rpc)) is None:
-                end(rpc, grpc.StatusCode.UNIMPLEMENTED, "Method not found!", [])
-            elif method.is_async:
-                await context._run(method)
-            else:
-                await threads.acquire()
-                await _on_thread(partial(threaded.run, method, threaded.Context(batch, rpc, workers)), threads)
+        if batch.poll_reader(context._waker) is False:
+            raise asyncio.CancelledError
+        method = await handlers.find_async(rpc) if handlers.has_async_interceptors else handlers.find(rpc)
+        if method is None:
+            end(rpc, grpc.StatusCode.UNIMPLEMENTED, "Method not found!", [])
+        elif method.is_async:
+            await context._run(method)
+        else:
+            await threads.acquire()
+            await _on_thread(partial(threaded.run, method, threaded.Context(batch, rpc, workers)), threads)
     except asyncio.CancelledError:
         context._was_cancelled = True
         end(rpc, grpc.StatusCode.CANCELLED, "", [])
@@ -184,6 +185,7 @@ async def answer(
             code = grpc.StatusCode.UNKNOWN if context._code in (None, grpc.StatusCode.OK) else context._code
             end(rpc, code, f"Unexpected {type(error)}: {report(rpc, error)}", context._trailers)
     finally:
+        events.remove_waker(ticket)
         context._is_done, context._task = True, None
         if context._waiters:
             context._on_change()

@@ -22,16 +22,14 @@ class Method(NamedTuple):
     serialize: Callable[[Any], bytes] | None
     streams_requests: bool
     streams_replies: bool
+    is_async: bool
 
     @classmethod
     def of(cls, handler: MethodHandler) -> "Method":
         streams = bool(handler.request_streaming), bool(handler.response_streaming)
         behaviour = getattr(handler, "_".join("stream" if side else "unary" for side in streams))
-        return cls(behaviour, handler.request_deserializer, handler.response_serializer, *streams)
-
-    @property
-    def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.behaviour) or inspect.isasyncgenfunction(self.behaviour)
+        is_async = inspect.iscoroutinefunction(behaviour) or inspect.isasyncgenfunction(behaviour)
+        return cls(behaviour, handler.request_deserializer, handler.response_serializer, *streams, is_async)
 
 
 class _Details(NamedTuple):
@@ -87,8 +85,6 @@ class Handlers:
         return None if handler is None else Method.of(handler)
 
     async def find_async(self, rpc: Rpc) -> Method | None:
-        if not self.has_async_interceptors:
-            return self.find(rpc)
         handler = await self._intercept_async(0, CallDetails(rpc.path, invocation_metadata(rpc)))
         return None if handler is None else Method.of(handler)
 

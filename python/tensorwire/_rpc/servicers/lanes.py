@@ -16,6 +16,7 @@ _HEALTH = "grpc.health.v1.Health"
 _UNNAMED = "other methods"
 # Tasks are cheap, and a stream holds its own for as long as it is open.
 _ASYNC_CALLS_AT_ONCE = 10_000
+_KEPT_BLOCK_BYTES = 8 << 20
 
 
 class _Lane(NamedTuple):
@@ -33,6 +34,9 @@ class Lanes:
         self._threads, self._stuck_timeout = threads, stuck_timeout
         self._lanes: dict[str, _Lane] = {}
         self._described: set[str] = set()
+        # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise the copies that
+        # protobuf makes of a large message go to fresh pages in call after call.
+        bytes(_KEPT_BLOCK_BYTES)
 
     def update(self) -> None:
         """Serve the handlers as they are now."""

@@ -1,6 +1,5 @@
 """Runs a sync method on the current thread. The codes and texts of failures are those of `grpc.server`."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -40,20 +39,19 @@ class Context(BaseContext, grpc.ServicerContext):
             return False
         with self._callbacks_lock:
             if self._callbacks is None:
-                events = self._workers.callback_loop()
-                self._registration = contextlib.ExitStack()
-                self._waker = self._registration.enter_context(events.waking(self._on_end))
+                self._events = self._workers.callback_loop()
+                self._ticket, self._waker = self._events.add_waker(self._on_end)
                 self._callbacks = []
             if is_in_time := self._rpc.watch(self._waker):
                 self._callbacks.append(callback)
             elif not self._callbacks:
-                self._registration.close()
+                self._events.remove_waker(self._ticket)
             return is_in_time
 
     def _on_end(self) -> None:
         with self._callbacks_lock:
             callbacks, self._callbacks = self._callbacks or [], []
-            self._registration.close()
+            self._events.remove_waker(self._ticket)
         run_callbacks(self._rpc, callbacks)
 
     def set_compression(self, compression: grpc.Compression) -> None:
