@@ -91,6 +91,8 @@ impl Call {
         let Some(deadline) = self.deadline else { return work.await };
         if deadline > Instant::now()
             && let Ok(outcome) = timeout_at(deadline, work).await
+            // A server resets a call whose time is up, and its timer may be the quicker.
+            && !outcome.as_ref().is_err_and(|failure| failure.code() == Code::Cancelled && deadline <= Instant::now())
         {
             return outcome;
         }

@@ -26,17 +26,18 @@ from server.support import (
     grpc_call,
     run_python,
     serving,
+    steady_load,
 )
 
 
 class Identity:
-    def __init__(self, name, issuer=None):
+    def __init__(self, name, issuer=None, days=1):
         self.private = ec.generate_private_key(ec.SECP256R1())
         self.name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
         signer, now = issuer or self, datetime.datetime.now(datetime.UTC)
         day, public = datetime.timedelta(1), self.private.public_key()
         builder = x509.CertificateBuilder(
-            signer.name, self.name, public, x509.random_serial_number(), now - day, now + day
+            signer.name, self.name, public, x509.random_serial_number(), now - day, now + days * day
         )
         hosts = [x509.DNSName("model.test"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
         extension = x509.SubjectAlternativeName(hosts) if issuer else x509.BasicConstraints(True, None)
@@ -69,15 +70,59 @@ def test_tls_serves_our_client_grpcio_and_https(serve, connect, stack):
     ]:
         with fails("UNAVAILABLE", text):
             connect(server, tls=settings).predict({"x": X})
-    with fails("UNAVAILABLE"):
+
+
+def test_a_mismatch_of_tls_and_plaintext_is_explained(serve, connect):
+    server = serve(double, {"tls": tls(SERVER, None)})
+    with fails("UNAVAILABLE", "this port speaks TLS"):
         connect(server).predict({"x": X})
+    with fails("UNAVAILABLE", "this port speaks TLS"):
+        grpc_call(server, "tfserving", "Predict")
+    assert "this port speaks TLS" in fetch(server, "/v2").json["error"]
+    assert connect(server, "kserve", transport="http", tls=tls()).predict({"x": X})
+    with fails("UNAVAILABLE", "does not speak TLS"):
+        connect(serve(), tls=tls()).predict({"x": X})
+
+
+def test_a_self_signed_certificate_is_trusted_as_ca_and_nothing_else_with_it(serve, connect):
+    """Each is marked as an authority, and has only a common name, as `openssl req -x509` makes it."""
+    own, twin, expired = Identity("localhost"), Identity("localhost"), Identity("localhost", days=-0.5)
+    server = serve(double, {"tls": tls(own, own)})
+    assert connect(server, tls=tls(own, own, server_name="localhost")).predict({"x": X})
+    for settings, text in [
+        (tls(own, own), "for another name"),
+        (tls(own, twin, server_name="localhost"), "give it as ca"),
+        (tls(twin, own, server_name="localhost"), "does not trust this client"),
+    ]:
+        with fails("UNAVAILABLE", text):
+            connect(server, tls=settings).predict({"x": X})
+    with fails("UNAVAILABLE", "has expired"):
+        connect(serve(options={"tls": tls(expired, None)}), tls=tls(ca=expired, server_name="localhost")).predict({})
+
+
+def test_certificates_are_read_again_when_their_files_change(serve, connect, tmp_path):
+    cert, key, ca = tmp_path / "cert", tmp_path / "key", tmp_path / "ca"
+    for file, contents in [(cert, SERVER.cert), (key, SERVER.key), (ca, CA.cert)]:
+        file.write_bytes(contents)
+    server = serve(double, {"tls": tw.Tls(cert=cert, key=key)})
+    early, late = connect(server, tls=tls()), connect(server, tls=tw.Tls(ca=ca))
+    assert early.predict({"x": X})
+    with steady_load(lambda: early.predict({"x": X})):
+        cert.write_bytes(STRANGER.cert)
+        assert connect(server, tls=tls()).predict({"x": X}), "the old pair serves until the key has followed"
+        key.write_bytes(STRANGER.key)
+        with fails("UNAVAILABLE", "not signed by an authority"):
+            late.predict({"x": X})
+        ca.write_bytes(OTHER_CA.cert)
+        assert late.predict({"x": X})
+    assert early.predict({"x": X})
 
 
 def test_mutual_tls_admits_only_signed_clients(serve, connect):
     server = serve(double, {"tls": tls(SERVER)})
     assert connect(server, tls=tls(CLIENT)).predict({"x": X})
-    for identity in (None, STRANGER):
-        with fails("UNAVAILABLE"):
+    for identity, text in [(None, "wants a client certificate"), (STRANGER, "does not trust this client")]:
+        with fails("UNAVAILABLE", text):
             connect(server, tls=tls(identity)).predict({"x": X})
 
 

@@ -62,6 +62,8 @@ class Client(BaseClient):
 
     def close(self) -> None:
         """Hang up, once the calls that are under way have ended."""
+        if self._release:
+            self._release()
         self._native.close()
 
     def __enter__(self) -> Self:
@@ -113,6 +115,8 @@ class AsyncClient(BaseClient):
 
     async def close(self) -> None:
         """Hang up, once the calls that are under way have ended."""
+        if self._release:
+            await asyncio.to_thread(self._release)
         self._native.close()
 
     async def __aenter__(self) -> Self:

@@ -1,10 +1,13 @@
 """What `Client` and `AsyncClient` share: their options, and the start of each call."""
 
+import copy
 import math
+import weakref
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
-from .._errors import EncodeError
+from .._errors import EncodeError, RpcError
 from .._native import rpc
 from . import checks
 from .call import Parameter
@@ -14,6 +17,7 @@ from .tls import PemParts, Tls, read_pem
 
 # gRPC servers drop a client that pings more often than every five minutes.
 _KEEPALIVE_SECONDS = 330
+_CLOSING_SECONDS = 5
 _MAX_RETRIES = 1000
 
 
@@ -40,7 +44,7 @@ class PredictOptions(ExampleOptions, total=False):
 _ALLOWED = {
     **dict.fromkeys(["predict", "stream"], PredictOptions.__optional_keys__),
     **dict.fromkeys(["classify", "regress"], ExampleOptions.__optional_keys__),
-    **dict.fromkeys(["ready", "wait_until_ready", "describe", "close"], CallOptions.__optional_keys__),
+    **dict.fromkeys(["ready", "wait_until_ready", "describe"], CallOptions.__optional_keys__),
 }
 
 
@@ -111,7 +115,6 @@ class BaseClient:
         self._wait_for_ready = bool(wait_for_ready)
         self._metadata = metadata if callable(metadata) else _headers(metadata)
         self._token = token if callable(token) else [] if token is None else _bearer(token)
-        self._holds_regions = bool(shared_memory)
         options = _Options(
             targets=targets,
             protocol=_text("protocol", protocol),
@@ -126,12 +129,19 @@ class BaseClient:
             frames_directly=self._frames_directly,
         )
         self._native = rpc.Client(options)
+        # The server keeps a region until it is told otherwise, even after this process has ended.
+        self._release = weakref.finalize(self, _release, self._native, self._farewell()) if shared_memory else None
 
     def _start(self, method: str, inputs: Any, options: Mapping[str, Any]) -> rpc.Pending:
         if not options.keys() <= (allowed := _ALLOWED[method]):
             unknown = min(options.keys() - allowed)
             raise TypeError(f"{method}() has no argument {unknown!r}; it takes {', '.join(sorted(allowed))}")
         return self._native.start(method, inputs, self._question(method, **options))
+
+    def _farewell(self) -> Callable[[], _Question]:
+        """For the call that gives back the regions. It must not keep the client alive."""
+        twin = copy.copy(self)
+        return lambda: twin._question("close", timeout=_CLOSING_SECONDS, wait_for_ready=False)
 
     def _start_on_examples(self, method: str, columns: Any, options: Mapping[str, Any]) -> rpc.Pending:
         from ..tfserving import encode_examples
@@ -166,7 +176,7 @@ class BaseClient:
             bool(typed),
             self._call_headers(metadata),
             self._timeout if timeout is None else max(_seconds("timeout", timeout), 0),
-            self._wait_for_ready if wait_for_ready is None else bool(wait_for_ready),
+            self._wait_for_ready and method != "ready" if wait_for_ready is None else bool(wait_for_ready),
         )
 
     def _call_headers(self, metadata: Metadata | Callable[[], Metadata] | None) -> Headers:
@@ -178,6 +188,11 @@ class BaseClient:
             keys = {key for key, _ in given}
             headers = [header for header in headers if header[0] not in keys] + given
         return headers
+
+
+def _release(native: rpc.Client, question: Callable[[], _Question]) -> None:
+    with suppress(RpcError, RuntimeError):  # The server has gone, or this is a forked child.
+        native.start("close", {}, question()).wait()
 
 
 def _headers(metadata: Metadata | None) -> Headers:

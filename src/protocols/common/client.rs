@@ -6,9 +6,11 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::{Instant, sleep};
 
@@ -20,6 +22,8 @@ use crate::transport::grpc::Reply;
 use crate::transport::{Arrays, Code, Lease, Parts, Result, Status, decode_arrays, encode_arrays, status};
 
 const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(500);
+/// A new version of a model may have other outputs.
+const METADATA_LIFETIME: Duration = Duration::from_secs(5);
 const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct RemoteOptions {
@@ -171,6 +175,24 @@ impl Answer {
             self.outputs = names.iter().map(find).collect::<Result<_>>()?;
         }
         Ok(self)
+    }
+}
+
+/// What the server said of each model a moment ago.
+#[derive(Default)]
+pub struct Recent<T>(Mutex<HashMap<String, (Instant, Arc<T>)>>);
+
+impl<T> Recent<T> {
+    pub async fn get(&self, model: String, fetch: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
+        let is_fresh = |(since, _): &(Instant, Arc<T>)| since.elapsed() < METADATA_LIFETIME;
+        if let Some((_, known)) = self.0.lock().get(&model).filter(|entry| is_fresh(entry)) {
+            return Ok(known.clone());
+        }
+        let fetched = Arc::new(fetch.await?);
+        let mut all = self.0.lock();
+        all.retain(|_, entry| is_fresh(entry));
+        all.insert(model, (Instant::now(), fetched.clone()));
+        Ok(fetched)
     }
 }
 

@@ -17,8 +17,8 @@ use crate::transport::shared_memory::Span;
 use crate::transport::{Array, Arrays, Data, Result, Status, own_arrays, status, total_size};
 
 pub const REGION: &str = "shared_memory_region";
-const OFFSET: &str = "shared_memory_offset";
-const BYTE_SIZE: &str = "shared_memory_byte_size";
+pub const OFFSET: &str = "shared_memory_offset";
+pub const BYTE_SIZE: &str = "shared_memory_byte_size";
 const CLASS_COUNT: &str = "classification";
 
 /// No state is kept between calls, and nothing holds those of a sequence to one worker or to their order.

@@ -12,7 +12,7 @@ use crate::protocols::common::client::{
 };
 use crate::protocols::standard::client::check_health;
 use crate::schema::mmdeploy::mmdeploy::{Empty, Names};
-use crate::transport::status;
+use crate::transport::{grpc, status};
 
 pub fn remote(options: RemoteOptions) -> Result<Box<dyn Remote>, &'static str> {
     match options.transport {
@@ -32,7 +32,7 @@ impl Remote for OverGrpc {
             if answer.header.status == 0 {
                 answer.pick(&wanted)
             } else {
-                Err(status::from_code_name(&answer.header.info))
+                Err(grpc::with_headers(status::from_code_name(&answer.header.info), &answer.metadata))
             }
         })
     }

@@ -58,7 +58,7 @@ pub async fn call<F: Future<Output = Result<http::Response<Incoming>>>>(
     limit: Limit,
     send: impl FnOnce(HeaderMap, Parts) -> F,
 ) -> Result<(HeaderMap, Inbound)> {
-    let decoder = MeteredDecoder::new(limit);
+    let decoder = MeteredDecoder::of_replies(limit);
     let cost = if gzip { message.size() * compression::COST } else { message.size() };
     let service = Once(Some(|request: http::Request<Body>| async {
         // Written out here, the body can be sent again, and no other task reads the message.
@@ -83,7 +83,7 @@ pub async fn call<F: Future<Output = Result<http::Response<Incoming>>>>(
 
 /// Has tonic read what is left of a reply that passed [`check_head`].
 pub(super) fn rest_of_reply(headers: &HeaderMap, reader: Reader, limit: Limit) -> Inbound {
-    let decoder = MeteredDecoder::new(limit);
+    let decoder = MeteredDecoder::of_replies(limit);
     let body = decoder.meter(reader, compression_in(headers), terms(limit));
     Inbound(match headers.contains_key(Status::GRPC_STATUS) {
         true => Streaming::new_empty(decoder, body),

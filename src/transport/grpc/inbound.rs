@@ -18,7 +18,7 @@ use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
 
 use super::headers::ENCODING;
 use super::message::{Message, PREFIX_BYTES, prefix};
-use crate::transport::{Code, Compression, Lease, Limit, Reader, Result, Status};
+use crate::transport::{Code, Compression, Lease, Limit, Reader, Result, Status, status};
 
 /// What the messages of a call must keep to.
 pub struct Terms {
@@ -81,12 +81,18 @@ impl Meter {
 #[derive(Clone)]
 pub(super) struct MeteredDecoder {
     limit: Limit,
+    /// Turns the failure of a damaged request into that of this side.
+    blame: fn(Status) -> Status,
     receipt: Arc<Mutex<Receipt>>,
 }
 
 impl MeteredDecoder {
     pub(super) fn new(limit: Limit) -> Self {
-        Self { limit, receipt: Arc::default() }
+        Self { limit, blame: |failure| failure, receipt: Arc::default() }
+    }
+
+    pub(super) fn of_replies(limit: Limit) -> Self {
+        Self { blame: status::unreadable, ..Self::new(limit) }
     }
 
     /// The body for tonic to read, if this is its decoder.
@@ -112,7 +118,7 @@ impl Decoder for MeteredDecoder {
         let Receipt { mut lease, compression } = std::mem::take(&mut *self.receipt.lock());
         let mut bytes = buffer.copy_to_bytes(buffer.remaining());
         if let Some(compression) = compression {
-            bytes = compression.expand(&bytes, self.limit, &mut lease)?;
+            bytes = compression.expand(&bytes, self.limit, &mut lease).map_err(self.blame)?;
         }
         Ok(Some(Message { bytes, lease }))
     }

@@ -2,6 +2,7 @@
 
 mod grpc;
 mod http;
+mod shared_memory;
 
 pub use grpc::stream;
 
@@ -13,6 +14,8 @@ use crate::schema::kserve::inference::model_metadata_response::TensorMetadata;
 
 pub fn remote(options: RemoteOptions) -> Result<Box<dyn Remote>, &'static str> {
     Ok(match options.transport {
+        Transport::Grpc if options.shared_memory => Box::new(shared_memory::OverSharedMemory::default()),
+        Transport::Http if options.shared_memory => return Err("shared_memory needs transport=\"grpc\""),
         Transport::Grpc => Box::new(grpc::OverGrpc),
         Transport::Http => Box::new(http::OverHttp::default()),
     })

@@ -1,12 +1,7 @@
 //! TensorFlow Serving's REST API. Its replies have no dtypes, and no name for a lone output, so
 //! those come from the model's metadata.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
 use bytes::Bytes;
-use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use super::replies::{classes, dtype_of, examples_of, method_of};
 use crate::client::{Call, HttpRequest};
@@ -15,7 +10,7 @@ use crate::json::{
     Allowance, Column, ElementWriter, StringForm, Value, guess_dtype, write_float, write_string, write_text,
 };
 use crate::protocols::common::client::{
-    Answer, Asked, Description, Remote, Request, Signature, TensorSpec, model_path, ready_if, unsendable,
+    Answer, Asked, Description, Recent, Remote, Request, Signature, TensorSpec, model_path, ready_if, unsendable,
 };
 use crate::protocols::common::http::{JSON, writing_cost};
 use crate::protocols::tfserving::PROTOCOL;
@@ -31,35 +26,18 @@ const ROOT: &str = "/v1/models";
 const DEFAULT_SIGNATURE: &str = "serving_default";
 /// What a lone output is called when the model declares none.
 const UNNAMED_OUTPUT: &str = "output";
-/// A new version of a model may have other outputs.
-const METADATA_LIFETIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct OverHttp {
-    /// By the path of a model.
-    signatures: Mutex<HashMap<String, Fetched>>,
+    signatures: Recent<Vec<Signature>>,
 }
-
-type Fetched = (Instant, Arc<[Signature]>);
 
 impl OverHttp {
     async fn declared_outputs(&self, call: &Call, model: &Header) -> Result<Vec<TensorSpec>> {
-        let path = model_path(ROOT, model, "");
-        let known = {
-            let mut all = self.signatures.lock();
-            all.retain(|_, (since, _)| since.elapsed() < METADATA_LIFETIME);
-            all.get(&path).map(|(_, signatures)| signatures.clone())
-        };
-        let signatures = match known {
-            Some(signatures) => signatures,
-            None => match signatures(call, model).await {
-                Ok(found) => {
-                    self.signatures.lock().entry(path).insert_entry((Instant::now(), found.into())).get().1.clone()
-                }
-                // A gateway may let only predictions through. If the model is missing, that call will say so.
-                Err(failure) if matches!(failure.code(), Code::NotFound | Code::Unimplemented) => Arc::default(),
-                Err(failure) => return Err(failure),
-            },
+        let signatures = match self.signatures.get(model_path(ROOT, model, ""), signatures(call, model)).await {
+            // A gateway may let only predictions through. If the model is missing, that call will say so.
+            Err(failure) if matches!(failure.code(), Code::NotFound | Code::Unimplemented) => return Ok(Vec::new()),
+            found => found?,
         };
         let name = if model.signature.is_empty() { DEFAULT_SIGNATURE } else { &model.signature };
         Ok(signatures.iter().find(|found| found.name == name).map(|found| found.outputs.clone()).unwrap_or_default())

@@ -81,16 +81,19 @@ impl Pending {
 
 #[pymethods]
 impl Pending {
-    /// For a blocking client: the next result, or None at the end. A signal's exception cancels the call.
+    /// The next result, or None at the end. A signal's exception cancels the call.
     fn wait<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         exit::protect_thread();
         let mut work = self.take()?;
-        let Engine::Callers(driver) = work.engine.clone() else {
-            return Err(PyRuntimeError::new_err("an async call must be polled"));
-        };
+        let engine = work.engine.clone();
         loop {
             let step = py.detach(|| {
-                let Some(outcome) = driver.advance(Pin::new(&mut work.outcomes.next())) else { return Err(work) };
+                let outcome = match &engine {
+                    Engine::Callers(driver) => driver.advance(Pin::new(&mut work.outcomes.next())),
+                    // An async client waits only to clean up.
+                    Engine::Shared(runtime) => Some(runtime.block_on(work.outcomes.next())),
+                };
+                let Some(outcome) = outcome else { return Err(work) };
                 match outcome {
                     Some(Ok(_)) if work.has_more_than_one => self.put_back(work),
                     _ => work.end(matches!(outcome, Some(Err(_)))),

@@ -1,0 +1,247 @@
+//! Triton's extension for system shared memory, over gRPC.
+//!
+//! Each call under way has a region of its own, with slots for the inputs and for each
+//! output. A slot can hold any tensor, since only the pages that are written take memory. So no
+//! call has to run again because its outputs did not fit.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::sync::Arc;
+use std::{mem, process};
+
+use futures_util::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
+use prost::Message as _;
+
+use super::grpc::{OverGrpc, metadata};
+use crate::client::Call;
+use crate::codec::kserve::{read_raw, type_of, type_with_code};
+use crate::codec::{Direction, Header, Parameter, Parameters};
+use crate::protocols::common::client::{
+    Answer, Asked, Description, Recent, Remote, Request, TensorSpec, model_path, unsendable,
+};
+use crate::protocols::kserve::PROTOCOL;
+use crate::protocols::kserve::extensions::{BYTE_SIZE, OFFSET, REGION, raw_bytes};
+use crate::schema::kserve::inference::infer_parameter::ParameterChoice;
+use crate::schema::kserve::inference::model_infer_request::InferInputTensor;
+use crate::schema::kserve::inference::model_infer_response::InferOutputTensor;
+use crate::schema::kserve::inference::{
+    InferParameter, ModelInferRequest, ModelInferResponse, SystemSharedMemoryRegisterRequest,
+    SystemSharedMemoryUnregisterRequest,
+};
+use crate::tensor::{DType, Dims, element_count};
+use crate::transport::grpc::{Framed, Reply, prefix};
+use crate::transport::shared_memory::{Region, Regions, Span};
+use crate::transport::{Array, Arrays, Code, Lease, Result, Status, own_arrays, status};
+
+const SLOT_BYTES: u64 = 2 << 30;
+const ALIGNMENT: u64 = 64;
+
+#[derive(Default)]
+pub struct OverSharedMemory {
+    outputs: Recent<Vec<TensorSpec>>,
+    idle: Mutex<Vec<Arc<Region>>>,
+    /// The names that the server may know.
+    registered: Mutex<BTreeSet<String>>,
+    /// Those of calls that were cut short: the server may yet write to them.
+    abandoned: Mutex<Vec<String>>,
+}
+
+/// Abandons a region, unless it is forgotten.
+struct InUse<'a>(&'a OverSharedMemory, &'a str);
+
+impl Drop for InUse<'_> {
+    fn drop(&mut self) {
+        self.0.abandoned.lock().push(self.1.to_owned());
+    }
+}
+
+impl Remote for OverSharedMemory {
+    fn predict<'a>(&'a self, call: &'a Call, mut request: Request) -> Asked<'a, Answer> {
+        Box::pin(async move {
+            request.check(PROTOCOL.format)?;
+            let abandoned = mem::take(&mut *self.abandoned.lock());
+            self.unregister(call, abandoned).await;
+            let (inputs, placed) =
+                (mem::take(&mut request.inputs), self.ask_for_outputs(call, &mut request.header).await?);
+            let size = output_offset(placed.len());
+            loop {
+                let reused = {
+                    let mut idle = self.idle.lock();
+                    idle.iter().rposition(|region| region.size >= size).map(|index| idle.remove(index))
+                };
+                let is_reused = reused.is_some();
+                let region = if let Some(region) = reused { region } else { self.register(call, size).await? };
+                let in_use = InUse(self, &region.name);
+                match infer(call, &mut request, &inputs, &placed, &region).await {
+                    // The server has restarted, and refused the call for naming a region that it does not know.
+                    Err(failure) if is_reused && is_about(&failure, &region) => {}
+                    Err(failure) => return Err(failure),
+                    Ok(answer) => {
+                        mem::forget(in_use);
+                        self.idle.lock().push(region);
+                        return Ok(answer);
+                    }
+                }
+            }
+        })
+    }
+
+    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+        OverGrpc.check_ready(call, model)
+    }
+
+    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+        OverGrpc.describe(call, model)
+    }
+
+    fn release<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, ()> {
+        self.idle.lock().clear();
+        Box::pin(self.unregister(call, self.registered.lock().iter().cloned().collect()))
+    }
+}
+
+impl OverSharedMemory {
+    /// Names each output in the request, and returns those whose size a reply's shape will tell.
+    async fn ask_for_outputs(&self, call: &Call, header: &mut Header) -> Result<Vec<String>> {
+        let fetch = async { Ok(Description::from(metadata(call, header).await?).signatures.remove(0).outputs) };
+        let declared = self.outputs.get(model_path("", header, ""), fetch).await?;
+        if header.outputs.is_empty() {
+            header.outputs = declared.iter().map(|spec| spec.name.clone()).collect();
+        }
+        let sized = declared.iter().filter(|spec| spec.dtype.is_some_and(|dtype| dtype != DType::String));
+        Ok(sized.map(|spec| spec.name.clone()).filter(|name| header.outputs.contains(name)).collect())
+    }
+
+    /// The region has a name in the file system only until the server has opened it.
+    async fn register(&self, call: &Call, size: u64) -> Result<Arc<Region>> {
+        let name = format!("tensorwire-{}-{:016x}", process::id(), fastrand::u64(..));
+        let (key, _file, own) = (format!("/{name}"), NamedFile::create(&name, size)?, Regions::default());
+        own.register(name.clone(), key.clone(), 0, size)?;
+        self.registered.lock().insert(name.clone());
+        let in_use = InUse(self, &name);
+        let request = SystemSharedMemoryRegisterRequest { name: name.clone(), key, offset: 0, byte_size: size };
+        let registered = call.ask::<()>("/inference.GRPCInferenceService/SystemSharedMemoryRegister", request).await;
+        registered.map_err(|refusal| {
+            let code = if refusal.code() == Code::Unimplemented { Code::FailedPrecondition } else { refusal.code() };
+            let needs = "shared_memory=True needs Triton's extension, on a server that shares this host's /dev/shm";
+            Status::new(code, format!("{needs}: {}", refusal.message()))
+        })?;
+        mem::forget(in_use);
+        own.find(&name)
+    }
+
+    /// A name that cannot be given back now is tried again when the client is closed.
+    async fn unregister(&self, call: &Call, names: Vec<String>) {
+        let unregister = |name: String| async move {
+            let request = SystemSharedMemoryUnregisterRequest { name: name.clone() };
+            let outcome = call.ask::<()>("/inference.GRPCInferenceService/SystemSharedMemoryUnregister", request).await;
+            if !outcome.is_err_and(|failure| failure.code() == Code::Unavailable) {
+                self.registered.lock().remove(&name);
+            }
+        };
+        join_all(names.into_iter().map(unregister)).await;
+    }
+}
+
+fn is_about(failure: &Status, region: &Region) -> bool {
+    failure.code() == Code::NotFound && failure.message().contains(&region.name)
+}
+
+struct NamedFile(String);
+
+impl NamedFile {
+    fn create(name: &str, size: u64) -> Result<Self> {
+        let (path, mut options) = (format!("/dev/shm/{name}"), File::options());
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let failure = |error| Status::failed_precondition(format!("cannot make shared memory in /dev/shm: {error}"));
+        let (file, named) = (options.write(true).create_new(true).open(&path).map_err(failure)?, Self(path));
+        file.set_len(size).map_err(failure).map(|()| named)
+    }
+}
+
+impl Drop for NamedFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+fn place(region: &Region, offset: u64, len: u64) -> Parameters {
+    let numbers = [(OFFSET, offset), (BYTE_SIZE, len)];
+    let numbers = numbers.map(|(key, number)| (key.to_owned(), Parameter::Int(number as i64)));
+    numbers.into_iter().chain([(REGION.into(), Parameter::Text(region.name.clone()))]).collect()
+}
+
+/// The inputs have two slots, which leaves room for their alignment and the lengths of strings.
+fn output_offset(index: usize) -> u64 {
+    SLOT_BYTES * (2 + index as u64)
+}
+
+async fn infer(
+    call: &Call,
+    request: &mut Request,
+    inputs: &Arrays,
+    placed: &[String],
+    region: &Arc<Region>,
+) -> Result<Answer> {
+    let slot = |(index, name): (usize, &String)| (name.clone(), place(region, output_offset(index), SLOT_BYTES - 1));
+    request.header.output_parameters = placed.iter().enumerate().map(slot).collect();
+    // Two messages, one after the other, read as one.
+    let tensors = ModelInferRequest { inputs: write_inputs(inputs, region)?, ..Default::default() }.encode_to_vec();
+    let mut message = request.encode(PROTOCOL.format, |len| prefix(len + tensors.len()))?;
+    message.push(tensors.into());
+    let Reply { headers, body } = call.exchange(PROTOCOL.predict_path, Framed(message), PROTOCOL.payload_depth).await?;
+
+    let mut reply =
+        ModelInferResponse::decode(body).map_err(|error| status::unreadable(Status::internal(error.to_string())))?;
+    let slot_of = |tensor: &InferOutputTensor| placed.iter().position(|name| *name == tensor.name);
+    let tensors = mem::take(&mut reply.outputs);
+    if reply.raw_output_contents.len() == tensors.len() {
+        let mut slots = tensors.iter().map(slot_of);
+        reply.raw_output_contents.retain(|_| slots.next() == Some(None));
+    }
+    reply.outputs = tensors.iter().filter(|tensor| slot_of(tensor).is_none()).cloned().collect();
+    let mut answer = Answer::decode(PROTOCOL.format, Reply { headers, body: reply.encode_to_vec().into() }, call)?;
+    for (index, tensor) in tensors.iter().enumerate() {
+        if let Some(slot) = slot_of(tensor) {
+            let output = read_output(call, tensor, region, output_offset(slot)).map_err(status::unreadable)?;
+            answer.outputs.insert(index, output);
+        }
+    }
+    Ok(answer)
+}
+
+fn write_inputs(inputs: &Arrays, region: &Arc<Region>) -> Result<Vec<InferInputTensor>> {
+    let mut end: u64 = 0;
+    let write = |(name, array): &(String, Array)| {
+        let datatype = type_of(array.dtype).map_err(|error| unsendable(error.in_tensor("input", name)))?.code.into();
+        let (raw, offset) = (raw_bytes(array), end.next_multiple_of(ALIGNMENT));
+        end = offset + raw.len() as u64;
+        Span::new(region.clone(), offset, raw.len() as u64)?.write(&raw)?;
+        let parameters = place(region, offset, raw.len() as u64).into_iter().map(|(key, parameter)| {
+            let parameter_choice = match parameter {
+                Parameter::Text(text) => Some(ParameterChoice::StringParam(text)),
+                Parameter::Int(number) => Some(ParameterChoice::Int64Param(number)),
+                _ => None,
+            };
+            (key, InferParameter { parameter_choice })
+        });
+        let shape = array.shape.iter().map(|&dim| dim as i64).collect();
+        Ok(InferInputTensor { name: name.clone(), datatype, shape, parameters: parameters.collect(), contents: None })
+    };
+    inputs.iter().map(write).collect()
+}
+
+fn read_output(call: &Call, tensor: &InferOutputTensor, region: &Arc<Region>, offset: u64) -> Result<(String, Array)> {
+    let dtype = type_with_code(&tensor.datatype)?.dtype;
+    let dims = || {
+        let mut dims = Dims::default();
+        tensor.shape.iter().try_for_each(|&dim| dims.push(dim)).map(|()| dims)
+    };
+    let len = element_count(dtype, &dims()?.into_shape()?)?.saturating_mul(dtype.size());
+    call.limit().check("the output", len)?;
+    let bytes = Span::new(region.clone(), offset, len as u64)?.read()?;
+    let stored = [(&tensor.name, read_raw(dtype, dims()?, "shared memory", &bytes)?)];
+    Ok(own_arrays(&stored, &bytes, Direction::Response, call.limit(), &mut Lease::default())?.remove(0))
+}

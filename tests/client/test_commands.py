@@ -1,0 +1,53 @@
+"""`tensorwire predict` with JSON and streams, and `tensorwire describe`."""
+
+import json
+
+import pytest
+from server.support import double
+from tensorwire._cli import main
+
+KSERVE = {"inputs": [{"name": "x", "datatype": "INT16", "shape": [1, 2], "data": [1, 2]}]}
+
+
+@pytest.mark.parametrize(
+    "body", [[[1, 2]], {"x": [[1.0, 2]]}, {"inputs": {"x": [[1, 2]]}}, {"instances": [{"x": [1, 2]}]}, KSERVE], ids=str
+)
+def test_json_takes_the_dtype_that_the_model_declares(serve, tmp_path, capsys, body):
+    (file := tmp_path / "x.json").write_text(json.dumps(body), encoding="utf-8-sig")
+    assert main(["predict", serve(double, inputs={"x": "int16"}).address, str(file)]) == 0
+    assert capsys.readouterr().out == "y: int16[1, 2]\n[[2 4]]\n"
+
+
+@pytest.mark.parametrize(
+    ("argument", "text"),
+    [
+        ("x=[1.5]", "1.5 does not fit int16"),
+        ("x=[70000]", "not fit int16"),
+        ("x=[[1],[1,2]]", "lists of equal lengths"),
+        ("other=[0.5,16777217]", "16777217 does not fit float32"),
+        ("other=[1e39]", "does not fit float32"),
+        ("text=hello", "write text='[\"hello\"]'"),
+    ],
+)
+def test_json_that_would_change_is_refused(serve, capsys, argument, text):
+    assert main(["predict", serve(inputs={"x": "int16"}).address, argument]) == 1
+    assert text in capsys.readouterr().err
+
+
+def test_a_stream_of_strings_reads_as_text(serve, capsys):
+    def words(inputs):
+        yield from ({"text": word} for word in [*inputs["text"], "\x1b"])
+
+    assert main(["predict", serve(words).address, 'text=["Hi ", "there\\n"]', "--stream"]) == 0
+    assert capsys.readouterr().out == "Hi there\n\\x1b\n"
+
+
+def test_describe(serve, capsys):
+    server = serve(inputs={"x": ("float32", [None, 3])})
+    assert main(["describe", server.address, "--model=m", "--transport=http"]) == 0
+    lines = ["model: m", "versions: 1", "signature serving_default (predict)", "  input x: float32[?, 3]"]
+    assert capsys.readouterr().out.splitlines() == [*lines, "  outputs are not declared"]
+    assert main(["describe", server.address, "--protocol=kserve", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["inputs"] == {"x": ["float32", [None, 3]]}
+    with pytest.raises(SystemExit, match="NOT_FOUND"):
+        main(["describe", server.address, "--model=other"])
