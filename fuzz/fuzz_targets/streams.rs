@@ -106,7 +106,9 @@ fuzz_target!(|data: &[u8]| {
         ("content-type", "application/grpc"),
         ("grpc-encoding", if is_gzipped { "gzip" } else { "identity" }),
     ];
-    let literal = |(name, value): (&str, &str)| [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat();
+    let literal = |(name, value): (&str, &str)| {
+        [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
+    };
     let body = if is_framed { [&[0][..], &(body.len() as u32).to_be_bytes(), body].concat() } else { body.to_vec() };
     let wide_window = (1_u32 << 30).to_be_bytes();
     let mut request = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();

@@ -213,9 +213,8 @@ fn check(cursor: &mut Cursor, depth: usize) -> Result<()> {
         Some(b'{') => b'}',
         _ => {
             let word = cursor.word();
-            if !matches!(word, b"true" | b"false" | b"null")
-                && !(cursor.is_at_number() && fast_float2::parse::<f64, _>(word).is_ok())
-            {
+            let is_number = cursor.is_at_number() && fast_float2::parse::<f64, _>(word).is_ok();
+            if !is_number && !matches!(word, b"true" | b"false" | b"null") {
                 return Err(cursor.expected("a value"));
             }
             cursor.at += word.len();
