@@ -172,6 +172,7 @@ def started(
 ) -> Iterator[Peer]:
     """Run a server of KServe's protocol, and wait until the models of these names are ready."""
     variables = {**os.environ, **KEEP_MEMORY, "OTEL_SDK_DISABLED": "true", **(environment or {})}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each start would compile every module anew.
     with tempfile.TemporaryFile("w+") as log:
         start = time.monotonic()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=variables, process_group=0)

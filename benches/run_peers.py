@@ -1,0 +1,219 @@
+"""The server beside Triton, MLServer and KServe, each with the best of its settings for each row."""
+
+import argparse
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from harness import Table, duration, figure, ratio, save
+from huggingface_hub import hf_hub_download
+from kserve_load import FUNCTION, Arrays, Callers, over_socket, peers, serving, through_shared_memory
+from load import Load, take_turns
+from servers import model as function
+
+OURS = "tensorwire"
+PEERS = {"Triton": peers.triton, "MLServer": peers.mlserver, "KServe": peers.kserve}
+SERVERS = [OURS, *PEERS]
+MINILM, TOKENS = "Xenova/all-MiniLM-L6-v2", 16
+SESSION = """
+import onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = {threads}
+session = onnxruntime.InferenceSession({path!r}, options)
+
+def predict(inputs):
+    return {{"last_hidden_state": session.run(None, inputs)[0]}}
+"""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`threads` is for one run of onnxruntime, where 0 is all cores."""
+
+    rows: int = 0
+    workers: int = 1
+    threads: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"rows{self.rows}_workers{self.workers}_threads{self.threads}"
+
+    def __str__(self) -> str:
+        return ", ".join(["batched"] * bool(self.rows) + [f"{self.workers} workers"] * (self.workers > 1))
+
+    def is_offered_by(self, server: str) -> bool:
+        """A second worker of MLServer or KServe is a process behind a queue, and KServe batches only in a proxy."""
+        return server in (OURS, "Triton") or (self.workers == 1 and (server == "MLServer" or not self.rows))
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model as `tensorwire serve` and as the peers take it, and a call of it."""
+
+    source: str
+    model: Callable[[Setting], peers.Model]
+    inputs: Arrays
+    expected: Arrays
+
+    def start(self, server: str, setting: Setting) -> AbstractContextManager[peers.Peer]:
+        if server != OURS:
+            return PEERS[server](replace(self.model(setting), name="m"))
+        flags = [f"--workers={setting.workers}", "--shared-memory"]
+        flags += [f"--max-batch-size={setting.rows}"] if setting.rows else []
+        flags += [f"--threads={setting.threads}"] if setting.threads else []
+        return serving(f"m={self.source}", *flags)
+
+
+@dataclass(frozen=True)
+class Entrant:
+    server: str
+    setting: Setting
+    address: str
+    model: str
+
+
+def function_subject(folder: Path, shape: Sequence[int]) -> Subject:
+    (folder / "function.py").write_text(FUNCTION)
+    x = np.random.default_rng(0).random(shape, np.float32)
+    inputs, outputs = {"x": ("FP32", [-1] * x.ndim)}, {"y": ("FP32", [-1, -1])}
+
+    def model(setting: Setting) -> peers.Model:
+        return peers.Model(setting.name, FUNCTION, inputs, outputs, setting.rows, setting.workers)
+
+    return Subject(f"{folder / 'function.py'}:predict", model, {"x": x}, {"y": function(x)})
+
+
+def onnx_subject() -> Subject:
+    path = hf_hub_download(MINILM, "onnx/model.onnx")
+    ids = np.random.default_rng(0).integers(1000, 20_000, (1, TOKENS))
+    tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    inputs, outputs = dict.fromkeys(tokens, ("INT64", [-1, -1])), {"last_hidden_state": ("FP32", [-1, -1, 384])}
+
+    def model(setting: Setting) -> peers.Model:
+        source = SESSION.format(path=path, threads=setting.threads)
+        return peers.Model(setting.name, source, inputs, outputs, setting.rows, setting.workers)
+
+    (expected,) = onnxruntime.InferenceSession(path).run(None, tokens)
+    return Subject(path, model, tokens, {"last_hidden_state": expected})
+
+
+def enter(stack: ExitStack, subject: Subject, settings: Sequence[Setting]) -> list[Entrant]:
+    """Start every server. A peer is slow to start, so one process of it holds a model for each setting."""
+    entrants = [Entrant(OURS, each, stack.enter_context(subject.start(OURS, each)).grpc, "m") for each in settings]
+    for server, start in PEERS.items():
+        offered = [each for each in settings if each.is_offered_by(server)]
+        address = stack.enter_context(start(*map(subject.model, offered))).grpc
+        entrants += [Entrant(server, each, address, each.name) for each in offered]
+    return entrants
+
+
+def socket_loads(entrants: Iterable[Entrant], subject: Subject, callers: Callers) -> dict[Entrant, Load]:
+    return {each: over_socket(each.address, each.model, subject.inputs, subject.expected, callers) for each in entrants}
+
+
+def race(table: Table, label: str, loads: Mapping[Entrant, Load], seconds: float) -> float:
+    """Add a row, and return our lead. A first turn picks each server's setting, and is not counted."""
+    trials = {entrant: load.rate(seconds) for entrant, load in loads.items()}
+    best = {entrant.server: entrant for entrant in sorted(trials, key=trials.__getitem__)}
+    rates = take_turns({server: loads[entrant].rate for server, entrant in best.items()}, rounds=3)
+    lead = rates[OURS] / max(rate for server, rate in rates.items() if server != OURS)
+    cells = {server: f"{figure(rates[server])} ({best[server].setting})".removesuffix(" ()") for server in best}
+    table.add(label, *(cells.get(server, "not offered") for server in SERVERS), ratio(lead))
+    return lead
+
+
+def functions(folder: Path, seconds: float) -> Table:
+    table = Table(
+        "A Python function",
+        "Calls per second of KServe's ModelInfer under h2load, which shares the cores; the median of three turns. Each "
+        "server runs `x.reshape(len(x), -1)[:, :1000] * 2` with the best of its settings for that row, which is in "
+        "brackets unless it is one worker without batching. All keep freed memory (`MALLOC_TRIM_THRESHOLD_`).",
+        ["Request; connections x streams", *SERVERS, "Over the best peer"],
+    )
+    unbatched, batched = [Setting(), Setting(workers=2)], [Setting(rows=32), Setting(rows=32, workers=2)]
+    tiny, image, batch = (function_subject(folder, shape) for shape in [(1, 4), (1, 3, 224, 224), (32, 3, 224, 224)])
+    with ExitStack() as stack:
+        loads = socket_loads(enter(stack, tiny, unbatched + batched), tiny, (4, 8))
+        table.chart["Serve tiny calls, over Triton, MLServer and KServe"] = race(
+            table, "float32[1,4]; 4 x 8", loads, seconds
+        )
+    with ExitStack() as stack:
+        entrants = enter(stack, image, unbatched + batched[:1])
+        lead = race(table, "float32[1,3,224,224]; 4 x 2", socket_loads(entrants, image, (4, 2)), seconds)
+        table.chart["Serve an image, over the same"] = lead
+        entrants = [each for each in entrants if not each.setting.rows]
+        race(table, "float32[32,3,224,224]; 2 x 1", socket_loads(entrants, batch, (2, 1)), seconds)
+        share = partial(through_shared_memory, stack, x=batch.inputs["x"], y=batch.expected["y"], callers=(2, 1))
+        loads = {each: share(each.address, each.model) for each in entrants if each.server in (OURS, "Triton")}
+        lead = race(table, "the same, through shared memory", loads, seconds)
+        table.chart["Serve 19 MB through shared memory, over Triton"] = lead
+    return table
+
+
+def onnx_models(subject: Subject, seconds: float) -> Table:
+    table = Table(
+        "An ONNX model",
+        f"The same, with {MINILM} on onnxruntime {peers.VERSIONS['onnxruntime']}, {TOKENS} tokens in each call, and "
+        "4 x 4 callers. Two workers have one thread each. PyPI's Triton has only the Python back end, so it calls "
+        "onnxruntime from Python, as the others do.",
+        ["Batching", *SERVERS, "Over the best peer"],
+    )
+    settings = [Setting(rows, *shares) for rows in (0, 8) for shares in ((1, 0), (2, 1))]
+    with ExitStack() as stack:
+        entrants = enter(stack, subject, settings)
+        for label, rows in (("none", 0), ("up to 8 rows", 8)):
+            loads = socket_loads([each for each in entrants if each.setting.rows == rows], subject, (4, 4))
+            lead = race(table, label, loads, seconds)
+    table.chart["Serve MiniLM in batches, over Triton and MLServer"] = lead
+    return table
+
+
+def peak_megabytes(group: int) -> float:
+    total = 0
+    for path in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            fields = dict(re.findall(r"^(NSpgid|VmHWM):\s*(\d+)", path.read_text(), re.MULTILINE))
+            total += int(fields.get("VmHWM", 0)) if int(fields["NSpgid"]) == group else 0
+    return total / 1024
+
+
+def footprints(subjects: Mapping[str, Subject], seconds: float) -> Table:
+    table = Table(
+        "Start-up and memory",
+        "With one model and one worker: the time from starting the process until the model is ready, with warm caches; "
+        "and the sum of the peak resident MiB of the server's processes, after a turn with 4 x 2 callers.",
+        ["Model", "Measure", *SERVERS, "Best peer over ours"],
+    )
+    for label, subject in subjects.items():
+        times, peaks = [], []
+        for server in SERVERS:
+            with subject.start(server, Setting()) as peer:
+                over_socket(peer.grpc, "m", subject.inputs, subject.expected, (4, 2)).rate(seconds)
+                times.append(peer.seconds_to_ready)
+                peaks.append(peak_megabytes(peer.pid))
+        table.add(label, "time to ready", *map(duration, times), ratio(min(times[1:]) / times[0]))
+        table.add(label, "peak MiB", *map(figure, peaks), ratio(min(peaks[1:]) / peaks[0]))
+    return table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=0.6, help="the length of a turn")
+    seconds = parser.parse_args().seconds
+    with tempfile.TemporaryDirectory() as name:
+        folder, minilm = Path(name), onnx_subject()
+        tables = [functions(folder, seconds), onnx_models(minilm, seconds)]
+        subjects = {"The function, on an image": function_subject(folder, (1, 3, 224, 224)), "MiniLM": minilm}
+        tables.append(footprints(subjects, seconds))
+    tables[0].method += " " + ", ".join(f"{server} {peers.VERSIONS[server]}" for server in PEERS) + "."
+    save("peers", tables, peers=[])
+
+
+if __name__ == "__main__":
+    main()
