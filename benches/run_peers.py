@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -186,17 +187,21 @@ def peak_megabytes(group: int) -> float:
 def footprints(subjects: Mapping[str, Subject], seconds: float) -> Table:
     table = Table(
         "Start-up and memory",
-        "With one model and one worker: the time from starting the process until the model is ready, with warm caches; "
+        "With one model and one worker: the median of three times from starting the process until the model is ready; "
         "and the sum of the peak resident MiB of the server's processes, after a turn with 4 x 2 callers.",
         ["Model", "Measure", *SERVERS, "Best peer over ours"],
     )
     for label, subject in subjects.items():
         times, peaks = [], []
         for server in SERVERS:
-            with subject.start(server, Setting()) as peer:
-                over_socket(peer.grpc, "m", subject.inputs, subject.expected, (4, 2)).rate(seconds)
-                times.append(peer.seconds_to_ready)
-                peaks.append(peak_megabytes(peer.pid))
+            starts = []
+            for turn in range(3):
+                with subject.start(server, Setting()) as peer:
+                    starts.append(peer.seconds_to_ready)
+                    if turn == 0:
+                        over_socket(peer.grpc, "m", subject.inputs, subject.expected, (4, 2)).rate(seconds)
+                        peaks.append(peak_megabytes(peer.pid))
+            times.append(statistics.median(starts))
         table.add(label, "time to ready", *map(duration, times), ratio(min(times[1:]) / times[0]))
         table.add(label, "peak MiB", *map(figure, peaks), ratio(min(peaks[1:]) / peaks[0]))
     return table
