@@ -69,7 +69,10 @@ def triton(*models: Model) -> Iterator[Peer]:
     home = _installed("triton", _install_triton)
     server = home / SITE / "pytriton/tritonserver"
     grpc_port, http_port = free_ports(2)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(prefix="tensorwire-triton-") as folder, ExitStack() as stack:
+        # Unless it is given seconds to unload its models, it leaves their shared memory behind.
+        prefix = Path(folder).name
+        stack.callback(lambda: [path.unlink(missing_ok=True) for path in Path("/dev/shm").glob(f"{prefix}*")])
         for model in models:
             version = Path(folder, model.name, "1")
             _write_source(version, model)
@@ -82,6 +85,7 @@ def triton(*models: Model) -> Iterator[Peer]:
             *(f"--grpc-address={LOOPBACK}", f"--grpc-port={grpc_port}"),
             *(f"--http-address={LOOPBACK}", f"--http-port={http_port}"),
             *(f"--allow-{service}=false" for service in ("metrics", "sagemaker", "vertex-ai")),
+            f"--backend-config=python,shm-region-prefix-name={prefix}",
             *("--disable-auto-complete-config", "--log-info=false", "--exit-timeout-secs=0"),
         ]
         environment = {
@@ -184,10 +188,6 @@ def started(
                 time.sleep(0.01)
             yield Peer(f"{LOOPBACK}:{grpc_port}", f"{LOOPBACK}:{http_port}", process.pid, time.monotonic() - start)
         finally:
-            # Triton removes its files in /dev/shm only if it may end by itself.
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(5)
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
