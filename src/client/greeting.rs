@@ -1,5 +1,7 @@
-//! Waits for a server's first bytes, which show whether it speaks HTTP/2. A proxy that accepts
-//! connections for a server that is not up, or a server that refuses our certificate, shows only here.
+//! The socket under an HTTP/2 connection.
+//!
+//! A server's first bytes show whether it speaks HTTP/2. A proxy that accepts connections for a
+//! server that is not up, or a server that refuses our certificate, shows only there.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -11,18 +13,21 @@ use tokio::sync::oneshot;
 use crate::transport::Stream;
 
 const TLS_ALERT: u8 = 21;
+/// Where a frame has its type, and that of HEADERS.
+const HEADERS_FRAME: (usize, u8) = (3, 1);
 const HUNG_UP: &str = "the server hung up before it spoke HTTP/2; if it uses TLS, the client needs tls= and perhaps a \
     certificate, and if it is a proxy, nothing may be up behind it";
 
 pub struct Watched {
     stream: Stream,
     verdict: Option<oneshot::Sender<io::Result<()>>>,
+    has_waited_for_body: bool,
 }
 
 /// The future ends once the stream has been read for the first time, or dropped.
 pub fn watch(stream: Stream) -> (Watched, impl Future<Output = io::Result<()>>) {
     let (verdict, greeted) = oneshot::channel();
-    (Watched { stream, verdict: Some(verdict) }, async {
+    (Watched { stream, verdict: Some(verdict), has_waited_for_body: false }, async {
         greeted.await.unwrap_or_else(|_| Err(io::Error::other(HUNG_UP)))
     })
 }
@@ -65,11 +70,20 @@ impl AsyncWrite for Watched {
         Pin::new(&mut self.get_mut().stream).poll_write(context, bytes)
     }
 
+    /// hyper hands over a request's body only after h2 has begun to write its headers. Letting the
+    /// other tasks run first saves each call a write, and its server a wake-up.
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        let (at, kind) = HEADERS_FRAME;
+        let starts_call = slices.first().and_then(|first| first.get(at)) == Some(&kind);
+        self.has_waited_for_body = starts_call && !self.has_waited_for_body;
+        if self.has_waited_for_body {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         Pin::new(&mut self.get_mut().stream).poll_write_vectored(context, slices)
     }
 

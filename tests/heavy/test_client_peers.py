@@ -4,13 +4,13 @@ import asyncio
 import subprocess
 from collections import Counter
 
+import grpc
 import numpy as np
 import pytest
 import tensorwire as tw
 import tritonclient.grpc
-from client.mocks import grpcio
 from heavy import peers
-from server.support import X, assert_arrays, fails, free_port
+from server.support import SERVICES, X, assert_arrays, fails, free_port
 
 CALLERS = 200
 WORDS = peers.Model(
@@ -57,17 +57,14 @@ def check_tritons_extensions(peer, connect):
         assert not theirs.get_system_shared_memory_status().regions
 
 
-def call_many(address, calls, **options):
-    async def repeat(client, first):
+async def call_many(address, calls, **options):
+    async def repeat(first):
         for number in range(first, calls, CALLERS):
             assert (await client.predict({"n": np.array(number)}))["n"] == number
 
-    async def main():
-        async with tw.AsyncClient(address, timeout=120, **options) as client:
-            await client.wait_until_ready()
-            await asyncio.gather(*(repeat(client, first) for first in range(CALLERS)))
-
-    asyncio.run(main())
+    async with tw.AsyncClient(address, timeout=120, **options) as client:
+        await client.wait_until_ready()
+        await asyncio.gather(*map(repeat, range(CALLERS)))
 
 
 @pytest.mark.parametrize(("transport", "calls"), [("grpc", 100_000), ("http", 10_000)])
@@ -88,19 +85,30 @@ def test_no_call_is_lost_or_run_twice_while_nginx_retires_connections(serve, sta
         }}""")
     nginx = stack.enter_context(subprocess.Popen(["nginx", "-e", tmp_path / "log", "-c", tmp_path / "nginx.conf"]))
     stack.callback(nginx.terminate)
-    call_many(f"127.0.0.1:{port}", calls, protocol="kserve", transport=transport)
+    asyncio.run(call_many(f"127.0.0.1:{port}", calls, protocol="kserve", transport=transport))
     assert runs == Counter(range(calls))
 
 
-def test_no_call_is_lost_or_run_twice_while_grpcio_retires_connections(stack):
+def test_no_call_is_lost_or_run_twice_while_grpcio_retires_connections():
     runs, connections, calls = [], set(), 100_000
 
-    def predict(request, context):
+    async def predict(request, context):
         inputs = tw.tfserving.decode_request(request).inputs
         runs.append(int(inputs["n"]))
         connections.add(context.peer())
         return tw.tfserving.encode_response(inputs)
 
-    call_many(grpcio(stack, predict, options=[("grpc.max_connection_age_ms", 100)]).address, calls)
+    async def main():
+        server = grpc.aio.server(options=[("grpc.max_connection_age_ms", 100)])
+        method = {"Predict": grpc.unary_unary_rpc_method_handler(predict)}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICES["tfserving"], method)])
+        address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        await server.start()
+        try:
+            await call_many(address, calls)
+        finally:
+            await server.stop(0)
+
+    asyncio.run(main())
     assert sorted(runs) == list(range(calls))
     assert len(connections) > 5
