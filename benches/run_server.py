@@ -1,4 +1,4 @@
-"""The gRPC server, beside grpcio and pygrpc-native."""
+"""The gRPC server, alone and with its client, beside grpcio and pygrpc-native."""
 
 import statistics
 import subprocess
@@ -9,7 +9,8 @@ from typing import Any
 
 import grpc
 import numpy as np
-from harness import Table, duration, figure, ratio, save
+import tensorwire as tw
+from harness import Table, duration, figure, race, ratio, save
 from load import GRPC, Load, Running, framed, running, server_command, take_turns
 from numpy.typing import NDArray
 from servers import METHOD, SERVERS, UNLIMITED, model
@@ -82,6 +83,31 @@ def variants(arrays: list[NDArray[Any]]) -> Table:
     return table
 
 
+def round_trips(arrays: list[NDArray[Any]]) -> Table:
+    table = Table(
+        "Client and server together",
+        "One call at a time, from an array to an array, with the server in another process. Median time per call.",
+        ["Request", "tensorwire", "grpcio with upb", "Ratio"],
+    )
+    with (
+        running(*server_command(OURS)) as ours,
+        running(*server_command("grpcio")) as theirs,
+        tw.Client(f"127.0.0.1:{ours.port}") as client,
+        grpc.insecure_channel(f"127.0.0.1:{theirs.port}", options=UNLIMITED) as channel,
+    ):
+        predict = channel.unary_unary(METHOD, response_deserializer=TfResponse.FromString, _registered_method=True)
+        for x in arrays:
+            calls = {
+                OURS: lambda x=x: client.predict({"x": x}, model="m")["y"],
+                "grpcio": lambda x=x: read_tf_tensor(predict(encode_tfserving({"x": x}, False)).outputs["y"]),
+            }
+            for call in calls.values():
+                np.testing.assert_array_equal(call(), model(x), strict=True)
+            times = race(calls, seconds=0.15)
+            table.add(label(x), *map(duration, times.values()), ratio(times["grpcio"] / times[OURS]))
+    return table
+
+
 def main() -> None:
     tables = [
         Table(
@@ -98,7 +124,7 @@ def main() -> None:
     arrays = [np.random.default_rng(0).random(shape, np.float32) for shape, _, _ in CASES]
     for x, (_, connections, streams) in zip(arrays, CASES, strict=True):
         measure(x, connections, streams, tables)
-    save("server", [*tables, variants(arrays)], peers=["grpcio", "pygrpc-native", "protobuf"])
+    save("server", [*tables, variants(arrays), round_trips(arrays)], peers=["grpcio", "pygrpc-native", "protobuf"])
 
 
 if __name__ == "__main__":

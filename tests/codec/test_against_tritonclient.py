@@ -19,8 +19,10 @@ def triton_request(array, **options):
 def test_the_schema_is_the_core_of_tritons():
     only_ours, only_upstream = differences("kserve", service_pb2)
     assert all("ModelMetadataResponse" in name and "properties" in name.lower() for name in only_ours)
-    assert all(name.startswith("inference.GRPCInferenceService/") for name in only_upstream)
-    assert len(only_upstream) == 14
+    # The config lacks the fields that no model of ours can have.
+    config = ("ModelConfig/", "ModelInput/", "ModelOutput/", "ModelInstanceGroup/", "ModelOptimizationPolicy")
+    others = {name for name in only_upstream if not name.removeprefix("inference.").startswith(config)}
+    assert others == {f"inference.GRPCInferenceService/{method}" for method in ("LogSettings", "TraceSetting")}
 
 
 @pytest.mark.parametrize("name", DTYPES["kserve"])

@@ -42,7 +42,7 @@ def install(folder, *requirements, python=sys.executable):
 
 def assert_the_demo_runs(folder, *python):
     shutil.copy(ROOT / "examples/demo.py", folder)
-    assert run(*python, "demo.py", cwd=folder).count("green") == 5
+    assert run(*python, "demo.py", cwd=folder).count("green") == 7
 
 
 @pytest.fixture(scope="module")

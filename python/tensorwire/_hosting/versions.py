@@ -94,7 +94,8 @@ class Versions:
             return
         self.served[version] = attempt
         self.failures.pop(version, None)
-        logger.info("model %a: loaded version %d", self._name, version)
+        if isinstance(source, Path):  # A function has no versions to tell of.
+            logger.info("model %a: loaded version %d", self._name, version)
 
     def _relabel(self, entry: Entry) -> None:
         """A label stays where it is until the version that it moves to is served."""
