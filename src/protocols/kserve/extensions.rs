@@ -16,6 +16,7 @@ use crate::tensor::{DType, Dims, Shape};
 use crate::transport::shared_memory::Span;
 use crate::transport::{Array, Arrays, Data, Result, Status, own_arrays, status, total_size};
 
+pub const IS_FINAL: &str = "triton_final_response";
 pub const REGION: &str = "shared_memory_region";
 pub const OFFSET: &str = "shared_memory_offset";
 pub const BYTE_SIZE: &str = "shared_memory_byte_size";

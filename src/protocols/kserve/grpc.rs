@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesOrdered, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 
+use super::extensions::IS_FINAL;
 use super::extensions::{self, OutputForms, SharedOutput};
 use super::grpc_shared;
 use crate::codec::kserve::{KServe, read_except};
@@ -23,7 +24,6 @@ use crate::transport::grpc::{self, Framed, Inbound, Message, PREFIX_BYTES};
 use crate::transport::{Arrays, Result, encode_arrays, own_arrays, status, unblocking};
 use crate::wire::{Fields, WireType, varint};
 
-const IS_FINAL: &str = "triton_final_response";
 const WANTS_EMPTY_FINAL: &str = "triton_enable_empty_final_response";
 
 /// While this many requests of a stream are unanswered, no more are read.

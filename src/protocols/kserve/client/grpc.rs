@@ -7,14 +7,13 @@ use crate::client::{Call, Replies};
 use crate::codec::{Header, Parameter};
 use crate::protocols::common::client::{Answer, Asked, Description, Remote, Request, ready_if};
 use crate::protocols::kserve::PROTOCOL;
+use crate::protocols::kserve::extensions::IS_FINAL;
 use crate::schema::kserve::inference::{
     ModelMetadataRequest, ModelMetadataResponse, ModelReadyRequest, ModelReadyResponse, ServerReadyRequest,
     ServerReadyResponse,
 };
 use crate::transport::grpc::{self, Framed, Message, Reply};
 use crate::transport::{Result, status};
-
-const IS_FINAL: &str = "triton_final_response";
 
 pub struct OverGrpc;
 
