@@ -61,7 +61,7 @@ build: .venv/ready.stamp
 	$(BIN)/pip install --quiet --group $*
 	touch $@
 
-# tritonclient holds protobuf below 7, and the peer deserves the newest upb.
+# tritonclient's gRPC extra holds protobuf below 7, and the peer deserves the newest upb.
 .venv-bench/ready.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	$(BENCH_BIN)/pip install --quiet 'pip>=25.1'
