@@ -56,6 +56,7 @@ static SERVER: LazyLock<(Server, SocketAddr)> = LazyLock::new(|| {
             signatures: vec![Signature::default()],
             workers: Workers { count: 1, stuck_after: None },
             batching: None,
+            declared_batch_size: 0,
             is_streaming,
             class_labels: Default::default(),
         };
