@@ -34,6 +34,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The model "m" answers with its inputs, and "s" yields them twice.
 static SERVER: LazyLock<(Server, SocketAddr)> = LazyLock::new(|| {
+    // Python ignores this signal, and libFuzzer's `main` does not.
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     let config = Config {
         max_request_bytes: 1 << 20,
         max_decoded_bytes: 1 << 20,
