@@ -34,6 +34,11 @@ impl Batch {
         self.jobs.iter().map(|job| (&job.call, job.rows))
     }
 
+    /// Whether another worker is on its way to start a call.
+    pub fn has_newcomer(&self) -> bool {
+        self.queue.awaits_worker()
+    }
+
     /// About the bytes that [`Self::start`] will copy.
     pub fn work(&self) -> usize {
         if self.jobs.len() > 1 { self.jobs.iter().map(|job| total_size(&job.inputs)).sum() } else { 0 }

@@ -194,6 +194,11 @@ impl Queue {
         self.last_progress.store(self.created.elapsed().as_millis() as u64, Relaxed);
     }
 
+    /// Whether a worker has been woken for a call, and has yet to come.
+    pub(super) fn awaits_worker(&self) -> bool {
+        self.state.lock().woken_worker.is_some()
+    }
+
     pub fn is_stuck(&self) -> bool {
         let quiet = || self.created.elapsed().saturating_sub(Duration::from_millis(self.last_progress.load(Relaxed)));
         self.busy_workers.load(Relaxed) >= self.workers.count

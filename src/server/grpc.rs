@@ -192,5 +192,7 @@ async fn open_stream(origin: Arc<Origin>, mut messages: BoxStream<'static, Resul
             }))
         })
     });
+    // The connection writes the first message before a quick handler's next ones are gathered.
+    let rest = async { tokio::spawn(tokio::task::yield_now()).await }.map(|_| rest).flatten_stream();
     Ok(Outbound { headers, size: first.size(), messages: stream::iter([Ok(first)]).chain(rest).boxed() })
 }

@@ -57,9 +57,13 @@ impl AccessLog {
         let log = Self { unwritten: Arc::default(), stop };
         let unwritten = log.unwritten.clone();
         thread::Builder::new().name("tensorwire-log".into()).spawn(move || {
+            // Fresh pages for each round would cost more than the lines do.
+            let (mut taken, mut lines) = (Unwritten::default(), Vec::new());
             loop {
                 let signal = stopping.recv_timeout(WRITE_INTERVAL);
-                let lines = format.lines(mem::take(&mut unwritten.lock()));
+                mem::swap(&mut taken, &mut unwritten.lock());
+                lines.clear();
+                format.write_lines(&mut taken, &mut lines);
                 let _ = io::stderr().write_all(&lines);
                 if !matches!(signal, Err(RecvTimeoutError::Timeout)) {
                     return;
@@ -92,10 +96,9 @@ impl AccessLog {
 }
 
 impl LogFormat {
-    fn lines(self, Unwritten { entries, dropped }: Unwritten) -> Vec<u8> {
-        let mut out = Vec::with_capacity(256 * entries.len());
-        for (time, entry) in entries {
-            let mut line = Line::new(self, &mut out, time);
+    fn write_lines(self, Unwritten { entries, dropped }: &mut Unwritten, out: &mut Vec<u8>) {
+        for (time, entry) in entries.drain(..) {
+            let mut line = Line::new(self, out, time);
             line.text("model", &entry.model);
             entry.version.into_iter().for_each(|version| line.number("version", version));
             line.word("protocol", entry.protocol);
@@ -108,12 +111,11 @@ impl LogFormat {
             entry.peer.into_iter().for_each(|peer| line.word("peer", peer));
             line.end();
         }
-        if dropped > 0 {
-            let mut line = Line::new(self, &mut out, SystemTime::now());
-            line.number("dropped_lines", dropped);
+        if *dropped > 0 {
+            let mut line = Line::new(self, out, SystemTime::now());
+            line.number("dropped_lines", mem::take(dropped));
             line.end();
         }
-        out
     }
 }
 

@@ -26,6 +26,7 @@ use crate::transport::{Arrays, Code, Result, Status};
 /// Only a thread that holds the GIL can free an array that was sent from where it lay. So while
 /// one is out, an idle worker comes back this often.
 const COLLECTION_INTERVAL: Duration = Duration::from_millis(500);
+const NEWCOMERS_TURN: Duration = Duration::from_micros(500);
 
 /// Yields batches until its model has been removed.
 #[pyclass(frozen, module = "tensorwire._native.rpc")]
@@ -150,6 +151,10 @@ impl Batch {
 
     /// Blocks while the stream's reader lags, and says whether it is still there.
     fn wait_for_reader(&self, py: Python<'_>) -> bool {
+        // A quick generator would keep the GIL for milliseconds from a stream that has yet to begin.
+        if self.0.lock().has_newcomer() {
+            sleep(py, Some(Instant::now() + NEWCOMERS_TURN));
+        }
         loop {
             match with_thread_waker(|waker| self.flow(waker)) {
                 (Flow::Wait, deadline) => sleep(py, deadline),
