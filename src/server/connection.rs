@@ -14,7 +14,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use parking_lot::Mutex;
-use tokio::io::BufReader;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -23,8 +22,6 @@ use crate::transport::tls::Acceptor;
 use crate::transport::{Body, FRAME_BYTES, Lease, Lingering, Listener, Peer, Stream, WINDOW_BYTES, grpc};
 
 const MAX_CONNECTIONS: usize = 10_000;
-/// Most clients send frames of 16 KiB, and h2 would make two system calls for each.
-const READ_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 1024;
 /// Where streams may go unread, each has a window to itself, or a few could stop their whole connection.
 const SEPARATE_WINDOW_BYTES: u32 = 1 << 20;
@@ -111,7 +108,7 @@ async fn serve(mut stream: Stream, mut peer: Peer, site: Arc<Site>, mut stopping
         // Boxed, or hyper and tokio would copy the whole future several times.
         Box::pin(answer(request, site.clone(), peer.clone(), activity.clone()))
     });
-    let (builder, stream) = (builder(&site.router), Box::new(BufReader::with_capacity(READ_BYTES, stream)));
+    let builder = builder(&site.router);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
     let is_unused = || !activity.has_been_used.load(Relaxed);
     let mut never_used = pin!(sleep(IDLE_TIMEOUT));
