@@ -81,7 +81,7 @@ def on_grpcio(register, credentials=None, **options):
     try:
         yield address
     finally:
-        server.stop(0).wait()
+        server.stop(0).wait(5)  # After calls were cancelled, grpcio may never report that it has stopped.
 
 
 @contextmanager
@@ -103,7 +103,7 @@ def on_grpcio_aio(register, **options):
         yield address.result(15)
     finally:
         stop.set_result(None)
-        thread.join()
+        thread.join(5)
 
 
 def frames_of(address, path, message, accepted):
