@@ -127,7 +127,7 @@ fuzz_target!(|data: &[u8]| {
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.write_all(&request).unwrap();
     let mut head = [0; 9];
-    while !leaves && !(head[3] == HEADERS && head[4] & END_STREAM != 0) {
+    while !(leaves || head[3] == HEADERS && head[4] & END_STREAM != 0) {
         socket.read_exact(&mut head).expect("the call ends with a status");
         socket.read_exact(&mut vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize]).unwrap();
     }
