@@ -2,6 +2,8 @@
 
 import datetime
 import ipaddress
+import select
+import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
@@ -124,6 +126,17 @@ def test_mutual_tls_admits_only_signed_clients(serve, connect):
     for identity, text in [(None, "wants a client certificate"), (STRANGER, "does not trust this client")]:
         with fails("UNAVAILABLE", text):
             connect(server, tls=tls(identity)).predict({"x": X})
+
+
+def test_a_refused_client_that_goes_on_writing_still_reads_why(serve):
+    host, port = serve(double, {"tls": tls(SERVER)}).address.split(":")
+    context = ssl.create_default_context(cadata=CA.cert.decode())
+    with context.wrap_socket(socket.create_connection((host, port), 30), server_hostname=host) as peer:
+        select.select([peer], [], [], 30)
+        for _ in range(100):
+            peer.sendall(bytes(1000))
+        with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
+            peer.recv(1)
 
 
 def test_our_client_does_mutual_tls_with_grpcio(connect, stack):

@@ -8,7 +8,7 @@ mod verify;
 use std::io;
 use std::sync::Arc;
 
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -19,7 +19,7 @@ use pem::{Followed, Result};
 pub use pem::{Pem, PemFile};
 use verify::{Trusting, provider};
 
-use super::Stream;
+use super::{Lingering, Stream};
 
 /// The first byte of every TLS connection.
 const HANDSHAKE_RECORD: u8 = 22;
@@ -37,7 +37,13 @@ impl Acceptor {
         if stream.fill_buf().await?.first().is_some_and(|&first| first != HANDSHAKE_RECORD) {
             return Err(plaintext::refuse(Box::new(stream)).await);
         }
-        TlsAcceptor::from(self.0.current()).accept(Box::new(stream) as Stream).await
+        let handshake = TlsAcceptor::from(self.0.current()).accept(Box::new(stream) as Stream);
+        let (refusal, stream) = match handshake.into_fallible().await {
+            Ok(secured) => return Ok(secured),
+            Err(refused) => refused,
+        };
+        // Under TLS 1.3 the peer is sending its request by now, and a reset would hide the alert from it.
+        Lingering::new(stream).shutdown().await.and(Err(refusal))
     }
 }
 
