@@ -15,9 +15,9 @@ use crate::transport::grpc::{Framed, Message};
 use crate::transport::{Array, Code, Data, Received, Result, Status, status};
 
 /// The key of the hidden model that takes the weights of `Init`.
-pub const LOADER: &str = "mmdeploy loader";
+const LOADER: &str = "mmdeploy loader";
 /// The key of what the loader made of them.
-pub const UPLOADED: &str = "mmdeploy upload";
+const UPLOADED: &str = "mmdeploy upload";
 
 pub fn served_model(models: &Models) -> Result<Arc<Model>> {
     models.hidden(UPLOADED).map_or_else(|| models.default(), Ok)

@@ -6,8 +6,6 @@ mod stock_client;
 
 use futures_util::FutureExt;
 
-pub use grpc::{LOADER, UPLOADED};
-
 use super::common::Access::{Control, Inference, Upload};
 use super::common::http::plain_error_body;
 use super::common::{Endpoints, Method, Protocol};

@@ -3,7 +3,7 @@
 
 use crate::json::Allowance;
 use crate::scheduler::Signature;
-use crate::tensor::DType;
+use crate::tensor::{DType, Strided};
 use crate::transport::{Array, Arrays, Buffer, Data, Result, Status, total_size, unblocking};
 
 /// The inputs as the client's caller had them, in the dtypes that the model declares.
@@ -12,10 +12,7 @@ pub fn to_model(inputs: Arrays, signature: &Signature, allowance: &mut Allowance
     allowance.hold(3 * total_size(&inputs))?;
     let restore = |(name, array): (String, Array)| {
         let dtype = signature.input(&name).and_then(|spec| spec.dtype).unwrap_or(array.dtype);
-        let array = match array.shape[..] {
-            [images, height, width, channels] => transposed(&array, height * width, [images, channels, height, width])?,
-            _ => array,
-        };
+        let array = if array.shape.len() == 4 { transposed(&array, [0, 3, 1, 2])? } else { array };
         let inexact = || Status::invalid_argument(format!("input {name:?} holds a value that is not a {dtype}"));
         Ok((name.clone(), array.cast_exactly(dtype).ok_or_else(inexact)?))
     };
@@ -35,7 +32,7 @@ pub fn from_model(outputs: Arrays) -> Result<Arrays> {
         let floats = match floats.shape[..] {
             // It leaves a reply of the shape [1, 1, more, more] as it is.
             [1, (2..), 1, (2..)] => return Err(misread("it would take it for a segmentation mask")),
-            [images, channels, height, width] => transposed(&floats, channels, [images, height, width, channels])?,
+            [_, _, _, _] => transposed(&floats, [0, 2, 3, 1])?,
             _ => floats,
         };
         Ok((name, floats))
@@ -43,17 +40,17 @@ pub fn from_model(outputs: Arrays) -> Result<Arrays> {
     unblocking(8 * total_size(&outputs), || outputs.into_iter().map(prepare).collect())
 }
 
-/// Takes each image as a matrix of `rows` rows, and transposes it.
-fn transposed(array: &Array, rows: usize, shape: [usize; 4]) -> Result<Array> {
-    let (Data::Numbers(bytes), size) = (&array.data, array.dtype.size()) else { return Ok(array.clone()) };
-    let image_bytes = shape[1..].iter().product::<usize>() * size;
+/// As numpy's `transpose(axes)`.
+fn transposed(array: &Array, axes: [usize; 4]) -> Result<Array> {
+    let Data::Numbers(bytes) = &array.data else { return Ok(array.clone()) };
+    let shape = axes.map(|axis| array.shape[axis]);
     let data = Buffer::filled(bytes.len(), |out| {
-        for image in bytes.chunks_exact(image_bytes.max(1)) {
-            for column in (0..image_bytes / rows).step_by(size) {
-                image.chunks_exact(image_bytes / rows).try_for_each(|row| out.put(&row[column..column + size]))?;
-            }
+        if bytes.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let strides =
+            axes.map(|axis| (array.shape[axis + 1..].iter().product::<usize>() * array.dtype.size()) as isize);
+        Strided::new(bytes, &shape, &strides, false).for_each_chunk(array.dtype, &mut |chunk| Ok(out.put(chunk)?))
     })?;
     Ok(Array { dtype: array.dtype, shape: shape[..].into(), data: Data::Numbers(data) })
 }
