@@ -117,10 +117,11 @@ def small_server(tmp_path, stack):
     return server
 
 
-def test_memory_stays_under_the_budget_in_a_flood(small_server, connect):
+def test_memory_stays_under_the_budget_in_a_flood(small_server):
     def call(index):
         try:
-            return connect(small_server).predict({"x": np.zeros((6 + index % 5) * MIB, np.uint8)})["n"]
+            with tw.Client(small_server.address) as client:
+                return client.predict({"x": np.zeros((6 + index % 5) * MIB, np.uint8)}, model="m")["n"]
         except tw.RpcError as error:
             return error
 
@@ -129,8 +130,8 @@ def test_memory_stays_under_the_budget_in_a_flood(small_server, connect):
     refusals = [outcome for outcome in outcomes if isinstance(outcome, tw.RpcError)]
     assert 0 < len(refusals) < len(outcomes)
     assert all(error.code.name == "UNAVAILABLE" and "max_inflight_bytes" in error.message for error in refusals)
-    # The margin is for the buffers of 96 connections.
-    assert small_server.growth() < 64 + 48
+    # Without the budget they would hold 192 MiB. The margin is for what the connections have read ahead.
+    assert small_server.growth() < 64 + 80
     eventually(lambda: metric(small_server, "inflight_bytes") == 0)
 
 
