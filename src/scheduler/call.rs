@@ -75,7 +75,7 @@ impl Call {
     }
 
     fn about(subject: Subject, origin: Arc<Origin>) -> Self {
-        Self { origin, subject, reply_headers: Mutex::new(Some(HeaderMap::new())), replies: Mailbox::new() }
+        Self { origin, subject, reply_headers: Mutex::new(Some(HeaderMap::new())), replies: Mailbox::with_slow_start() }
     }
 
     pub fn by(mut self, method: Method) -> Self {

@@ -28,6 +28,7 @@ struct State<T> {
     /// Each with its size.
     items: VecDeque<(T, usize)>,
     unread_bytes: usize,
+    allowed_items: usize,
     /// A failure is taken out when it is read.
     outcome: Option<Result<()>>,
     is_cut_short: bool,
@@ -38,15 +39,25 @@ struct State<T> {
 
 impl<T> State<T> {
     fn is_filled_to(&self, divisor: usize) -> bool {
-        self.items.len() >= UNREAD_ITEMS / divisor || self.unread_bytes >= UNREAD_BYTES / divisor
+        self.items.len() * divisor >= self.allowed_items || self.unread_bytes >= UNREAD_BYTES / divisor
     }
 }
 
 impl<T> Mailbox<T> {
     pub fn new() -> Self {
+        Self::allowing(UNREAD_ITEMS)
+    }
+
+    /// Its writer may be no further ahead than has been read, so a quick one does not crowd out its own first item.
+    pub fn with_slow_start() -> Self {
+        Self::allowing(1)
+    }
+
+    fn allowing(allowed_items: usize) -> Self {
         Self(Mutex::new(State {
             items: VecDeque::new(),
             unread_bytes: 0,
+            allowed_items,
             outcome: None,
             is_cut_short: false,
             is_writer_waiting: false,
@@ -101,6 +112,7 @@ impl<T> Mailbox<T> {
         let mut state = self.0.lock();
         if let Some((item, size)) = state.items.pop_front() {
             state.unread_bytes -= size;
+            state.allowed_items = UNREAD_ITEMS.min(state.allowed_items + 1);
             // Waking at the half saves a thread switch for each item.
             if state.is_writer_waiting && !state.is_filled_to(2) {
                 state.is_writer_waiting = false;
