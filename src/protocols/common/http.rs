@@ -35,6 +35,11 @@ pub fn writing_cost<'a>(arrays: impl IntoIterator<Item = &'a (String, Array)>) -
     arrays.into_iter().map(|(_, array)| array.size() * 4).sum()
 }
 
+/// Reading the numbers in this much JSON takes as long as copying so many bytes.
+pub fn reading_cost(json_bytes: usize) -> usize {
+    json_bytes.saturating_mul(8)
+}
+
 pub fn with_type(body: impl Into<Bytes>, content_type: HeaderValue) -> Response {
     with_headers(Body::new([body.into()]), HeaderMap::from_iter([(CONTENT_TYPE, content_type)]))
 }

@@ -15,7 +15,7 @@ use crate::codec::Header;
 use crate::codec::kserve::KServe;
 use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_text};
 use crate::protocols::common::Exchange;
-use crate::protocols::common::http::{JSON, Response, Target, with_headers, with_type, writing_cost};
+use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::scheduler::{Model, Signature};
 use crate::tensor::{DType, Shape, invalid};
 use crate::transport::{Arrays, Body, Result, Status, status, unblocking};
@@ -34,7 +34,7 @@ struct Request {
 fn read(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Request> {
     let model = exchange.address(target.find(&exchange.host))?;
     let (header, inputs) =
-        unblocking(body.len(), || read_body(&body, model.signature("")?, &mut exchange.allowance()))?;
+        unblocking(reading_cost(body.len()), || read_body(&body, model.signature("")?, &mut exchange.allowance()))?;
     refuse_sequences(&header)?;
     let mut opening = json!({ "model_name": target.name, "model_version": model.version.to_string() });
     if !header.id.is_empty() {

@@ -14,7 +14,7 @@ use crate::codec::kserve::{KServe, read_raw, type_of, type_with_code};
 use crate::codec::{Direction, Header, Parameter, Parameters};
 use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, write_text};
 use crate::protocols::common::Exchange;
-use crate::protocols::common::http::{JSON, Response, Target, with_headers, with_type, writing_cost};
+use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::scheduler::Signature;
 use crate::tensor::{self, DType, Described, Dims, Shape, element_count, invalid};
 use crate::transport::{Array, Arrays, Body, Data, Result, Status, unblocking};
@@ -49,7 +49,7 @@ pub async fn infer(exchange: &mut Exchange, target: Target, body: Bytes) -> Resu
     let model = exchange.address(target.find(&exchange.host))?;
     let Request { mut header, mut inputs, shared } = match json_length {
         Some(0) => read_bare(&body, model.signature("")?, &mut exchange.allowance())?,
-        _ => unblocking(json_length.unwrap_or(body.len()), || {
+        _ => unblocking(reading_cost(json_length.unwrap_or(body.len())), || {
             read_request(&body, json_length.unwrap_or(body.len()), &mut exchange.allowance())
         })?,
     };

@@ -12,7 +12,7 @@ use crate::codec::onnx::Onnx;
 use crate::codec::{Direction, Header, Version};
 use crate::json::{Allowance, Column, Value, ValueType, write_text};
 use crate::protocols::common::Exchange;
-use crate::protocols::common::http::{JSON, Response, Target, with_headers, with_type, writing_cost};
+use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::schema::onnx::onnx::TensorProto;
 use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
 use crate::schema::onnx::onnxruntime::server::{PredictRequest, PredictResponse};
@@ -48,7 +48,7 @@ pub fn claims(headers: &HeaderMap, body: &[u8]) -> bool {
 
 pub async fn predict(exchange: &mut Exchange, target: Target, mut message: Bytes) -> Result<Response> {
     if !is_protobuf(&exchange.origin.headers, &message) {
-        message = unblocking(message.len(), || to_protobuf(&message, &mut exchange.allowance()))?;
+        message = unblocking(reading_cost(message.len()), || to_protobuf(&message, &mut exchange.allowance()))?;
     }
     // No version means the first, as upstream has it. Where that is gone, the highest serves.
     let first = Target { version: Some(Version::Number(1)), name: target.name.clone(), label: None };

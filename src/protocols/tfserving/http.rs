@@ -12,7 +12,7 @@ use crate::json::{
     Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_float, write_string, write_text,
 };
 use crate::protocols::common::Exchange;
-use crate::protocols::common::http::{JSON, Response, Target, with_type, writing_cost};
+use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_type, writing_cost};
 use crate::scheduler::{Method, Signature};
 use crate::schema::tfserving::tensorflow::feature::Kind as FeatureList;
 use crate::schema::tfserving::tensorflow::{BytesList, Example, Feature, Features, FloatList, Int64List};
@@ -49,7 +49,7 @@ pub async fn predict(exchange: &mut Exchange, target: Target, body: Bytes) -> Re
     let request = unblocking(body.len(), || Request::read(&body))?;
     let model = exchange.address(target.find(&exchange.host))?;
     let declared = model.signature(&request.signature)?;
-    let inputs = unblocking(body.len(), || read_inputs(&request, declared, &mut exchange.allowance()))?;
+    let inputs = unblocking(reading_cost(body.len()), || read_inputs(&request, declared, &mut exchange.allowance()))?;
     let write = if request.instances.is_some() { write_rows } else { write_columns };
     let header = Header { signature: request.signature, ..Header::default() };
     drop(body);
@@ -59,7 +59,8 @@ pub async fn predict(exchange: &mut Exchange, target: Target, body: Bytes) -> Re
 
 pub async fn on_examples(method: Method, exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
     let model = exchange.address(target.find(&exchange.host))?;
-    let (signature, context, each) = unblocking(body.len(), || read_examples(&body, &mut exchange.allowance()))?;
+    let (signature, context, each) =
+        unblocking(reading_cost(body.len()), || read_examples(&body, &mut exchange.allowance()))?;
     let examples = Examples { context: &context, each: each.iter().map(Vec::as_slice).collect() };
     let verdicts = examples::run(exchange, &model, method, signature, &examples).await?;
     let mut out = b"{\"results\":[".to_vec();
