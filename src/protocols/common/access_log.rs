@@ -7,14 +7,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
+use prost_types::Timestamp;
 
 use crate::json::write_text;
 use crate::transport::{Code, status};
 
-const WRITE_INTERVAL: Duration = Duration::from_millis(50);
+const WRITE_INTERVAL: Duration = Duration::from_millis(20);
 /// Past this many, lines are counted and dropped.
 const MAX_UNWRITTEN: usize = 50_000;
 /// Of a text that the client chose.
@@ -97,58 +98,85 @@ impl AccessLog {
 
 impl LogFormat {
     fn write_lines(self, Unwritten { entries, dropped }: &mut Unwritten, out: &mut Vec<u8>) {
+        let (mut times, mut peers) = (Texts::default(), Texts::default());
         for (time, entry) in entries.drain(..) {
-            let mut line = Line::new(self, out, time);
+            let mut line = Line::new(self, out, times.of(to_the_millisecond(time)));
             line.text("model", &entry.model);
             entry.version.into_iter().for_each(|version| line.number("version", version));
             line.word("protocol", entry.protocol);
             line.word("transport", entry.transport);
             line.word("status", status::name(entry.code));
             let micros = entry.duration.as_micros() as u64;
-            line.number("duration_ms", format_args!("{}.{:03}", micros / 1000, micros % 1000));
+            line.number("duration_ms", micros / 1000);
+            line.thousandths(micros % 1000);
             line.text("id", &entry.id);
             line.text("traceparent", &entry.traceparent);
-            entry.peer.into_iter().for_each(|peer| line.word("peer", peer));
+            entry.peer.into_iter().for_each(|peer| line.word("peer", peers.of(peer)));
             line.end();
         }
         if *dropped > 0 {
-            let mut line = Line::new(self, out, SystemTime::now());
+            let mut line = Line::new(self, out, times.of(to_the_millisecond(SystemTime::now())));
             line.number("dropped_lines", mem::take(dropped));
             line.end();
         }
     }
 }
 
+/// Most lines share their time and their peer with the one before.
+struct Texts<T>(Option<T>, String);
+
+impl<T> Default for Texts<T> {
+    fn default() -> Self {
+        Self(None, String::new())
+    }
+}
+
+impl<T: PartialEq + ToString> Texts<T> {
+    fn of(&mut self, value: T) -> &str {
+        if self.0.as_ref() != Some(&value) {
+            (self.1, self.0) = (value.to_string(), Some(value));
+        }
+        &self.1
+    }
+}
+
+fn to_the_millisecond(time: SystemTime) -> Timestamp {
+    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Timestamp { seconds: since.as_secs() as i64, nanos: since.subsec_millis() as i32 * 1_000_000 }
+}
+
 struct Line<'a>(LogFormat, &'a mut Vec<u8>);
 
 impl<'a> Line<'a> {
-    fn new(format: LogFormat, out: &'a mut Vec<u8>, time: SystemTime) -> Self {
-        let mut time = prost_types::Timestamp::from(time);
-        time.nanos -= time.nanos % 1_000_000;
-        let _ = match format {
-            LogFormat::Text => write!(out, "{time}"),
-            LogFormat::Json => write!(out, "{{\"time\":\"{time}\""),
-        };
-        Self(format, out)
+    fn new(format: LogFormat, out: &'a mut Vec<u8>, time: &str) -> Self {
+        let mut line = Self(format, out);
+        line.put(if format == LogFormat::Json { ["{\"time\":\"", time, "\""] } else { ["", time, ""] });
+        line
+    }
+
+    fn put<const COUNT: usize>(&mut self, parts: [&str; COUNT]) {
+        parts.iter().for_each(|part| self.1.extend_from_slice(part.as_bytes()));
     }
 
     fn key(&mut self, key: &str) {
         let (before, after) = if self.0 == LogFormat::Json { (",\"", "\":") } else { (" ", "=") };
-        [before, key, after].iter().for_each(|part| self.1.extend_from_slice(part.as_bytes()));
+        self.put([before, key, after]);
     }
 
-    fn number(&mut self, key: &str, value: impl std::fmt::Display) {
+    fn number(&mut self, key: &str, value: impl itoa::Integer) {
         self.key(key);
-        let _ = write!(self.1, "{value}");
+        self.put([itoa::Buffer::new().format(value)]);
+    }
+
+    fn thousandths(&mut self, count: u64) {
+        self.put([".", &itoa::Buffer::new().format(1000 + count)[1..]]);
     }
 
     /// For a value that needs no escaping.
-    fn word(&mut self, key: &str, value: impl std::fmt::Display) {
-        let quote = (self.0 == LogFormat::Json).then_some(b'"');
+    fn word(&mut self, key: &str, value: &str) {
+        let quote = if self.0 == LogFormat::Json { "\"" } else { "" };
         self.key(key);
-        self.1.extend(quote);
-        let _ = write!(self.1, "{value}");
-        self.1.extend(quote);
+        self.put([quote, value, quote]);
     }
 
     fn text(&mut self, key: &str, value: &str) {
