@@ -48,6 +48,12 @@ _ALLOWED = {
 }
 
 
+_UNSET_IF_EMPTY = frozenset(["model", "signature", "id", "parameters", "metadata"])
+
+# The options of one call, once they have been checked.
+_Question = dict[str, Any]
+
+
 class _Options(NamedTuple):
     targets: list[Target]
     protocol: str
@@ -60,20 +66,6 @@ class _Options(NamedTuple):
     shared_memory: bool
     is_blocking: bool
     frames_directly: bool
-
-
-class _Question(NamedTuple):
-    model: str
-    version: int | str | None
-    label: str | None
-    signature: str
-    outputs: list[str]
-    id: str
-    parameters: dict[str, Parameter]
-    typed: bool
-    headers: Headers
-    timeout: float | None
-    wait_for_ready: bool
 
 
 class BaseClient:
@@ -111,8 +103,8 @@ class BaseClient:
         targets = to_targets(address, transport == "http", authority, secure)
         if shared_memory and (protocol != "kserve" or len(targets) > 1):
             raise ValueError("shared_memory needs protocol='kserve' and one address, of a server on this host")
-        self._timeout = None if timeout is None else checks.seconds("timeout", _seconds("timeout", timeout))
-        self._wait_for_ready = bool(wait_for_ready)
+        timeout = None if timeout is None else checks.seconds("timeout", _seconds("timeout", timeout))
+        self._defaults = {method: _defaults(method, timeout, wait_for_ready) for method in _ALLOWED}
         self._metadata = metadata if callable(metadata) else _headers(metadata)
         self._token = token if callable(token) else [] if token is None else _bearer(token)
         options = _Options(
@@ -133,51 +125,30 @@ class BaseClient:
         self._release = weakref.finalize(self, _release, self._native, self._farewell()) if shared_memory else None
 
     def _start(self, method: str, inputs: Any, options: Mapping[str, Any]) -> rpc.Pending:
-        if not options.keys() <= (allowed := _ALLOWED[method]):
-            unknown = min(options.keys() - allowed)
-            raise TypeError(f"{method}() has no argument {unknown!r}; it takes {', '.join(sorted(allowed))}")
-        return self._native.start(method, inputs, self._question(method, **options))
+        return self._native.start(method, inputs, self._question(method, options))
 
     def _farewell(self) -> Callable[[], _Question]:
         """For the call that gives back the regions. It must not keep the client alive."""
         twin = copy.copy(self)
-        return lambda: twin._question("close", timeout=_CLOSING_SECONDS, wait_for_ready=False)
+        return lambda: twin._question("ready", {"timeout": _CLOSING_SECONDS})
 
     def _start_on_examples(self, method: str, columns: Any, options: Mapping[str, Any]) -> rpc.Pending:
         from ..tfserving import encode_examples
 
         return self._start(method, {"examples": encode_examples(columns)}, options)
 
-    def _question(
-        self,
-        method: str,
-        model: str | None = None,
-        version: int | str | None = None,
-        label: str | None = None,
-        signature: str | None = None,
-        outputs: Iterable[str] | None = None,
-        id: str | None = None,
-        parameters: Mapping[str, Parameter] | None = None,
-        typed: bool = False,
-        timeout: float | None = None,
-        metadata: Metadata | Callable[[], Metadata] | None = None,
-        wait_for_ready: bool | None = None,
-    ) -> _Question:
-        if label is not None and version is not None:
+    def _question(self, method: str, options: Mapping[str, Any]) -> _Question:
+        question, allowed = self._defaults[method].copy(), _ALLOWED[method]
+        for option, value in options.items():
+            if option not in allowed:
+                raise TypeError(f"{method}() has no argument {option!r}; it takes {', '.join(sorted(allowed))}")
+            if value is not None and (value or option not in _UNSET_IF_EMPTY):
+                question[option] = _CHECKS[option](option, value)
+        if "label" in question and "version" in question:
             raise EncodeError("give a version or a label, not both")
-        return _Question(
-            _text("model", model) if model else "" if method.endswith("ready") else "default",
-            version if version is None or isinstance(version, str) else _integer("version", version),
-            label if label is None else _text("label", label),
-            _text("signature", signature) if signature else "",
-            [] if outputs is None else _names(outputs),
-            _text("id", id) if id else "",
-            _parameters(parameters) if parameters else {},
-            bool(typed),
-            self._call_headers(metadata),
-            self._timeout if timeout is None else max(_seconds("timeout", timeout), 0),
-            self._wait_for_ready and method != "ready" if wait_for_ready is None else bool(wait_for_ready),
-        )
+        if self._metadata or self._token or "metadata" in question:
+            question["metadata"] = self._call_headers(question.get("metadata"))
+        return question
 
     def _call_headers(self, metadata: Metadata | Callable[[], Metadata] | None) -> Headers:
         headers = _headers(self._metadata()) if callable(self._metadata) else self._metadata
@@ -188,6 +159,15 @@ class BaseClient:
             keys = {key for key, _ in given}
             headers = [header for header in headers if header[0] not in keys] + given
         return headers
+
+
+def _defaults(method: str, timeout: float | None, wait_for_ready: bool) -> _Question:
+    question: _Question = {} if method.endswith("ready") else {"model": "default"}
+    if timeout is not None:
+        question["timeout"] = timeout
+    if wait_for_ready and method != "ready":
+        question["wait_for_ready"] = True
+    return question
 
 
 def _release(native: rpc.Client, question: Callable[[], _Question]) -> None:
@@ -218,7 +198,9 @@ def _text(option: str, value: object) -> str:
     return value
 
 
-def _integer(option: str, value: Any) -> int:
+def _version(option: str, value: Any) -> int | str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{option} must be an integer or a str, not {value!r}")
     return int(value)
@@ -234,13 +216,24 @@ def _seconds(option: str, value: float) -> float:
     return value
 
 
-def _names(outputs: Iterable[str]) -> list[str]:
+def _names(option: str, outputs: Iterable[str]) -> list[str]:
     names = [outputs] if isinstance(outputs, str) or not isinstance(outputs, Iterable) else list(outputs)
-    return [_text("each of outputs", name) for name in names]
+    return [_text(f"each of {option}", name) for name in names]
 
 
-def _parameters(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
+def _parameters(option: str, parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
     try:
         return {_text("each key of parameters", key): value for key, value in dict(parameters).items()}
     except (TypeError, ValueError):
-        raise TypeError(f"parameters must be a mapping from names to values, not {parameters!r}") from None
+        raise TypeError(f"{option} must be a mapping from names to values, not {parameters!r}") from None
+
+
+_CHECKS: dict[str, Callable[[str, Any], object]] = {
+    **dict.fromkeys(["model", "label", "signature", "id"], _text),
+    **dict.fromkeys(["typed", "wait_for_ready"], lambda _, value: bool(value)),
+    "version": _version,
+    "outputs": _names,
+    "parameters": _parameters,
+    "timeout": lambda option, value: max(_seconds(option, value), 0),
+    "metadata": lambda _, value: value,
+}

@@ -5,7 +5,6 @@ mod options;
 mod pending;
 mod results;
 
-use std::process;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use tokio::runtime::{Handle, Runtime};
 use tokio::time::Instant;
 
@@ -22,7 +22,7 @@ pub use pending::Pending;
 use results::Outcome;
 
 use super::headers::header_map;
-use super::process::ThisProcess;
+use super::process::{ThisProcess, process_id};
 use crate::client::{Call, Channel, Driver, Transport};
 use crate::protocols::common::client::{Remote, Request, means_not_ready, wait_until_ready};
 use crate::protocols::{self, Protocol, kserve};
@@ -36,10 +36,10 @@ fn shared_runtime(_attached: Python<'_>) -> PyResult<Handle> {
     static RUNTIME: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
     let mut slot = RUNTIME.lock();
     let runtime = match *slot {
-        Some((pid, runtime)) if pid == process::id() => runtime,
+        Some((pid, runtime)) if pid == process_id() => runtime,
         _ => Box::leak(Box::new(start_runtime()?)),
     };
-    *slot = Some((process::id(), runtime));
+    *slot = Some((process_id(), runtime));
     Ok(runtime.handle().clone())
 }
 
@@ -70,19 +70,18 @@ impl Client {
     }
 
     /// `method` is the name of the public method. One without inputs ignores them.
-    fn start(&self, method: &str, inputs: &Bound<'_, PyAny>, question: &Bound<'_, PyAny>) -> PyResult<Pending> {
+    fn start(&self, method: &str, inputs: &Bound<'_, PyAny>, question: &Bound<'_, PyDict>) -> PyResult<Pending> {
         exit::protect_thread();
         let Open { protocol, remote, channel, engine } = self.0.lock().get("client")?.clone();
-        let mut question = question.extract::<Question>()?;
-        let timeout = question.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let Question { header, typed, headers, timeout, wait_for_ready } = Question::read(question)?;
+        let timeout = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let mut call = Call {
             channel,
-            headers: header_map(std::mem::take(&mut question.headers))?,
+            headers: header_map(headers)?,
             deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-            wait_for_ready: question.wait_for_ready,
+            wait_for_ready,
             loans: None,
         };
-        let (typed, header) = (question.typed, question.into_header());
         // A blocking caller cannot change its arrays meanwhile, so large ones are sent from where they lie.
         let may_borrow = method == "predict" && matches!(engine, Engine::Callers(_));
         let (inputs, has_borrowed) = inputs::take(inputs, may_borrow)?;

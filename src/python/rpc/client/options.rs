@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::client::{Channel, Settings, Target, Transport};
-use crate::codec::{Header, Parameters, Version};
+use crate::codec::Header;
 use crate::protocols::common::client::{Remote, RemoteOptions};
 use crate::protocols::{self, Protocol};
 use crate::python::rpc::tls::{PemParts, pem, tls_error};
@@ -81,15 +82,9 @@ impl Options {
     }
 }
 
-#[derive(FromPyObject)]
+#[derive(Default)]
 pub struct Question {
-    model: String,
-    version: Option<Version>,
-    label: Option<String>,
-    signature: String,
-    outputs: Vec<String>,
-    id: String,
-    parameters: Parameters,
+    pub header: Header,
     pub typed: bool,
     pub headers: Vec<(String, Vec<u8>)>,
     pub timeout: Option<f64>,
@@ -97,8 +92,26 @@ pub struct Question {
 }
 
 impl Question {
-    pub fn into_header(self) -> Header {
-        let Self { model, version, label, signature, outputs, id, parameters, .. } = self;
-        Header { model, version, label, signature, outputs, id, parameters, ..Header::default() }
+    /// It has only the options that are set, since most calls set one or two.
+    pub fn read(options: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let mut question = Self::default();
+        for (option, value) in options {
+            let header = &mut question.header;
+            match option.extract()? {
+                "model" => header.model = value.extract()?,
+                "version" => header.version = value.extract()?,
+                "label" => header.label = value.extract()?,
+                "signature" => header.signature = value.extract()?,
+                "outputs" => header.outputs = value.extract()?,
+                "id" => header.id = value.extract()?,
+                "parameters" => header.parameters = value.extract()?,
+                "typed" => question.typed = value.extract()?,
+                "metadata" => question.headers = value.extract()?,
+                "timeout" => question.timeout = value.extract()?,
+                "wait_for_ready" => question.wait_for_ready = value.extract()?,
+                other => return Err(PyValueError::new_err(format!("a call has no option {other:?}"))),
+            }
+        }
+        Ok(question)
     }
 }
