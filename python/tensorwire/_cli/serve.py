@@ -11,7 +11,8 @@ from typing import Any
 from .._hosting import logs, sources
 from .._hosting.catalog import Catalog
 from .._rpc import checks
-from .._rpc.server import Server, _sigterm_as_interrupt
+from .._rpc.running import sigterm_as_interrupt
+from .._rpc.server import Server
 from . import printable, security, serve_sources, upstream_flags
 
 logger = logging.getLogger("tensorwire")
@@ -68,7 +69,7 @@ def run(options: argparse.Namespace) -> None:
     server.ready = False
     server._repository = catalog
     interval, stop_following = serve_sources.poll_interval(options), threading.Event()
-    with _sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
+    with sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         cleanup.callback(server.stop, grace)
         cleanup.callback(stop_following.set)
         with _listening_meanwhile(server, checks.seconds("--listen-after", options.listen_after)):

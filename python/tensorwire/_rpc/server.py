@@ -3,12 +3,10 @@
 import atexit
 import contextlib
 import os
-import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from .._native import rpc
@@ -17,6 +15,7 @@ from .listener import Listener
 from .model import Declared, Handler, Model, default_workers, describe_handler, redeclared
 from .padding import Scalar
 from .repository import Repository, repository_models
+from .running import Running, sigterm_as_interrupt
 from .tls import PemParts, Tls, read_pem
 from .uploads import loader_model
 from .workers import Workers
@@ -25,12 +24,9 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from .servicers.handlers import Handlers
-    from .servicers.lanes import Lanes
 
 _GRACE_SECONDS = 10.0
 _EXIT_GRACE_SECONDS = 1.0
-# How soon Ctrl-C interrupts a wait in native code.
-_POLL_SECONDS = 0.1
 
 
 class _Options(NamedTuple):
@@ -49,27 +45,6 @@ class _Options(NamedTuple):
     shared_memory: bool
     frames_directly: bool = True
     """Tests and benchmarks turn this off, to compare our own gRPC framing with tonic's."""
-
-
-@dataclass
-class _Running:
-    native: rpc.Server
-    stuck_timeout: float | None
-    workers: Workers
-    listeners: list[Listener] = field(default_factory=list)
-    lanes: "Lanes | None" = None
-    stopping: threading.Lock = field(default_factory=threading.Lock)
-    stopped: threading.Event = field(default_factory=threading.Event)
-    pid: int = field(default_factory=os.getpid)
-
-    def serve(self, model: Model) -> None:
-        self.workers.serve(self.native.add_model(model, self.stuck_timeout), model)
-
-    def serve_servicers(self, handlers: "Handlers", threads: int) -> None:
-        from .servicers.lanes import Lanes
-
-        self.lanes = self.lanes or Lanes(handlers, self.native, self.workers, threads, self.stuck_timeout)
-        self.lanes.update()
 
 
 class Server:
@@ -139,7 +114,7 @@ class Server:
         self._labels: dict[str, dict[str, int]] = {}
         self._ready = True
         self._models: dict[tuple[str, int], Model] = {}
-        self._running: _Running | None = None
+        self._running: Running | None = None
         self._lock = threading.RLock()
 
     def add_model(
@@ -273,7 +248,7 @@ class Server:
         with self._locked():
             if self._running:
                 raise RuntimeError("the server is running already")
-            running = self._running = _Running(rpc.Server(self._options), self._options.stuck_timeout, Workers(loop))
+            running = self._running = Running(rpc.Server(self._options), self._options.stuck_timeout, Workers(loop))
             atexit.register(self._stop_at_exit)
             try:
                 for host, port in self._endpoints:
@@ -302,16 +277,12 @@ class Server:
             running.stopped.wait(grace)
             return
         try:
-            while not running.native.drain(min(max(0, deadline - time.monotonic()), _POLL_SECONDS)):
-                if time.monotonic() >= deadline:
-                    break
+            running.drain(deadline)
         finally:
             with self._lock:
                 self._running = None
                 atexit.unregister(self._stop_at_exit)
-                running.native.close()
-                for listener in running.listeners:
-                    listener.close()
+                running.close()
             running.workers.join(deadline if sys.exception() is None else 0)
             running.stopped.set()
 
@@ -320,15 +291,15 @@ class Server:
         self._run(checks.seconds("grace", grace), lambda: None)
 
     def _run(self, grace: float, on_listening: Callable[[], None]) -> None:
-        with _sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt):
+        with sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt):
             try:
                 with self._locked():
                     if not self._running:
                         self.start()
                     running = self._running
                 on_listening()
-                while running and not running.stopped.wait(_POLL_SECONDS):
-                    pass
+                if running:
+                    running.wait_until_stopped()
             finally:
                 self.stop(grace)
 
@@ -370,15 +341,3 @@ def _new_handlers(interceptors: Iterable[Any]) -> "Handlers":
     from .servicers.handlers import Handlers  # It needs grpcio.
 
     return Handlers(interceptors)
-
-
-@contextlib.contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
