@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio::task::yield_now;
 
 use super::body::Loans;
+use crate::transport::awake;
 
 /// How often a wait is interrupted, so that the caller can look for Ctrl-C.
 const HEARTBEAT: Duration = Duration::from_millis(50);
@@ -45,8 +46,13 @@ struct State {
 impl Driver {
     pub fn start() -> io::Result<Self> {
         let state = State { callers: 0, last_driven: Instant::now(), is_caretaker_driving: false, is_closed: false };
+        let runtime = Builder::new_current_thread()
+            .thread_name("tensorwire-dns")
+            .on_thread_park(awake::before_parking)
+            .enable_all()
+            .build()?;
         let shared = Arc::new(Shared {
-            runtime: Some(Builder::new_current_thread().thread_name("tensorwire-dns").enable_all().build()?),
+            runtime: Some(runtime),
             state: Mutex::new(state),
             heartbeat: Notify::new(),
             relief: Notify::new(),
@@ -59,7 +65,7 @@ impl Driver {
     /// Waits for `future`, but only until the next heartbeat.
     pub fn advance<F: Future + ?Sized>(&self, future: Pin<&mut F>) -> Option<F::Output> {
         let (_visit, is_stale) = self.shared.visit();
-        self.shared.runtime().block_on(async {
+        let output = self.shared.runtime().block_on(async {
             if is_stale {
                 settle().await;
             }
@@ -68,7 +74,9 @@ impl Driver {
                 output = future => Some(output),
                 () = self.shared.heartbeat.notified() => None,
             }
-        })
+        });
+        awake::note_work();
+        output
     }
 
     /// Tells the server of the calls that have been dropped.

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 
-use crate::transport::Stream;
+use crate::transport::{Stream, awake};
 
 const TLS_ALERT: u8 = 21;
 /// Where a frame has its type, and that of HEADERS.
@@ -45,6 +45,16 @@ fn judge(first_bytes: &[u8]) -> io::Result<()> {
     }))
 }
 
+impl Watched {
+    /// A server that refuses us may hang up before we have written, but what it said can still be read.
+    fn unless_ungreeted<T>(&self, written: Poll<io::Result<T>>, all: impl FnOnce() -> T) -> Poll<io::Result<T>> {
+        match written {
+            Poll::Ready(Err(_)) if self.verdict.is_some() => Poll::Ready(Ok(all())),
+            written => written,
+        }
+    }
+}
+
 impl AsyncRead for Watched {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -52,6 +62,7 @@ impl AsyncRead for Watched {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let read = ready!(Pin::new(&mut self.stream).poll_read(context, buffer));
+        awake::note_work();
         let Some(verdict) = self.verdict.take() else { return Poll::Ready(read) };
         let judged = match read {
             Err(error) if matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof) => {
@@ -66,8 +77,9 @@ impl AsyncRead for Watched {
 }
 
 impl AsyncWrite for Watched {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.get_mut().stream).poll_write(context, bytes)
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.unless_ungreeted(written, || bytes.len())
     }
 
     /// hyper hands over a request's body only after h2 has begun to write its headers. Letting the
@@ -84,18 +96,39 @@ impl AsyncWrite for Watched {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        Pin::new(&mut self.get_mut().stream).poll_write_vectored(context, slices)
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.unless_ungreeted(written, || slices.iter().map(|slice| slice.len()).sum())
     }
 
     fn is_write_vectored(&self) -> bool {
         self.stream.is_write_vectored()
     }
 
-    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.get_mut().stream).poll_flush(context)
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        self.unless_ungreeted(flushed, || ())
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.get_mut().stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_that_has_hung_up_before_our_first_write_is_still_heard() {
+        let (ours, mut theirs) = tokio::io::duplex(64);
+        theirs.write_all(b"HTTP/1.1 400").await.unwrap();
+        drop(theirs);
+        let (mut stream, greeting) = watch(Box::new(ours));
+        stream.write_all(b"PRI *").await.unwrap();
+        stream.read(&mut [0; 64]).await.unwrap_err();
+        assert!(greeting.await.unwrap_err().to_string().contains("answered in HTTP/1"));
+        stream.write_all(b"PRI *").await.unwrap_err();
     }
 }

@@ -119,13 +119,7 @@ impl Queue {
         job.number = state.arrivals;
         let replies = Replies { call, queue: self.clone(), number: job.number, last_lease: Lease::default() };
         state.waiting.push(job, company, self.batching.as_ref());
-        if let Some(worker) = self.count(state) {
-            // The other requests that have arrived join the queue first, so that all share one thread switch.
-            tokio::spawn(async {
-                tokio::task::yield_now().await;
-                worker.wake();
-            });
-        }
+        self.settle(state);
         Ok(replies)
     }
 
@@ -145,23 +139,20 @@ impl Queue {
         self.settle(state);
     }
 
-    /// Ends a change to the waiting jobs.
-    fn settle(&self, state: MutexGuard<State>) {
-        self.count(state).into_iter().for_each(Waker::wake);
-    }
-
-    /// Counts the waiting jobs, and picks the worker to wake for them.
-    fn count(&self, mut state: MutexGuard<State>) -> Option<Waker> {
+    /// Ends a change to the waiting jobs: counts them, and wakes a worker for them.
+    fn settle(&self, mut state: MutexGuard<State>) {
         let change = state.waiting.len().wrapping_sub(state.counted);
         state.counted = state.waiting.len();
         self.places.taken.fetch_add(change, Relaxed);
         self.metrics.queue_depth.inc_by(change as i64);
-        let mut worker = None;
-        if state.counted > 0 && state.woken_worker.is_none() {
-            worker = state.idle_workers.pop();
-            state.woken_worker.clone_from(&worker);
+        if state.counted > 0
+            && state.woken_worker.is_none()
+            && let Some(worker) = state.idle_workers.pop()
+        {
+            state.woken_worker = Some(worker.clone());
+            drop(state);
+            worker.wake();
         }
-        worker
     }
 
     /// The caller must report with [`Self::release_worker`] when it is done with the jobs.

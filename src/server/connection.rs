@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::router::Router;
 use crate::transport::tls::Acceptor;
-use crate::transport::{Body, FRAME_BYTES, Lease, Lingering, Listener, Peer, Stream, WINDOW_BYTES, grpc};
+use crate::transport::{Body, FRAME_BYTES, Lease, Lingering, Listener, Peer, Stream, WINDOW_BYTES, awake, grpc};
 
 const MAX_CONNECTIONS: usize = 10_000;
 const MAX_STREAMS: u32 = 1024;
@@ -105,6 +105,7 @@ async fn serve(mut stream: Stream, mut peer: Peer, site: Arc<Site>, mut stopping
     let (activity, peer) = (Arc::new(Activity::default()), Arc::new(peer));
     let service = service_fn(|request| {
         activity.has_been_used.store(true, Relaxed);
+        awake::note_work();
         // Boxed, or hyper and tokio would copy the whole future several times.
         Box::pin(answer(request, site.clone(), peer.clone(), activity.clone()))
     });
@@ -145,6 +146,7 @@ fn after_others<T>(mut connection: Pin<&mut (dyn Future<Output = T> + Send)>) ->
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
+        awake::note_work();
         connection.as_mut().poll(context)
     })
 }

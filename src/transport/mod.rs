@@ -2,6 +2,7 @@
 //! the byte budget, and arrays that own their memory.
 
 mod array;
+pub mod awake;
 mod body;
 mod budget;
 mod buffer;

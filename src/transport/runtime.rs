@@ -4,6 +4,7 @@ use std::io;
 
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
+use super::awake;
 use super::buffer::free_unused_spares;
 
 /// Work on more bytes than this would keep the other connections of its thread waiting.
@@ -25,6 +26,7 @@ pub fn start_runtime() -> io::Result<Runtime> {
         .worker_threads((cores / 2).clamp(1, 8))
         .max_blocking_threads(2 * cores)
         .thread_name("tensorwire-io")
+        .on_thread_park(awake::before_parking)
         .enable_all()
         .build()?;
     runtime.spawn(free_unused_spares());

@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._native.rpc import Batch, Queue, Waker
@@ -19,8 +19,6 @@ from .wakeup import open_wakeups
 # A generator that never awaits gives the other tasks a turn after this many replies.
 REPLIES_IN_A_ROW = 64
 
-Run = Callable[["EventLoop", Batch], Coroutine[Any, Any, None]]
-
 
 class EventLoop:
     def __init__(self, name: str, running: asyncio.AbstractEventLoop | None = None) -> None:
@@ -31,7 +29,7 @@ class EventLoop:
         self._socket, self._wakeups = open_wakeups()
         self._tickets = itertools.count()
         self._callbacks: dict[int, Callable[[], None]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[Batch, asyncio.Task[None]] = {}
         self.loop.call_soon_threadsafe(self.loop.add_reader, self._socket, self._on_wakeups)
         self._thread = None if running else threading.Thread(target=self._run, name=f"tensorwire {name}", daemon=True)
         if self._thread:
@@ -61,53 +59,63 @@ class EventLoop:
         self._callbacks.pop(ticket, None)
 
     def serve_model(self, queue: Queue, model: Model) -> None:
-        answer = _stream if model.is_streaming else _answer
+        handler: Any = model.handler
 
-        async def run(_: EventLoop, batch: Batch) -> None:
+        async def answer(batch: Batch) -> None:
             try:
-                await answer(self, batch, model)
+                if (inputs := batch.start()) is None:
+                    return
+                if model.is_streaming:
+                    await _stream(self, batch, model, inputs)
+                elif model.wants_call:
+                    batch.finish(await handler(inputs, describe(batch, model.name, model.version)))
+                else:
+                    batch.finish(await handler(inputs))
             except BaseException as error:
                 if self._stopped.done() and isinstance(error, asyncio.CancelledError):
                     raise
                 fail(batch, model, error)
 
-        self.serve(queue, model.concurrency, run)
+        self.serve(queue, model.concurrency, answer)
 
-    def serve(self, queue: Queue, concurrency: int, run: Run) -> None:
+    def serve(self, queue: Queue, concurrency: int, answer: Callable[[Batch], Awaitable[None]]) -> None:
         """Start a task for each batch, until the queue ends. Any thread may call this."""
-        free, is_listening, timer = concurrency, False, None
+        loop, tasks, free = self.loop, self._tasks, concurrency
+        next_look: asyncio.Handle | None = None
         # One call may start the next, which must not inherit what that one has set.
         variables = contextvars.copy_context()
 
         def dispatch() -> None:
-            nonlocal free, is_listening, timer
-            is_listening = False
+            nonlocal free, next_look
+            if next_look:
+                next_look.cancel()
+            next_look, free_before = None, free
             while free and not self._stopped.done():
                 batch = queue.poll(waker)
                 if batch is None:
-                    self.remove_waker(ticket)
-                    return
+                    return self.remove_waker(ticket)
                 if isinstance(batch, float):
-                    if timer:
-                        timer.cancel()
-                    is_listening, timer = True, None if batch == math.inf else self.loop.call_later(batch, dispatch)
+                    if free < free_before or queue.looks_again():
+                        next_look = loop.call_soon(dispatch)
+                    elif batch < math.inf:
+                        next_look = loop.call_later(batch, dispatch)
                     return
                 free -= 1
-                self._tasks.add(self.loop.create_task(work(batch), context=variables.copy()))
+                tasks[batch] = loop.create_task(work(batch), context=variables.copy())
 
         async def work(batch: Batch) -> None:
             nonlocal free
-            task: Any = asyncio.current_task()
             try:
-                await run(self, batch)
+                await answer(batch)
             finally:
-                self._tasks.discard(task)
+                del tasks[batch]
                 free += 1
-                if not is_listening or (timer is None and len(self._tasks) == 0):
+                # A full house has stopped listening; and the last call may have lent out an array.
+                if free == 1 or (free == concurrency and not next_look):
                     dispatch()
 
         ticket, waker = self.add_waker(dispatch)
-        self.loop.call_soon_threadsafe(dispatch)
+        loop.call_soon_threadsafe(dispatch)
 
     def stop(self) -> threading.Thread | None:
         """Cancel the handlers that still run."""
@@ -122,26 +130,14 @@ class EventLoop:
         self._wakeups.close()
         self._socket.close()
         # A loop of our own cancels its tasks as it closes.
-        for task in self._tasks:
+        for task in self._tasks.values():
             if not self._thread and not task.cancelling():
                 task.cancel()
 
 
-async def _answer(_: EventLoop, batch: Batch, model: Model) -> None:
-    handler: Any = model.handler
-    if (inputs := batch.start()) is None:
-        return
-    if model.wants_call:
-        batch.finish(await handler(inputs, describe(batch, model.name, model.version)))
-    else:
-        batch.finish(await handler(inputs))
-
-
-async def _stream(events: EventLoop, batch: Batch, model: Model) -> None:
+async def _stream(events: EventLoop, batch: Batch, model: Model, inputs: object) -> None:
     """A generator whose caller has gone is cancelled where it awaits, or else closed where it yields."""
     handler: Any = model.handler
-    if (inputs := batch.start()) is None:
-        return
     call = describe(batch, model.name, model.version)
     replies = handler(inputs, call) if model.wants_call else handler(inputs)
     task: Any = asyncio.current_task()

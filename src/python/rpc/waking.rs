@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{self, Wake};
 use std::thread::{self, Thread};
 
@@ -12,28 +13,44 @@ use socket2::Socket;
 use tokio::time::Instant;
 
 use super::process::adopt;
+use crate::transport::awake;
 
-struct Unpark(Thread);
+struct Unpark {
+    thread: Thread,
+    is_woken: AtomicBool,
+}
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        self.thread.unpark();
+        self.is_woken.store(true, Relaxed);
     }
+}
+
+thread_local! {
+    static UNPARK: Arc<Unpark> = Arc::new(Unpark { thread: thread::current(), is_woken: false.into() });
 }
 
 /// Runs `poll` with a waker that ends this thread's next [`sleep`].
 pub fn with_thread_waker<T>(poll: impl FnOnce(&task::Waker) -> T) -> T {
     thread_local! {
-        static WAKER: task::Waker = Arc::new(Unpark(thread::current())).into();
+        static WAKER: task::Waker = UNPARK.with(Arc::clone).into();
     }
     WAKER.with(poll)
 }
 
 /// It may end early, so the caller polls again.
 pub fn sleep(py: Python<'_>, until: Option<Instant>) {
-    py.detach(|| match until {
-        Some(until) => thread::park_timeout(until.saturating_duration_since(Instant::now())),
-        None => thread::park(),
+    py.detach(|| {
+        UNPARK.with(|unpark| {
+            while !unpark.is_woken.load(Relaxed) && awake::looks_again() {}
+            match until {
+                Some(until) => thread::park_timeout(until.saturating_duration_since(Instant::now())),
+                None => thread::park(),
+            }
+            unpark.is_woken.store(false, Relaxed);
+            awake::note_work();
+        });
     });
 }
 

@@ -21,7 +21,7 @@ use crate::python::errors::{EncodeError, Failure};
 use crate::python::exit::protect_thread;
 use crate::python::gil::detach_if_large;
 use crate::scheduler::{self, Call, Facet, Flow, NoBatch};
-use crate::transport::{Arrays, Code, Result, Status};
+use crate::transport::{Arrays, Code, Result, Status, awake};
 
 /// Only a thread that holds the GIL can free an array that was sent from where it lay. So while
 /// one is out, an idle worker comes back this often.
@@ -35,7 +35,10 @@ pub struct Queue(pub Arc<scheduler::Queue>);
 impl Queue {
     fn take(&self, worker: &task::Waker) -> std::result::Result<Batch, NoBatch> {
         match scheduler::Batch::take(&self.0, worker) {
-            Ok(batch) => Ok(Batch(Mutex::new(batch))),
+            Ok(batch) => {
+                awake::note_work();
+                Ok(Batch(Mutex::new(batch)))
+            }
             Err(NoBatch::Yet(None)) if arrays::are_any_lent() => {
                 Err(NoBatch::Yet(Some(Instant::now() + COLLECTION_INTERVAL)))
             }
@@ -70,6 +73,12 @@ impl Queue {
             Err(NoBatch::Yet(due)) => due.map_or(f64::INFINITY, seconds_until).into_bound_py_any(py).map(Some),
             Err(NoBatch::Ended) => Ok(None),
         }
+    }
+
+    /// For an event loop that has nothing to do: whether to poll again rather than sleep.
+    #[staticmethod]
+    fn looks_again(py: Python<'_>) -> bool {
+        py.detach(awake::looks_again)
     }
 
     /// In seconds, or None once the queue has ended.

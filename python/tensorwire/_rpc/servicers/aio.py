@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn, Self
@@ -19,7 +18,6 @@ from .context import BaseContext, end, reply_headers, report, run_callbacks
 from .handlers import Handlers, Method
 
 _EOF: Any = grpc.aio.EOF  # type: ignore[attr-defined,unused-ignore]
-_QUICK_SECONDS = 100e-6
 
 
 class Context(BaseContext, grpc.aio.ServicerContext[Any, Any]):
@@ -134,15 +132,11 @@ class Context(BaseContext, grpc.aio.ServicerContext[Any, Any]):
             return end(self._rpc, grpc.StatusCode.UNIMPLEMENTED, "the method requires one request message", [])
         result, last = method.behaviour(request, self), None
         if not method.streams_replies:
-            started = time.perf_counter()
             reply = await result
             if self._code is None or self._code is grpc.StatusCode.OK:
                 last = method.serialize(reply) if method.serialize else reply
                 if last is None:
                     raise TypeError("the method returned None instead of a reply")
-            # Quick calls that came together answer together: a write for each would cost more than they do.
-            if time.perf_counter() - started < _QUICK_SECONDS:
-                await asyncio.sleep(0)
         elif hasattr(result, "__aiter__"):
             async with contextlib.aclosing(result):
                 async for reply in result:

@@ -60,8 +60,9 @@ class Lanes:
         lane = _Lane(key, service, _ASYNC_CALLS_AT_ONCE if is_async else self._threads, service == _HEALTH)
         queue = self._native.add_lane(lane, self._stuck_timeout)
         if is_async:
-            answer = partial(aio.answer, self._handlers, self._workers, asyncio.Semaphore(self._threads))
-            self._workers.servicer_loop().serve(queue, lane.concurrency, answer)
+            events = self._workers.servicer_loop()
+            answer = partial(aio.answer, self._handlers, self._workers, asyncio.Semaphore(self._threads), events)
+            events.serve(queue, lane.concurrency, answer)
         else:
             self._workers.serve_on_demand(queue, service, lane.concurrency, self._answer)
         return self._lanes.setdefault(key, lane)
