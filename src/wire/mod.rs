@@ -6,6 +6,7 @@ mod merged;
 mod output;
 pub mod packed;
 mod reader;
+mod skim;
 pub mod varint;
 
 use bytes::Bytes;
@@ -15,6 +16,7 @@ pub use fields::{Field, Fields};
 pub use merged::Merged;
 pub use output::{Full, Output};
 pub use reader::{Reader, Token, open_field_offset};
+pub use skim::skim;
 
 /// Protobuf's limit on a serialized message.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -42,6 +44,12 @@ impl WireType {
         };
         ALL.get(key as usize & 7).copied().ok_or(WireError::BadWireType(key as u8 & 7))
     }
+}
+
+/// The one-byte key of a length-delimited field whose number is under 16.
+#[inline(always)]
+pub const fn delimited_key(number: u32) -> u8 {
+    (number << 3) as u8 | WireType::Len as u8
 }
 
 /// The wire type, unused by protobuf, that marks a reference in an [`Outline`].

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from .._native.onnx_file import skim
 from .._native.weights import find_beside, read_file
 
 if TYPE_CHECKING:
@@ -54,12 +55,12 @@ def external_locations(path: Path) -> set[str]:
 
 
 def _parse(path: Path, if_it_holds: tuple[bytes, ...]) -> "ModelProto | None":
-    """Most models need no change, and are spared the import and the walk."""
-    data = read_file(path)
-    if not any(mark in data for mark in if_it_holds):
+    """Most models need no change, and are spared the reading of their weights, the import and the walk."""
+    if not any(map(skim(path).__contains__, if_it_holds)):
         return None
     from ..onnx.onnx_ml_pb2 import ModelProto
 
+    data = read_file(path)
     try:
         return ModelProto.FromString(data)
     except Exception:  # It may be in onnxruntime's own format, and otherwise onnxruntime says what is wrong.
