@@ -144,18 +144,52 @@ pub(super) fn unknown_dtype(code: impl std::fmt::Debug) -> Error {
     Error::new(ErrorKind::UnsupportedType, format_args!("unknown dtype {code:?}"))
 }
 
+/// The key and the value of a map's entry that holds just those, in that order.
+#[inline(always)]
+pub(super) fn plain_map_entry(mut entry: Fields) -> Option<(Text, Fields)> {
+    let (key, value) = (entry.take_bytes(MAP_KEY)?, entry.take_message(MAP_VALUE)?);
+    Some((Text::short(key).filter(|_| entry.is_empty())?, value))
+}
+
 impl<'a> Decoded<'a> {
     #[inline(always)]
     pub(super) fn push(&mut self, direction: Direction, name: Text, stored: Result<Stored<'a>>) -> Result<()> {
-        match stored {
-            Ok(stored) => self.tensors.push((name, stored)),
-            Err(error) => return Err(error.in_tensor(direction.role(), &name)),
+        let stored = stored.map_err(|error| error.in_tensor(direction.role(), &name))?;
+        self.push_named((name, stored))
+    }
+
+    #[inline(always)]
+    pub(super) fn push_named(&mut self, named: (Text, Stored<'a>)) -> Result<()> {
+        if self.tensors.is_empty() {
+            // `push` would build it on the stack and then move it.
+            self.tensors = SmallVec::from_buf([named]);
+            return Ok(());
         }
+        self.tensors.push(named);
         check_entries("tensors", self.tensors.len())
     }
 
-    /// Reads one entry of a `map<string, tensor>`.
+    /// Takes the entries of field `number` that come next, for as long as `read_plain` knows them. That knows
+    /// only the form which writers give a tensor by default, and so takes half the time for a small one.
     #[inline(always)]
+    pub(super) fn take_plain(
+        &mut self,
+        fields: &mut Fields<'a>,
+        number: u32,
+        read_plain: impl Fn(Fields<'a>) -> Option<(Text, Stored<'a>)>,
+    ) -> Result<()> {
+        let mut ahead = *fields;
+        while let Some(entry) = ahead.take_message(number)
+            && let Some(named) = read_plain(entry)
+        {
+            self.push_named(named)?;
+            *fields = ahead;
+        }
+        Ok(())
+    }
+
+    /// Reads one entry of a `map<string, tensor>`.
+    #[inline(never)]
     pub(super) fn push_map_entry(
         &mut self,
         format: &impl Format,
@@ -175,7 +209,7 @@ impl<'a> Decoded<'a> {
     }
 
     /// In a map, the last entry with a name replaces the earlier ones.
-    #[inline]
+    #[inline(always)]
     pub(super) fn keep_last_of_each_name(
         &mut self,
         schema: &Schema,
@@ -184,21 +218,31 @@ impl<'a> Decoded<'a> {
     ) -> Result<()> {
         if self.repeated_name().is_some() {
             schema.check(envelope.full_name, message.into())?;
-            let mut seen = HashSet::with_capacity(self.tensors.len());
-            self.tensors.reverse();
-            self.tensors.retain(|(name, _)| seen.insert(name.clone()));
-            self.tensors.reverse();
+            self.drop_replaced();
         }
         Ok(())
     }
 
+    #[cold]
+    fn drop_replaced(&mut self) {
+        let mut seen = HashSet::with_capacity(self.tensors.len());
+        self.tensors.reverse();
+        self.tensors.retain(|(name, _)| seen.insert(name.clone()));
+        self.tensors.reverse();
+    }
+
     /// In a list, a repeated name would lose a tensor.
+    #[inline(always)]
     pub(super) fn refuse_repeated_names(&self, direction: Direction) -> Result<()> {
         self.repeated_name().map_or(Ok(()), |name| Err(invalid!("{} {name:?} occurs twice", direction.role())))
     }
 
-    #[inline]
+    #[inline(always)]
     fn repeated_name(&self) -> Option<&Text> {
+        if self.tensors.len() < 2 { None } else { self.find_repeated_name() }
+    }
+
+    fn find_repeated_name(&self) -> Option<&Text> {
         if self.tensors.is_sorted_by(|first, second| *first.0 < *second.0) {
             return None;
         }

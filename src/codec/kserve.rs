@@ -19,7 +19,7 @@ use crate::schema::kserve::fields::model_infer_request::{
 use crate::schema::kserve::fields::{
     infer_parameter, infer_tensor_contents as contents, model_infer_response as response,
 };
-use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
+use crate::tensor::{DType, Dims, Error, ErrorKind, FewDims, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType};
 
 const BOOL: TypedField =
@@ -179,7 +179,11 @@ pub fn read_except<'a>(
         let (wanted, found, role) = (entries.len(), raws.len(), direction.role());
         return Err(invalid!("{raw_name} needs one entry for each of the {wanted} {role}s, got {found}"));
     }
-    for (index, entry) in entries.into_iter().enumerate() {
+    for (index, &entry) in entries.iter().enumerate() {
+        if let Some(named) = raws.get(index).and_then(|raw| read_plain(entry, raw_name, raw)) {
+            decoded.push_named(named)?;
+            continue;
+        }
         let (mut name, mut has_parameters) = (Text::default(), false);
         let stored = read_entry(entry, raws.get(index).copied(), raw_name, &mut name, &mut has_parameters);
         // The fault may have come before the name.
@@ -195,6 +199,14 @@ pub fn read_except<'a>(
 }
 
 #[inline(always)]
+fn read_plain<'a>(mut entry: Fields, raw_name: &'static str, raw: &'a [u8]) -> Option<(Text, Stored<'a>)> {
+    let (name, code) = (entry.take_bytes(tensor::NAME)?, entry.take_bytes(tensor::DATATYPE)?);
+    let dims = FewDims::packed(entry.take_bytes(tensor::SHAPE).filter(|_| entry.is_empty())?)?;
+    let dtype = TYPES.iter().find(|entry| entry.code.as_bytes() == code)?.dtype;
+    Some((Text::short(name)?, Stored::plain(dtype, dims, raw_name, raw)?))
+}
+
+#[inline(never)]
 fn read_entry<'a>(
     entry: Fields<'a>,
     raw: Option<&'a [u8]>,

@@ -7,6 +7,7 @@ use crate::wire::MAX_MESSAGE_BYTES;
 /// few hundred in memory, so their number needs a limit of its own.
 pub const MAX_ENTRIES: usize = 100_000;
 
+#[inline]
 pub fn check_entries(what: &str, count: usize) -> Result<()> {
     if count > MAX_ENTRIES {
         return Err(Error::new(ErrorKind::TooLarge, format_args!("a message holds at most {MAX_ENTRIES} {what}")));

@@ -5,7 +5,7 @@ use super::plan::{ElementEncoding, Plan};
 use super::stored::Stored;
 use super::text::{Text, string_of};
 use crate::schema::mmdeploy::fields::{reply, tensor, tensor_list};
-use crate::tensor::{DType, DTypeOrigin, Dims, Result, Tensor, invalid};
+use crate::tensor::{DType, DTypeOrigin, Dims, FewDims, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType, varint};
 
 const REQUEST: Envelope = Envelope { full_name: "mmdeploy.TensorList", carries: &[], typed_by_default: false };
@@ -59,6 +59,7 @@ impl Format for MmDeploy {
     }
 
     fn read<'a>(&self, direction: Direction, mut message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
+        decoded.take_plain(&mut message, direction.pick(tensor_list::DATA, reply::DATA), read_plain)?;
         while let Some(field) = message.read()? {
             match (direction, field.number) {
                 (Direction::Request, tensor_list::DATA) | (Direction::Response, reply::DATA) => {
@@ -90,6 +91,16 @@ impl Format for MmDeploy {
 }
 
 #[inline(always)]
+fn read_plain(mut message: Fields) -> Option<(Text, Stored)> {
+    let (name, code) = (message.take_bytes(tensor::NAME)?, message.take_bytes(tensor::DTYPE)?);
+    let (data, dims) = (message.take_bytes(tensor::DATA)?, message.take_bytes(tensor::SHAPE)?);
+    // Less data than this cannot have a dimension beyond an int32.
+    let is_plain = message.is_empty() && i32::try_from(data.len()).is_ok();
+    let dtype = DType::from_name(code).filter(|&dtype| is_plain && dtype.origin() == DTypeOrigin::Numpy)?;
+    Some((Text::short(name)?, Stored::plain(dtype, FewDims::packed(dims)?, "data", data)?))
+}
+
+#[inline(never)]
 fn read_named<'a>(message: Merged<'a>, name: &mut Text) -> Result<Stored<'a>> {
     let (mut code, mut dims, mut data) = (Text::default(), Dims::default(), &[][..]);
     message.for_each(|field| -> Result<()> {
@@ -109,6 +120,6 @@ fn read_named<'a>(message: Merged<'a>, name: &mut Text) -> Result<Stored<'a>> {
         }
         Ok(())
     })?;
-    let dtype = if code.is_empty() { Some(DType::Float32) } else { DType::from_name(&code) };
+    let dtype = if code.is_empty() { Some(DType::Float32) } else { DType::from_name(&*code) };
     Stored::dense(check_dtype(dtype.ok_or_else(|| unknown_dtype(&code))?)?, dims, "data", data)
 }

@@ -1,7 +1,7 @@
 //! ONNX's `TensorProto`, and ONNX Runtime Server's Predict messages.
 
 use super::external::{External, FileRegion, Located};
-use super::format::{Decoded, Direction, Envelope, Format, Outgoing, unknown_dtype, unsupported};
+use super::format::{Decoded, Direction, Envelope, Format, Outgoing, plain_map_entry, unknown_dtype, unsupported};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::{ListRule, Stored};
 use super::text::{Text, string_of};
@@ -11,7 +11,7 @@ use crate::schema::onnx::fields::{
     predict_request, predict_response, string_string_entry_proto as entry, tensor_proto as tensor,
 };
 use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
-use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
+use crate::tensor::{DType, Dims, Error, ErrorKind, FewDims, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType};
 
 const FLOAT: TypedField = TypedField { number: tensor::FLOAT_DATA, name: "float_data", value_type: ValueType::Float };
@@ -126,6 +126,11 @@ impl Format for Onnx {
 
     fn read<'a>(&self, direction: Direction, message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
         let mut fields = message;
+        decoded.take_plain(
+            &mut fields,
+            direction.pick(predict_request::INPUTS, predict_response::OUTPUTS),
+            read_plain,
+        )?;
         while let Some(field) = fields.read()? {
             match (direction, field.number) {
                 (Direction::Request, predict_request::INPUTS) | (Direction::Response, predict_response::OUTPUTS) => {
@@ -157,6 +162,19 @@ impl Format for Onnx {
             Ok(())
         })
     }
+}
+
+#[inline(always)]
+fn read_plain(entry: Fields) -> Option<(Text, Stored)> {
+    let (name, mut message) = plain_map_entry(entry)?;
+    let dims = match message.take_bytes(tensor::DIMS) {
+        Some(run) => FewDims::packed(run)?,
+        None => FewDims::read(|| message.take_varint(tensor::DIMS))?,
+    };
+    let code = message.take_varint(tensor::DATA_TYPE)?;
+    message.take_bytes(tensor::NAME);
+    let raw = message.take_bytes(tensor::RAW_DATA).filter(|_| message.is_empty())?;
+    Some((name, Stored::plain(TYPES.iter().find(|entry| entry.code as u64 == code)?.dtype, dims, "raw_data", raw)?))
 }
 
 #[inline(always)]

@@ -6,7 +6,7 @@ use super::limits::check_message_size;
 use super::typed_field::{TypedField, ValueType, widening};
 use crate::tensor::{DType, Result, Tensor, bits};
 use crate::wire::packed::Kernel;
-use crate::wire::{Full, Output, WireType, varint};
+use crate::wire::{Full, Output, WireType, delimited_key, varint};
 
 /// The fields of a map's entry.
 pub const MAP_KEY: u32 = 1;
@@ -128,6 +128,17 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// A message whose one field, `inner`, is a proto3 integer.
+    #[inline(always)]
+    pub(super) fn wrapped_varint(&mut self, number: u32, inner: u32, value: u64) {
+        match (number | inner, value) {
+            (..16, 1..0x80) => {
+                self.frame.extend_from_slice(&[delimited_key(number), 2, (inner << 3) as u8, value as u8])
+            }
+            _ => self.message(number, |plan| plan.nonzero(inner, value)),
+        }
+    }
+
     pub(super) fn double(&mut self, number: u32, value: f64) {
         self.key(number, WireType::Fixed64);
         self.frame.extend(value.to_le_bytes());
@@ -160,7 +171,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn message<T>(&mut self, number: u32, write: impl FnOnce(&mut Self) -> T) -> T {
         self.key_and_varint(number, WireType::Len, 0);
         let (start, size_before, payloads_before) = (self.frame.len(), self.size(), self.payloads.len());
@@ -172,6 +183,7 @@ impl<'a> Plan<'a> {
         result
     }
 
+    #[inline(never)]
     fn insert_long_length(&mut self, start: usize, len: usize, payloads_before: usize) {
         let (end, added) = (self.frame.len(), varint::len(len as u64) - 1);
         self.frame.resize(end + added, 0);
@@ -181,7 +193,7 @@ impl<'a> Plan<'a> {
         self.payloads[payloads_before..].iter_mut().for_each(|payload| payload.at += added);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn map_entry<T>(&mut self, number: u32, key: &str, write_value: impl FnOnce(&mut Self) -> T) -> T {
         self.message(number, |plan| {
             plan.text(MAP_KEY, key);
@@ -205,7 +217,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Like [`Self::elements`], but an empty tensor is left out.
-    #[inline]
+    #[inline(always)]
     pub(super) fn any_elements(&mut self, number: u32, tensor: &'a Tensor, encoding: ElementEncoding) -> Result<()> {
         if tensor.count() == 0 { Ok(()) } else { self.elements(number, tensor, encoding) }
     }
@@ -213,7 +225,7 @@ impl<'a> Plan<'a> {
     pub(super) fn list(&mut self, list: &TypedField, tensor: &'a Tensor) -> Result<()> {
         let encoding = match list.value_type {
             ValueType::Varint(_) => ElementEncoding::Varints,
-            ValueType::String => ElementEncoding::StringFields((list.number << 3) as u8 | WireType::Len as u8),
+            ValueType::String => ElementEncoding::StringFields(delimited_key(list.number)),
             ValueType::Float | ValueType::Double | ValueType::Bytes => ElementEncoding::Dense,
         };
         self.any_elements(list.number, tensor, encoding)

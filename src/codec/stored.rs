@@ -1,7 +1,7 @@
 //! A tensor as it lies in a message, and the ways to get its elements out.
 
 use super::typed_field::{Occurrences, TypedField, ValueType, narrowing};
-use crate::tensor::{DType, Described, Dims, Error, ErrorKind, Result, Shape, bits, element_count, invalid};
+use crate::tensor::{DType, Described, Dims, Error, ErrorKind, FewDims, Result, Shape, bits, element_count, invalid};
 use crate::wire::packed::{Kernel, PackedError, VarintType};
 use crate::wire::{Full, Output, varint};
 
@@ -64,6 +64,23 @@ impl<'a> Stored<'a> {
         let stored = Self::new(dtype, dims, field, false, Layout::Dense(bytes))?;
         stored.expect("bytes", stored.count * dtype.size(), bytes.len())?;
         Ok(stored)
+    }
+
+    /// Like [`Self::dense`], for the tensors that most messages hold: of a low rank, with some numbers of whole
+    /// bytes. Whatever is unusual or wrong gives `None`.
+    #[inline(always)]
+    pub(super) fn plain(dtype: DType, dims: FewDims, field: &'static str, bytes: &'a [u8]) -> Option<Self> {
+        let count = dims.count;
+        let fits = count > 0 && count.checked_mul(dtype.size()) == Some(bytes.len());
+        let shape = Shape::from_buf_and_len(dims.sizes, dims.rank);
+        (fits && dtype != DType::String && !dtype.is_sub_byte()).then(|| Self {
+            dtype,
+            shape,
+            count,
+            field,
+            typed: false,
+            layout: Layout::Dense(bytes),
+        })
     }
 
     /// Like [`Self::dense`], but with sub-byte elements packed.

@@ -7,8 +7,6 @@ use std::ops::Deref;
 
 use crate::wire::{Field, Merged, WireError};
 
-const INLINE: usize = 31;
-
 /// An owned string that needs no allocation if it is short and ASCII, as most names are.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Text(Storage);
@@ -23,21 +21,42 @@ enum Storage {
 impl Text {
     #[inline(always)]
     pub fn of(field: &Field) -> Result<Self, WireError> {
-        let bytes = field.bytes()?;
-        if bytes.len() <= INLINE {
-            // Whole words, since reading one back after writing its bytes would stall.
-            let mut words = [0; 4];
-            let (whole, rest) = bytes.as_chunks();
-            words.iter_mut().zip(whole).for_each(|(word, chunk)| *word = u64::from_le_bytes(*chunk));
-            let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-            let mut words: [u64; 4] =
-                std::array::from_fn(|index| if index == whole.len() { last } else { words[index] });
-            if words.iter().fold(0, |bits, word| bits | word) & 0x8080_8080_8080_8080 == 0 {
-                words[3] |= (bytes.len() as u64) << 56;
-                return Ok(Self(Storage::Ascii(words)));
-            }
+        match Self::short(field.bytes()?) {
+            Some(text) => Ok(text),
+            None => string_of(field).map(|string| Self(Storage::Other(string.into()))),
         }
-        string_of(field).map(|string| Self(Storage::Other(string.into())))
+    }
+
+    /// `None` unless the text is short and ASCII.
+    #[inline(always)]
+    pub(super) fn short(bytes: &[u8]) -> Option<Self> {
+        // Whole words, since reading one back after writing its bytes would stall.
+        let (whole, rest) = bytes.as_chunks();
+        let last = match bytes.last_chunk() {
+            Some(end) => u64::from_le_bytes(*end) >> 8 >> (56 - 8 * rest.len()),
+            None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        let word = u64::from_le_bytes;
+        let mut words = match *whole {
+            [] => [last, 0, 0, 0],
+            [first] => [word(first), last, 0, 0],
+            [first, second] => [word(first), word(second), last, 0],
+            [first, second, third] => [word(first), word(second), word(third), last],
+            _ => return None,
+        };
+        words[3] |= (bytes.len() as u64) << 56;
+        (words.iter().fold(0, |bits, word| bits | word) & 0x8080_8080_8080_8080 == 0)
+            .then_some(Self(Storage::Ascii(words)))
+    }
+
+    /// A quick hash, for a table that collisions cannot slow down. Its high bits are the good ones.
+    #[inline(always)]
+    pub fn weak_hash(&self) -> u64 {
+        let mix = |hash: u64, word: u64| (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        match &self.0 {
+            Storage::Ascii(words) => words.iter().copied().fold(0, mix),
+            Storage::Other(text) => text.bytes().map(u64::from).fold(0, mix),
+        }
     }
 
     /// The value of a singular string field, empty if it is absent.

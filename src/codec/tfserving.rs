@@ -2,11 +2,13 @@
 
 use prost::Message;
 
-use super::format::{Decoded, Direction, Envelope, Format, Outgoing, refuse_name, unknown_dtype, unsupported};
+use super::format::{
+    Decoded, Direction, Envelope, Format, Outgoing, plain_map_entry, refuse_name, unknown_dtype, unsupported,
+};
 use super::header::{Header, ServingOptions, Version};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::{ListRule, Stored, StringLayout};
-use super::text::string_of;
+use super::text::{Text, string_of};
 use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 use super::unread::Schema;
 use crate::schema::tfserving::fields::{
@@ -15,7 +17,7 @@ use crate::schema::tfserving::fields::{
 use crate::schema::tfserving::tensorflow::DataType;
 use crate::schema::tfserving::tensorflow::serving::PredictStreamedOptions;
 use crate::schema::tfserving::tensorflow::serving::predict_request::RequestOptions;
-use crate::tensor::{DType, Dims, Error, ErrorKind, Result, Tensor, invalid};
+use crate::tensor::{DType, Dims, Error, ErrorKind, FewDims, Result, Tensor, invalid};
 use crate::wire::{Field, Fields, Merged, WireType};
 
 const FLOAT: TypedField = TypedField { number: tensor::FLOAT_VAL, name: "float_val", value_type: ValueType::Float };
@@ -165,7 +167,7 @@ impl Format for TfServing {
         plan.varint(tensor::DTYPE, entry.code as u64);
         plan.message(tensor::TENSOR_SHAPE, |plan| {
             for &dim in &array.shape {
-                plan.message(shape::DIM, |plan| plan.nonzero(shape::dim::SIZE, dim as u64));
+                plan.wrapped_varint(shape::DIM, shape::dim::SIZE, dim as u64);
             }
         });
         if typed || array.dtype == DType::String {
@@ -177,6 +179,16 @@ impl Format for TfServing {
 
     fn read<'a>(&self, direction: Direction, message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
         let mut fields = message;
+        if direction == Direction::Request
+            && let Some(spec) = fields.take_message(predict_request::MODEL_SPEC)
+        {
+            read_model_spec(spec, &mut decoded.header)?;
+        }
+        decoded.take_plain(
+            &mut fields,
+            direction.pick(predict_request::INPUTS, predict_response::OUTPUTS),
+            read_plain,
+        )?;
         while let Some(field) = fields.read()? {
             match (direction, field.number) {
                 (Direction::Request, predict_request::MODEL_SPEC)
@@ -209,6 +221,20 @@ impl Format for TfServing {
         message.header.outputs.iter().for_each(|name| plan.text(predict_request::OUTPUT_FILTER, name));
         message.header.serving.as_deref().map_or(Ok(()), |options| write_options(plan, options))
     }
+}
+
+#[inline(always)]
+fn read_plain(entry: Fields) -> Option<(Text, Stored)> {
+    let (name, mut message) = plain_map_entry(entry)?;
+    let code = message.take_varint(tensor::DTYPE)?;
+    let (mut dims, mut dim) = (message.take_message(tensor::TENSOR_SHAPE)?, Fields::default());
+    let content = message.take_bytes(tensor::TENSOR_CONTENT).filter(|_| message.is_empty())?;
+    let sizes = FewDims::read(|| {
+        dim = dim.is_empty().then(|| dims.take_message(shape::DIM))??;
+        Some(dim.take_varint(shape::dim::SIZE).unwrap_or(0))
+    });
+    let dtype = TYPES.iter().find(|entry| entry.code as u64 == code)?.dtype;
+    Some((name, Stored::plain(dtype, sizes.filter(|_| dims.is_empty() && dim.is_empty())?, "tensor_content", content)?))
 }
 
 #[cold]
@@ -257,7 +283,12 @@ fn read_shape(message: Fields, dims: &mut Dims) -> Result<()> {
     })
 }
 
+#[inline(always)]
 fn read_model_spec(mut message: Fields, header: &mut Header) -> Result<()> {
+    let mut ahead = message;
+    if let Some(name) = ahead.take_bytes(model_spec::NAME).and_then(Text::short) {
+        (header.model, message) = (name.into(), ahead);
+    }
     while let Some(field) = message.read()? {
         match field.number {
             model_spec::NAME => header.model = string_of(&field)?,
@@ -275,6 +306,7 @@ fn read_model_spec(mut message: Fields, header: &mut Header) -> Result<()> {
     Ok(())
 }
 
+#[inline(always)]
 fn write_model_spec(plan: &mut Plan, number: u32, header: &Header) -> Result<()> {
     let version = header.version.as_ref().map(Version::number).transpose()?;
     if version.is_some() && header.label.is_some() {
@@ -286,7 +318,7 @@ fn write_model_spec(plan: &mut Plan, number: u32, header: &Header) -> Result<()>
     plan.message(number, |plan| {
         plan.nonempty(model_spec::NAME, &header.model);
         if let Some(version) = version {
-            plan.message(model_spec::VERSION, |plan| plan.nonzero(int64_value::VALUE, version as u64));
+            plan.wrapped_varint(model_spec::VERSION, int64_value::VALUE, version as u64);
         }
         plan.nonempty(model_spec::SIGNATURE_NAME, &header.signature);
         if let Some(label) = &header.label {

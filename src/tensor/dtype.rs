@@ -79,8 +79,9 @@ dtypes! {
 }
 
 impl DType {
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
+    #[inline]
+    pub fn from_name(name: impl AsRef<[u8]>) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.name().as_bytes() == name.as_ref())
     }
 
     pub fn name(self) -> &'static str {

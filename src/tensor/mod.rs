@@ -12,7 +12,7 @@ pub use dtype::{Class, DType, DTypeOrigin};
 pub use elements::{Elements, Tensor};
 pub(crate) use error::invalid;
 pub use error::{Error, ErrorKind, Result};
-pub use shape::{Described, Dims, MAX_RANK, Shape, element_count};
+pub use shape::{Described, Dims, FewDims, MAX_RANK, Shape, element_count};
 pub use strided::Strided;
 
 /// The default limit on the decoded size of a message.

@@ -52,6 +52,34 @@ impl Dims {
     }
 }
 
+/// Up to four dimensions, and their product. Unlike [`Dims`], they need no heap and name no fault.
+#[derive(Clone, Copy)]
+pub struct FewDims {
+    pub sizes: [usize; 4],
+    pub rank: usize,
+    pub count: usize,
+}
+
+impl FewDims {
+    /// Takes what `next` gives, up to four. `None` if their product overflows.
+    #[inline(always)]
+    pub fn read(mut next: impl FnMut() -> Option<u64>) -> Option<Self> {
+        let mut dims = Self { sizes: [0; 4], rank: 0, count: 1 };
+        for size in &mut dims.sizes {
+            let Some(found) = next() else { break };
+            *size = usize::try_from(found).ok()?;
+            (dims.rank, dims.count) = (dims.rank + 1, dims.count.checked_mul(*size)?);
+        }
+        Some(dims)
+    }
+
+    /// `None` unless they are all of `run`.
+    #[inline(always)]
+    pub fn packed(mut run: &[u8]) -> Option<Self> {
+        Self::read(|| (!run.is_empty()).then(|| varint::read(&mut run).ok())?).filter(|_| run.is_empty())
+    }
+}
+
 /// The number of elements. Afterwards, multiplying it by the element size cannot overflow.
 #[inline]
 pub fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {

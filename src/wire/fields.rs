@@ -34,6 +34,7 @@ impl<'a> Fields<'a> {
     }
 
     /// What is left to read, unless it may hold references.
+    #[inline(always)]
     pub fn wire_data(&self) -> Option<&'a [u8]> {
         self.references.is_empty().then_some(self.rest)
     }
@@ -71,6 +72,47 @@ impl<'a> Fields<'a> {
         let (value, rest) = rest.split_at_checked(len.into())?;
         self.rest = rest;
         Some(value)
+    }
+
+    /// The next value if it is a sound one in field `number`, which is under 16. For a caller that expects a
+    /// field, this is several times faster than [`Self::read`], which it leaves to name any fault.
+    #[inline(always)]
+    pub fn take_bytes(&mut self, number: u32) -> Option<&'a [u8]> {
+        let (len, rest) = self.key_and_varint(number, WireType::Len)?;
+        let (value, rest) = rest.split_at_checked(len as usize)?;
+        self.rest = rest;
+        Some(value)
+    }
+
+    /// Like [`Self::take_bytes`].
+    #[inline(always)]
+    pub fn take_message(&mut self, number: u32) -> Option<Self> {
+        Some(Self { rest: self.take_bytes(number)?, references: self.references })
+    }
+
+    /// Like [`Self::take_bytes`].
+    #[inline(always)]
+    pub fn take_varint(&mut self, number: u32) -> Option<u64> {
+        let (value, rest) = self.key_and_varint(number, WireType::Varint)?;
+        self.rest = rest;
+        Some(value)
+    }
+
+    #[inline(always)]
+    fn key_and_varint(&self, number: u32, wire_type: WireType) -> Option<(u64, &'a [u8])> {
+        debug_assert!(number < 16);
+        match *self.rest {
+            [key, _, ..] if u32::from(key) == number << 3 | wire_type as u32 => {
+                let mut rest = &self.rest[1..];
+                varint::read(&mut rest).ok().map(|value| (value, rest))
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
     }
 
     /// Calls `visit` with each occurrence of field `number`.

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::dtypes;
 use crate::codec::{Direction, Named};
+use crate::python::bytes_object::contents;
 use crate::python::errors::{EncodeError, Failure};
 use crate::python::exit;
 use crate::tensor::{DType, Elements, Error, ErrorKind, Shape, Strided, Tensor, invalid};
@@ -230,7 +231,7 @@ unsafe fn for_each_string<'py>(
                 owner = PyBytes::new(py, &mutable.to_vec()).into_any();
             }
             let string: *const [u8] = if let Ok(bytes) = owner.cast_exact::<PyBytes>().or_else(|_| owner.cast()) {
-                bytes.as_bytes()
+                contents(bytes)
             } else if let Ok(text) = owner.cast::<PyString>() {
                 text.to_str().map_err(|_| invalid!("element {index} is a str that has no UTF-8 form"))?.as_bytes()
             } else {

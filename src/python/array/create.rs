@@ -3,13 +3,12 @@
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
-use numpy::PyArrayDescrMethods;
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArrayObject};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use smallvec::SmallVec;
 
 use super::dtypes;
 use super::names::NameCache;
@@ -42,8 +41,8 @@ pub struct ArrayMaker<'a, 'py> {
     base: &'a Bound<'py, PyAny>,
     ownership: Ownership,
     /// Keeps alive the memory of `jobs`.
-    unfinished: SmallVec<[Bound<'py, PyAny>; 2]>,
-    jobs: SmallVec<[Job<'a>; 2]>,
+    unfinished: Vec<Bound<'py, PyAny>>,
+    jobs: Vec<Job<'a>>,
     work: usize,
 }
 
@@ -60,7 +59,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
     /// `base` must keep alive, in place, the bytes of every tensor that is given to [`Self::make`].
     #[inline]
     pub unsafe fn new(base: &'a Bound<'py, PyAny>, ownership: Ownership) -> Self {
-        Self { base, ownership, unfinished: SmallVec::new(), jobs: SmallVec::new(), work: 0 }
+        Self { base, ownership, unfinished: Vec::new(), jobs: Vec::new(), work: 0 }
     }
 
     /// The array has its values only after [`Self::finish`].
@@ -77,6 +76,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
         self.make_copy(name, stored)
     }
 
+    #[inline(never)]
     fn make_copy(&mut self, name: &'a str, stored: &'a Stored<'a>) -> Result<Bound<'py, PyAny>, Failure> {
         let (py, copy) = (self.base.py(), self.ownership.copy);
         if copy == Some(false) && stored.count > 0 {
@@ -113,7 +113,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
         let (arrays, mut names) = (PyDict::new(py), NameCache::open());
         for (name, stored) in tensors {
             let array = self.make(name, stored).map_err(|failure| failure.in_tensor(role, name))?;
-            arrays.set_item(names.get(py, name)?, array)?;
+            names.set_item(&arrays, name, &array)?;
         }
         drop(names);
         self.finish().map_err(|(name, error)| error.in_tensor(role, name))?;
@@ -126,7 +126,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
     }
 
     /// On failure, gives the name of the tensor too. The arrays must then be dropped.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self) -> Result<(), (&'a str, Error)> {
         let jobs @ [_, ..] = &mut self.jobs[..] else { return Ok(()) };
         detach_if_large(self.base.py(), self.work, || {
@@ -141,7 +141,7 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
 }
 
 /// # Safety
-/// `bytes` must be the elements of such an array, of a numeric type, and `base` must keep them
+/// `bytes` must be the elements of such an array, and `base` must keep them
 /// alive. If `writable`, nothing else may rely on their contents.
 #[allow(unsafe_code)]
 #[inline(always)]
@@ -173,6 +173,26 @@ pub fn copy_numbers<'py>(py: Python<'py>, dtype: DType, bytes: &[u8]) -> Result<
         ptr::copy_nonoverlapping(bytes.as_ptr(), data_of(&array), bytes.len());
         Ok(array)
     }
+}
+
+/// Writable views of consecutive pieces of `vector`, which is contiguous and writable.
+#[allow(unsafe_code)]
+pub fn split(vector: &Bound<'_, PyUntypedArray>, lengths: &[usize]) -> Result<Vec<Py<PyAny>>, Failure> {
+    let (dtype, big_endian) = dtypes::from_numpy(&vector.dtype())?;
+    // SAFETY: the object is a live ndarray.
+    let is_writable = unsafe { (*vector.as_array_ptr()).fields.flags } & NPY_ARRAY_WRITEABLE != 0;
+    if big_endian || !is_writable || !vector.is_c_contiguous() {
+        return Err(invalid!("only a plain, writable array can be split").into());
+    }
+    // SAFETY: a contiguous array holds its elements from its start on.
+    let mut rest = unsafe { slice::from_raw_parts(data_of::<u8>(vector), vector.len() * dtype.size()) };
+    let view = |&len: &usize| {
+        let piece =
+            rest.split_off(..len.saturating_mul(dtype.size())).ok_or_else(|| invalid!("the array is too short"))?;
+        // SAFETY: these are `len` elements of `vector`, which keeps them, and which anyone may write to.
+        unsafe { new_view(dtype, &[len], piece, vector.clone().into_any(), true) }.map(Bound::unbind)
+    };
+    lengths.iter().map(view).collect()
 }
 
 /// An object array of `bytes`. `strings` gives each one with the number of elements that it fills.

@@ -1,12 +1,10 @@
 //! Tensor names as `str`. Messages repeat their names, and making and hashing a new `str` for each
 //! takes a seventh of the time to decode a small tensor.
 
-use std::hash::BuildHasher;
 use std::sync::{Mutex, MutexGuard};
 
-use foldhash::fast::FixedState;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyDict, PyString};
 
 use crate::codec::Text;
 
@@ -27,13 +25,19 @@ impl NameCache {
         Self(RECENT.try_lock().ok())
     }
 
-    #[inline]
-    pub fn get<'py>(&mut self, py: Python<'py>, name: &Text) -> PyResult<Bound<'py, PyString>> {
-        let create = || PyString::from_bytes(py, name.as_bytes());
-        let Some(slots) = self.0.as_mut().filter(|_| name.len() <= LONGEST_KEPT) else { return create() };
-        match &mut slots[FixedState::default().hash_one(name) as usize % SLOTS] {
-            Some((kept, string)) if kept == name => Ok(string.bind(py).clone()),
-            slot => Ok(slot.insert((name.clone(), create()?.unbind())).1.bind(py).clone()),
+    /// Sets `dict[name]`.
+    #[inline(always)]
+    pub fn set_item(&mut self, dict: &Bound<'_, PyDict>, name: &Text, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        let slot = self.0.as_mut().map(|slots| &mut slots[(name.weak_hash() >> (64 - SLOTS.ilog2())) as usize]);
+        if let Some(Some((kept, string))) = &slot
+            && kept == name
+        {
+            return dict.set_item(string, value);
         }
+        let string = PyString::from_bytes(dict.py(), name.as_bytes())?;
+        if let Some(slot) = slot.filter(|_| name.len() <= LONGEST_KEPT) {
+            *slot = Some((name.clone(), string.clone().unbind()));
+        }
+        dict.set_item(string, value)
     }
 }

@@ -10,6 +10,7 @@ use pyo3::types::{PyBytes, PyMemoryView};
 use pyo3::{ffi, intern};
 
 use crate::python::array::{Memory, Ownership};
+use crate::python::bytes_object::contents;
 use crate::python::errors::DecodeError;
 use crate::python::{exit, message};
 use crate::wire::Fields;
@@ -24,7 +25,7 @@ pub fn with_message<'py, T>(
 ) -> PyResult<T> {
     exit::protect_thread();
     match data.cast_exact::<PyBytes>() {
-        Ok(bytes) => decode(Fields::new(bytes.as_bytes()), data),
+        Ok(bytes) => decode(Fields::new(contents(bytes)), data),
         Err(_) => with_other(data, full_name, ownership, Box::new(decode)),
     }
 }

@@ -212,6 +212,7 @@ impl Codec {
 }
 
 impl Codec {
+    #[inline(always)]
     fn envelope(&self, direction: Direction) -> PyResult<&'static Envelope> {
         self.0
             .envelope(direction)
