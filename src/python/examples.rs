@@ -1,13 +1,13 @@
 //! Columns of Python values to and from serialized Examples. `tfserving/_examples.py` prepares and shapes them.
 
-use numpy::{PyArray1, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString};
 
-use super::array::{Borrowed, copy_numbers, dtypes, new_strings};
-
+use super::array::{Borrowed, copy_numbers, dtypes, new_strings, split};
+use super::bytes_object::contents;
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
 use super::exit;
 use super::gil::detach_if_large;
@@ -17,14 +17,15 @@ use crate::tensor::{DType, Error, MAX_RANK, invalid};
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<DecodedFeature>()?;
     module.add_function(wrap_pyfunction!(decode, module)?)?;
+    module.add_function(wrap_pyfunction!(split_rows, module)?)?;
     module.add_function(wrap_pyfunction!(encode, module)?)
 }
 
-/// Serialize `rows` Examples. Each column is a list of rows, or an array of int64, float32 or float64.
+/// Serialize `rows` Examples. Each column is a list of rows, or an array of int64, float32, float64 or objects.
 #[pyfunction]
 fn encode<'py>(py: Python<'py>, columns: Vec<(String, Bound<'py, PyAny>)>, rows: usize) -> PyResult<Bound<'py, PyAny>> {
     exit::protect_thread();
-    let mut owners = Vec::new();
+    let mut owners = Owners::default();
     let collect = |(name, values): (String, Bound<'py, PyAny>)| {
         let mut collector = Collector { column: Column::new(name), owners: &mut owners };
         match values.cast::<PyList>() {
@@ -40,19 +41,35 @@ fn encode<'py>(py: Python<'py>, columns: Vec<(String, Bound<'py, PyAny>)>, rows:
     serialized.map_err(Failure::while_encoding)
 }
 
-/// Fills a column whose strings point into `owners`, which must outlive every use of it.
+/// What the strings of columns point into.
+#[derive(Default)]
+struct Owners<'py> {
+    objects: Vec<Bound<'py, PyAny>>,
+    arrays: Vec<Borrowed<'py>>,
+}
+
+/// Fills a column. `owners` must outlive every use of it.
 struct Collector<'o, 'py> {
     column: Column<'py>,
-    owners: &'o mut Vec<Bound<'py, PyAny>>,
+    owners: &'o mut Owners<'py>,
 }
 
 impl<'py> Collector<'_, 'py> {
+    #[allow(unsafe_code)]
     fn push_dense(&mut self, array: &Bound<'py, PyAny>, rows: usize) -> Result<(), Failure> {
         let size = array.cast::<PyUntypedArray>().map_err(PyErr::from)?.len();
-        let pushed = self.push_array(array);
-        pushed.map_err(|failure| {
-            failure.map(|error| self.column.locate(error, self.column.count() / (size / rows.max(1)).max(1)))
-        })?;
+        if dtypes::of_plain_array(array) != Some(DType::String) {
+            self.push_array(array).map_err(|failure| {
+                failure.map(|error| self.column.locate(error, self.column.count() / (size / rows.max(1)).max(1)))
+            })?;
+        } else if let (Ok(borrowed), 1..) = (Borrowed::one(array), size) {
+            let strings = std::ptr::from_ref(borrowed.tensors()[0].1.strings()) as *const [&'py [u8]];
+            // SAFETY: the strings lie in objects that `borrowed` keeps, and `owners` keeps that.
+            self.column.push_strings(unsafe { &*strings })?;
+            self.owners.arrays.push(borrowed);
+        } else {
+            return self.push_rows(array.call_method0("tolist")?.cast().map_err(PyErr::from)?);
+        }
         self.column.end_rows(rows);
         Ok(())
     }
@@ -70,9 +87,9 @@ impl<'py> Collector<'_, 'py> {
         let is_nan = |row: &Bound<PyAny>| row.cast_exact::<PyFloat>().is_ok_and(|float| float.value().is_nan());
         let nan_is_missing =
             rows.iter().find(|row| !row.is_none() && !is_nan(row)).is_some_and(|row| row.len().is_ok());
-        for (index, row) in rows.iter().enumerate() {
+        for (index, row) in rows.to_tuple().iter_borrowed().enumerate() {
             if !(nan_is_missing && is_nan(&row))
-                && self.push(row, 0).map_err(|failure| failure.map(|error| self.column.locate(error, index)))?
+                && self.push(&row, 0).map_err(|failure| failure.map(|error| self.column.locate(error, index)))?
             {
                 self.column.end_row(index);
             }
@@ -81,19 +98,14 @@ impl<'py> Collector<'_, 'py> {
     }
 
     /// Pushes a value, or all those of a list or an array. Returns false for a missing one.
-    #[inline]
-    fn push(&mut self, value: Bound<'py, PyAny>, depth: usize) -> Result<bool, Failure> {
+    #[inline(always)]
+    fn push(&mut self, value: &Bound<'py, PyAny>, depth: usize) -> Result<bool, Failure> {
         if let Ok(float) = value.cast_exact::<PyFloat>() {
             self.column.push_numbers(DType::Float64, &float.value().to_le_bytes())?;
-        } else if value.is_instance_of::<PyInt>() {
-            let integer: i64 = value.extract().map_err(|_| invalid!("{value} does not fit int64"))?;
-            self.column.push_numbers(DType::Int64, &integer.to_le_bytes())?;
-        } else if let Some(string) = contents(&value)? {
-            #[allow(unsafe_code)]
-            // SAFETY: `bytes` and `str` never change or move their contents, and `owners` keeps the object.
-            let string = unsafe { &*(string as *const [u8]) };
-            self.owners.push(value);
-            self.column.push_string(string)?;
+        } else if value.is_exact_instance_of::<PyInt>() {
+            self.push_integer(value)?;
+        } else if let Ok(bytes) = value.cast_exact::<PyBytes>() {
+            self.push_string(value, contents(bytes))?;
         } else if value.is_none() {
             return Ok(false);
         } else {
@@ -102,28 +114,47 @@ impl<'py> Collector<'_, 'py> {
         Ok(true)
     }
 
-    fn push_other(&mut self, value: Bound<'py, PyAny>, depth: usize) -> Result<bool, Failure> {
+    #[inline(always)]
+    fn push_integer(&mut self, value: &Bound<'py, PyAny>) -> Result<(), Error> {
+        let integer: i64 = value.extract().map_err(|_| invalid!("{value} does not fit int64"))?;
+        self.column.push_numbers(DType::Int64, &integer.to_le_bytes())
+    }
+
+    /// `contents` are those of `owner`, which is a `bytes` or a `str`.
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    fn push_string(&mut self, owner: &Bound<'py, PyAny>, contents: &[u8]) -> Result<(), Error> {
+        self.owners.objects.push(owner.clone());
+        // SAFETY: `bytes` and `str` never change or move their contents, and `owners` keeps the object.
+        self.column.push_strings(&[unsafe { &*(contents as *const [u8]) }])
+    }
+
+    fn push_other(&mut self, value: &Bound<'py, PyAny>, depth: usize) -> Result<bool, Failure> {
         static PLAIN_VALUE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let py = value.py();
         if depth > MAX_RANK {
             return Err(invalid!("lists nest deeper than {MAX_RANK} levels").into());
         }
-        let mut push_item = |item| match self.push(item, depth)? {
-            true => Ok(()),
-            false => Err(Failure::from(invalid!("a row can be missing, but not one of its values"))),
-        };
-        if let Ok(list) = value.cast::<PyList>() {
-            list.iter().try_for_each(&mut push_item)?;
-        } else if let Ok(tuple) = value.cast::<PyTuple>() {
-            tuple.iter().try_for_each(&mut push_item)?;
-        } else if dtypes::of_plain_array(&value).is_some_and(|dtype| NUMBERS.contains(&dtype)) {
+        if let Ok(text) = value.cast::<PyString>() {
+            self.push_string(value, text.to_str().map_err(|_| invalid!("the str has no UTF-8 form"))?.as_bytes())?;
+        } else if let Ok(items) = value.cast::<PyList>().map(PyListMethods::to_tuple).or_else(|_| value.cast().cloned())
+        {
+            // Under the stable ABI, a tuple's item takes one call, and a list's takes four.
+            for item in items.iter_borrowed() {
+                if !self.push(&item, depth)? {
+                    return Err(invalid!("a row can be missing, but not one of its values").into());
+                }
+            }
+        } else if value.is_instance_of::<PyInt>() {
+            self.push_integer(value)?;
+        } else if dtypes::of_plain_array(value).is_some_and(|dtype| NUMBERS.contains(&dtype)) {
             // `np.array([])` holds floats only for want of a better guess.
             if value.cast::<PyUntypedArray>().is_ok_and(|array| !array.is_empty()) {
-                self.push_array(&value)?;
+                self.push_array(value)?;
             }
         } else {
             return match PLAIN_VALUE.import(py, "tensorwire.tfserving._examples", "plain_value")?.call1((value,)) {
-                Ok(plain) => self.push(plain, depth),
+                Ok(plain) => self.push(&plain, depth),
                 Err(error) if error.is_instance_of::<EncodeError>(py) => Err(invalid!("{}", error.value(py)).into()),
                 Err(error) => Err(error.into()),
             };
@@ -133,17 +164,6 @@ impl<'py> Collector<'_, 'py> {
 }
 
 const NUMBERS: [DType; 3] = [DType::Int64, DType::Float32, DType::Float64];
-
-#[inline]
-fn contents<'a>(value: &'a Bound<'_, PyAny>) -> Result<Option<&'a [u8]>, Error> {
-    if let Ok(bytes) = value.cast_exact::<PyBytes>() {
-        Ok(Some(bytes.as_bytes()))
-    } else if let Ok(text) = value.cast::<PyString>() {
-        text.to_str().map(|text| Some(text.as_bytes())).map_err(|_| invalid!("the str has no UTF-8 form"))
-    } else {
-        Ok(None)
-    }
-}
 
 /// One feature in all rows.
 #[pyclass(frozen, get_all, module = "tensorwire._native.examples")]
@@ -164,7 +184,7 @@ fn decode(
     max_bytes: usize,
 ) -> PyResult<Vec<DecodedFeature>> {
     exit::protect_thread();
-    let rows: Vec<&[u8]> = rows.iter().map(|row| row.as_bytes()).collect();
+    let rows: Vec<&[u8]> = rows.iter().map(contents).collect();
     let size = rows.iter().map(|row| row.len()).sum();
     let columns = detach_if_large(py, size, || read_examples(&rows, wanted.as_deref(), max_bytes));
     let convert = |column: Column| {
@@ -176,11 +196,22 @@ fn decode(
         });
         let lengths = column.width(rows.len()).is_none().then(|| {
             let mut lengths = vec![-1; rows.len()];
-            column.rows().for_each(|(row, values)| lengths[row] = values.len() as i64);
+            column.rows(0..rows.len()).for_each(|(row, values)| lengths[row] = values.len() as i64);
             PyArray1::from_vec(py, lengths).unbind()
         });
         let values = values.transpose().map_err(Failure::while_decoding)?.map(Bound::unbind);
         Ok(DecodedFeature { name: column.name, values, lengths })
     };
     columns.map_err(decode_error)?.into_iter().map(convert).collect()
+}
+
+/// An object array that holds a view of `values` for each row.
+#[pyfunction]
+fn split_rows<'py>(
+    values: &Bound<'py, PyUntypedArray>,
+    lengths: &Bound<'py, PyArray1<usize>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    exit::protect_thread();
+    let rows = split(values, &lengths.to_vec()?).map_err(Failure::while_decoding)?;
+    Ok(PyArray1::from_vec(values.py(), rows).into_any())
 }

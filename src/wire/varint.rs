@@ -60,6 +60,20 @@ pub fn encode(mut value: u64, mut put: impl FnMut(u8)) {
     put(value as u8);
 }
 
+/// The bytes of `value`, the first lowest, and their number. Unlike [`encode`], it does not branch on each.
+#[inline(always)]
+pub fn to_word(value: u64) -> (u128, usize) {
+    let len = len(value);
+    if len > 4 {
+        let (mut word, mut shift) = (0, 0);
+        encode(value, |byte| (word, shift) = (word | u128::from(byte) << shift, shift + 8));
+        return (word, len);
+    }
+    let halves = value & 0x3fff | (value & 0xfff_c000) << 2;
+    let spread = halves + (halves & 0x3f80_3f80);
+    ((spread | 0x80_8080 >> (32 - 8 * len)).into(), len)
+}
+
 #[inline(always)]
 pub fn write(value: u64, out: &mut Vec<u8>) {
     encode(value, |byte| out.push(byte));

@@ -153,6 +153,10 @@ def test_rows_that_agree_are_dense_and_others_have_an_array_each():
     assert [row.tolist() for row in found["ragged"]] == [[b"a", b"b"], [b"c"]]
     assert [(row.dtype, row.tolist()) for row in found["gap"]] == [(np.int64, []), (np.int64, [7])]
     assert all(column.flags.writeable and column.flags.aligned for column in found.values())
+    assert all(row.flags.writeable and row.flags.aligned for name in ("ragged", "gap") for row in found[name])
+    row = found.pop("ragged")[0]
+    row[0] = b"outlives its column"
+    assert row.tolist() == [b"outlives its column", b"b"]
     assert decode_examples([]) == decode_examples([b""]) == {}
 
 

@@ -4,7 +4,7 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["DecodedFeature", "decode", "encode"]
+__all__ = ["DecodedFeature", "decode", "encode", "split_rows"]
 
 @final
 class DecodedFeature:
@@ -17,3 +17,4 @@ class DecodedFeature:
 
 def decode(rows: Sequence[bytes], wanted: Sequence[str] | None, max_bytes: int) -> list[DecodedFeature]: ...
 def encode(columns: Sequence[tuple[str, list[Any] | NDArray[Any]]], rows: int) -> NDArray[np.object_]: ...
+def split_rows(values: NDArray[Any], lengths: NDArray[np.uintp]) -> NDArray[np.object_]: ...

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from .._tables import as_column, columns_of, entries_of
 _MAX_BYTES = 2**31
 # The native encoder reads arrays of these types.
 _NUMBERS = np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.float64)
+_NATIVE = {*_NUMBERS, np.dtype(object)}
 
 
 def encode_examples(columns: Any) -> NDArray[np.object_]:
@@ -39,6 +39,8 @@ def encode_examples(columns: Any) -> NDArray[np.object_]:
 
 
 def _as_rows(name: str, values: Any) -> list[Any] | NDArray[Any]:
+    if type(values) is np.ndarray and values.ndim and values.dtype in _NATIVE:
+        return values
     if not isinstance(values, np.ndarray):
         if isinstance(values, Sequence) and not isinstance(values, str | bytes | bytearray):
             return list(values)
@@ -53,9 +55,9 @@ def _as_rows(name: str, values: Any) -> list[Any] | NDArray[Any]:
     if type(values) is not np.ndarray and np.ma.is_masked(values):
         return list(values)
     array = np.asarray(values)
-    if (numbers := _as_numbers(array)) is not None:
-        return numbers
-    return list(array.tolist() if array.dtype.kind in "OSUT" else array)
+    if array.dtype.kind in "OSUT":
+        return array.astype(object, copy=False)
+    return list(array) if (numbers := _as_numbers(array)) is None else numbers
 
 
 def _is_tensor(value: object) -> bool:
@@ -199,7 +201,6 @@ def _shape(
     if lengths is not None and rows:
         lengths = np.maximum(lengths, 0)
         if (lengths != lengths[0]).any():
-            bounds = pairwise([0, *np.cumsum(lengths).tolist()])
-            return np.fromiter((values[start:end] for start, end in bounds), object, rows)
+            return native.split_rows(values, lengths.astype(np.uintp))
     fits = values.size == rows * math.prod(row_shape)
     return values.reshape(rows, *row_shape) if fits else values.reshape(rows, values.size // rows)

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crate::schema::tfserving::fields::feature;
 use crate::tensor::{DType, Error, Result, invalid};
+use crate::wire::WireType;
 
 /// The three lists that a feature can hold, by their field numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +17,21 @@ pub enum FeatureType {
 }
 
 impl FeatureType {
+    #[inline(always)]
+    pub(super) fn in_field(number: u32) -> Option<Self> {
+        [Self::Bytes, Self::Float, Self::Int64].into_iter().find(|&list| list as u32 == number)
+    }
+
+    /// That of a value which is not packed.
+    #[inline(always)]
+    pub(super) fn wire_type(self) -> WireType {
+        match self {
+            Self::Bytes => WireType::Len,
+            Self::Float => WireType::Fixed32,
+            Self::Int64 => WireType::Varint,
+        }
+    }
+
     pub fn dtype(self) -> DType {
         match self {
             Self::Bytes => DType::String,
@@ -37,9 +53,9 @@ impl fmt::Display for FeatureType {
 
 /// A row that has the feature. Its values follow those of the cell before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Cell {
-    pub row: usize,
-    pub end: usize,
+struct Cell {
+    row: usize,
+    end: usize,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -50,7 +66,11 @@ pub struct Column<'a> {
     /// Little-endian, of the feature's type.
     pub numbers: Vec<u8>,
     pub strings: Vec<&'a [u8]>,
-    pub(super) cells: Vec<Cell>,
+    /// The first `even_rows` rows have `even_width` values each. In most columns, that is all of them.
+    even_rows: usize,
+    even_width: usize,
+    /// The later rows.
+    cells: Vec<Cell>,
 }
 
 impl<'a> Column<'a> {
@@ -68,39 +88,55 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// Each row that has the feature, with the range of its values.
-    pub fn rows(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
-        self.cells.iter().scan(0, |start, cell| Some((cell.row, std::mem::replace(start, cell.end)..cell.end)))
+    /// One more than the last row that has the feature.
+    pub(super) fn end(&self) -> usize {
+        self.cells.last().map_or(self.even_rows, |cell| cell.row + 1)
     }
 
-    /// The number of values in a row, if each of `rows` has the feature and they all agree.
+    /// Each of `rows` that has the feature, with the range of its values.
+    pub fn rows(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let width = self.even_width;
+        let even = (rows.start..rows.end.min(self.even_rows)).map(move |row| (row, row * width..(row + 1) * width));
+        let (before, cells) = self.cells.split_at(self.cells.partition_point(|cell| cell.row < rows.start));
+        let mut start = before.last().map_or(self.even_rows * width, |cell| cell.end);
+        let cells = cells.iter().take_while(move |cell| cell.row < rows.end);
+        even.chain(cells.map(move |cell| (cell.row, std::mem::replace(&mut start, cell.end)..cell.end)))
+    }
+
+    /// The number of values in a row, if each of the first `rows` has the feature and they all agree.
     pub fn width(&self, rows: usize) -> Option<usize> {
-        let width = self.cells.first()?.end;
-        (self.cells.len() == rows && self.rows().all(|(_, values)| values.len() == width)).then_some(width)
+        (1..=self.even_rows).contains(&rows).then_some(self.even_width)
     }
 
     /// Gives `row` the values that were pushed since the last row. Rows ascend.
     #[inline]
     pub fn end_row(&mut self, row: usize) {
-        self.cells.push(Cell { row, end: self.count() });
+        let end = self.count();
+        if row == 0 {
+            self.even_width = end;
+        }
+        if row == self.even_rows && end == (row + 1) * self.even_width {
+            self.even_rows += 1;
+        } else {
+            self.cells.push(Cell { row, end });
+        }
     }
 
     /// Shares out all values evenly among `rows` rows, in a column that has none so far.
     pub fn end_rows(&mut self, rows: usize) {
-        let width = self.count().checked_div(rows).unwrap_or(0);
-        self.cells.extend((0..rows).map(|row| Cell { row, end: (row + 1) * width }));
+        (self.even_rows, self.even_width) = (rows, self.count().checked_div(rows).unwrap_or(0));
     }
 
     #[inline]
-    pub fn push_string(&mut self, string: &'a [u8]) -> Result<()> {
+    pub fn push_strings(&mut self, strings: &[&'a [u8]]) -> Result<()> {
         self.admit(FeatureType::Bytes)?;
-        self.strings.push(string);
+        self.strings.extend_from_slice(strings);
         Ok(())
     }
 
     /// Appends little-endian numbers of `dtype`, which is int64, float32 or float64. Integers and
     /// floats together make floats.
-    #[inline]
+    #[inline(always)]
     pub fn push_numbers(&mut self, dtype: DType, numbers: &[u8]) -> Result<()> {
         match (dtype, self.feature_type) {
             (DType::Int64, Some(FeatureType::Float)) => {
@@ -137,7 +173,7 @@ impl<'a> Column<'a> {
     fn turn_into_floats(&mut self) -> Result<()> {
         let mut floats = Vec::with_capacity(self.numbers.len() / 2);
         for (index, &integer) in self.numbers.as_chunks().0.iter().enumerate() {
-            let locate = |error: Error| match self.rows().find(|(_, values)| values.contains(&index)) {
+            let locate = |error: Error| match self.rows(0..self.end()).find(|(_, values)| values.contains(&index)) {
                 Some((row, _)) => invalid!("in row {row}, {error}"),
                 None => error,
             };

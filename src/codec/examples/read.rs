@@ -7,10 +7,10 @@ use crate::codec::limits::check_entries;
 use crate::codec::plan::{MAP_KEY, MAP_VALUE};
 use crate::codec::stored::STRING_OVERHEAD;
 use crate::codec::typed_field::narrowing;
-use crate::schema::tfserving::fields::{bytes_list::VALUE, example, feature, features};
+use crate::schema::tfserving::fields::{bytes_list::VALUE, example, features};
 use crate::tensor::{DType, Error, ErrorKind, Result, invalid};
 use crate::wire::packed::{self, Kernel, VarintType};
-use crate::wire::{Fields, Output, WireType, varint};
+use crate::wire::{Fields, Output, delimited_key, varint};
 
 /// What an ndarray takes beside its elements, with the pointer to it.
 const ARRAY_OVERHEAD: usize = 120;
@@ -87,6 +87,15 @@ impl<'a> Reader<'a, '_> {
 
     #[inline]
     fn read_entry(&mut self, entry: Fields<'a>) -> Result<()> {
+        let Some((name, found, run)) = plain_entry(entry) else { return self.read_any_entry(entry) };
+        let index = self.enter(name)?;
+        let feature = &mut self.features[index];
+        feature.row_type = Some(found);
+        feature.push(found, run, &mut self.allowance).map_err(|error| error.in_tensor("feature", &feature.column.name))
+    }
+
+    #[inline(never)]
+    fn read_any_entry(&mut self, entry: Fields<'a>) -> Result<()> {
         let (mut fields, mut name, mut value, mut values) = (entry, &[][..], Fields::default(), 0);
         while let Some(field) = fields.read()? {
             match field.number {
@@ -95,13 +104,8 @@ impl<'a> Reader<'a, '_> {
                 _ => {}
             }
         }
-        let index = self.find(name)?;
+        let index = self.enter(name)?;
         let (feature, allowance) = (&mut self.features[index], &mut self.allowance);
-        if std::mem::replace(&mut feature.is_in_row, true) {
-            feature.restart_row(None);
-        } else {
-            self.in_row.push(index);
-        }
         match values {
             ..=1 => feature.merge(value, allowance),
             _ => entry.for_each(MAP_VALUE, |value| feature.merge(value.message()?, allowance)),
@@ -109,14 +113,22 @@ impl<'a> Reader<'a, '_> {
         .map_err(|error| error.in_tensor("feature", &feature.column.name))
     }
 
-    #[inline]
-    fn find(&mut self, name: &'a [u8]) -> Result<usize> {
+    /// Finds the feature of an entry, which replaces any earlier one in the row.
+    #[inline(always)]
+    fn enter(&mut self, name: &'a [u8]) -> Result<usize> {
         let guess = self.features.get(self.previous).map(|previous| previous.successor);
-        self.previous = match guess.filter(|&guess| self.features[guess].column.name.as_bytes() == name) {
+        let index = match guess.filter(|&guess| self.features[guess].column.name.as_bytes() == name) {
             Some(index) => index,
             None => self.look_up(name)?,
         };
-        Ok(self.previous)
+        self.previous = index;
+        let feature = &mut self.features[index];
+        if std::mem::replace(&mut feature.is_in_row, true) {
+            feature.restart_row(None);
+        } else {
+            self.in_row.push(index);
+        }
+        Ok(index)
     }
 
     fn look_up(&mut self, name: &'a [u8]) -> Result<usize> {
@@ -132,6 +144,17 @@ impl<'a> Reader<'a, '_> {
     }
 }
 
+/// Most entries are short, and hold a name and a list of one field: packed numbers, or a lone string.
+#[inline(always)]
+fn plain_entry(mut entry: Fields<'_>) -> Option<(&[u8], FeatureType, &[u8])> {
+    let name = entry.read_short_bytes(MAP_KEY)?;
+    let (&head, run) = entry.wire_data()?.split_first_chunk::<6>()?;
+    let found = FeatureType::in_field((head[2] >> 3).into())?;
+    let len = u8::try_from(run.len()).ok().filter(|&len| len < 0x80 - 4)?;
+    let expected = [delimited_key(MAP_VALUE), len + 4, delimited_key(found as u32), len + 2, delimited_key(VALUE), len];
+    (head == expected).then_some((name, found, run))
+}
+
 impl<'a> Feature<'a> {
     #[inline]
     fn restart_row(&mut self, row_type: Option<FeatureType>) {
@@ -144,26 +167,23 @@ impl<'a> Feature<'a> {
     #[inline(always)]
     fn merge(&mut self, mut message: Fields<'a>, allowance: &mut Allowance) -> Result<()> {
         while let Some(field) = message.read()? {
-            let found = match field.number {
-                feature::BYTES_LIST => FeatureType::Bytes,
-                feature::FLOAT_LIST => FeatureType::Float,
-                feature::INT64_LIST => FeatureType::Int64,
-                _ => continue,
-            };
+            let Some(found) = FeatureType::in_field(field.number) else { continue };
             if self.row_type.replace(found).is_some_and(|earlier| earlier != found) {
                 self.restart_row(Some(found));
             }
-            let mut list = field.message()?;
-            while let Some(field) = list.read()? {
-                match found {
-                    _ if field.number != VALUE => {}
-                    FeatureType::Bytes => self.push_string(field.bytes()?, allowance)?,
-                    FeatureType::Float => self.push_floats(field.run(WireType::Fixed32)?, allowance)?,
-                    FeatureType::Int64 => self.push_integers(field.run(WireType::Varint)?, allowance)?,
-                }
-            }
+            field.message()?.for_each(VALUE, |field| self.push(found, field.run(found.wire_type())?, allowance))?;
         }
         Ok(())
+    }
+
+    /// `run` is one field of a list.
+    #[inline(always)]
+    fn push(&mut self, found: FeatureType, run: &'a [u8], allowance: &mut Allowance) -> Result<()> {
+        match found {
+            FeatureType::Bytes => self.push_string(run, allowance),
+            FeatureType::Float => self.push_floats(run, allowance),
+            FeatureType::Int64 => self.push_integers(run, allowance),
+        }
     }
 
     #[inline(always)]
@@ -182,7 +202,10 @@ impl<'a> Feature<'a> {
         }
         if self.is_wanted {
             allowance.take(run.len())?;
-            self.column.numbers.extend_from_slice(run);
+            match <&[u8; 4]>::try_from(run) {
+                Ok(float) => self.column.numbers.extend_from_slice(float),
+                Err(_) => self.column.numbers.extend_from_slice(run),
+            }
         }
         Ok(())
     }

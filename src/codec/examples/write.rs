@@ -1,169 +1,227 @@
-//! Serializes columns, one row at a time.
+//! Serializes columns. A block of rows is written column by column, so that each loop has one type and one name.
+
+use std::ops::Range;
 
 use super::column::{Column, FeatureType};
 use crate::codec::limits::{check_entries, check_message_size};
 use crate::codec::plan::{MAP_KEY, MAP_VALUE};
 use crate::schema::tfserving::fields::{bytes_list::VALUE, example, features};
-use crate::tensor::{DType, Result};
+use crate::tensor::Result;
 use crate::wire::packed::{Kernel, Widening};
-use crate::wire::{Output, WireType, varint};
+use crate::wire::{Output, delimited_key, varint};
 
 /// Room before a row's features for their key and length, which are known last.
-const HEADROOM: usize = 1 + varint::MAX_LEN;
+const HEADROOM: usize = 16;
+/// About what a block of rows takes, so that it stays in the first cache.
+const BLOCK_BYTES: usize = 16 << 10;
 /// From this many integers on, a kernel beats a plain loop.
 const MANY_INTEGERS: usize = 64;
-/// An entry of up to this many bytes has lengths of one byte.
-const SHORT: usize = 128;
+/// The most that a template holds: a name and ten bytes of keys and lengths.
+const TEMPLATE: usize = 48;
 const INT64: Widening = Widening { size: size_of::<i64>(), sign_bits: 64 };
 
 pub struct ExampleWriter<'a> {
     /// Sorted, so that equal inputs give equal bytes.
-    cursors: Vec<Cursor<'a>>,
+    features: Vec<FeatureWriter<'a>>,
+    /// The rows of the current block, each after its headroom.
+    block: Vec<Vec<u8>>,
     row: usize,
-    message: Vec<u8>,
-}
-
-struct Cursor<'a> {
-    column: &'a Column<'a>,
-    /// The column's name, as the key field of a map entry.
-    key: Vec<u8>,
-    /// The start of a short entry, up to its value, with lengths as if that were empty.
-    template: [u8; SHORT],
-    next_cell: usize,
-    next_value: usize,
+    written: Range<usize>,
 }
 
 impl<'a> ExampleWriter<'a> {
     pub fn new(columns: &'a [Column<'a>]) -> Result<Self> {
         check_entries("features", columns.len())?;
-        let cursor = |column: &'a Column| {
-            let mut key = Vec::new();
-            open_field(MAP_KEY, column.name.len(), &mut key);
-            key.extend_from_slice(column.name.as_bytes());
-            let mut template = [0; SHORT];
-            if let (Some(feature_type), Some(start)) = (column.feature_type, template.get_mut(..key.len() + 8)) {
-                let entry = [delimited_key(features::FEATURE), key.len() as u8 + 6];
-                let value =
-                    [delimited_key(MAP_VALUE), 4, delimited_key(feature_type as u32), 2, delimited_key(VALUE), 0];
-                start.copy_from_slice(&[&entry[..], &key, &value].concat());
-            }
-            Cursor { column, key, template, next_cell: 0, next_value: 0 }
-        };
-        let mut cursors: Vec<Cursor> = columns.iter().map(cursor).collect();
-        cursors.sort_unstable_by_key(|cursor| &cursor.column.name);
-        Ok(Self { cursors, row: 0, message: Vec::new() })
+        let mut features: Vec<_> = columns.iter().map(FeatureWriter::new).collect();
+        features.sort_unstable_by_key(|feature| &feature.column.name);
+        let rows = columns.iter().map(Column::end).max().unwrap_or(0).max(1);
+        let row_bytes = features.iter().map(|feature| feature.rough_size() / rows).sum::<usize>();
+        let room = (HEADROOM + row_bytes + TEMPLATE).min(BLOCK_BYTES);
+        let block = (0..rows.min(BLOCK_BYTES / room)).map(|_| Vec::with_capacity(room)).collect();
+        Ok(Self { features, block, row: 0, written: 0..0 })
     }
 
     /// The next row's `Example`.
+    #[inline]
     pub fn next_row(&mut self) -> Result<&[u8]> {
-        let (row, message) = (self.row, &mut self.message);
-        self.row += 1;
-        message.resize(HEADROOM, 0);
-        for cursor in &mut self.cursors {
-            if let Some(cell) = cursor.column.cells.get(cursor.next_cell).filter(|cell| cell.row == row) {
-                if cell.end != cursor.next_value + 1 || cursor.write_short_entry(message).is_none() {
-                    cursor.write_entry(cell.end, message).map_err(|error| cursor.column.locate(error, row))?;
-                }
-                (cursor.next_cell, cursor.next_value) = (cursor.next_cell + 1, cell.end);
-            }
+        if self.row == self.written.end {
+            self.write_block()?;
         }
-        let end = check_message_size(message.len())?;
-        open_field(example::FEATURES, end - HEADROOM, message);
-        let start = HEADROOM - (message.len() - end);
-        message.copy_within(end.., start);
-        Ok(&message[start..end])
+        let message = &mut self.block[self.row - self.written.start];
+        self.row += 1;
+        let len = (check_message_size(message.len())? - HEADROOM) as u64;
+        let (bytes, used) = varint::to_word(len);
+        message[..HEADROOM].copy_from_slice(&(bytes << (8 * (HEADROOM - used))).to_le_bytes());
+        let start = HEADROOM - used - 1;
+        message[start] = delimited_key(example::FEATURES);
+        Ok(&message[start..])
+    }
+
+    fn write_block(&mut self) -> Result<()> {
+        self.written = self.row..self.row + self.block.len();
+        for message in &mut self.block {
+            message.clear();
+            message.extend_from_slice(&[0; HEADROOM]);
+        }
+        self.features.iter().try_for_each(|feature| feature.write(self.written.clone(), &mut self.block))
     }
 }
 
-impl Cursor<'_> {
-    /// Writes the next value as an entry, if that is short. Most are, and need only four lengths patched.
-    #[inline(always)]
-    fn write_short_entry(&self, out: &mut Vec<u8>) -> Option<()> {
-        let (column, index, start, head) = (self.column, self.next_value, out.len(), self.key.len() + 8);
-        let feature_type = column.feature_type?;
-        let most = if feature_type == FeatureType::Bytes { column.strings[index].len() } else { varint::MAX_LEN };
-        if head + most > SHORT {
-            return None;
+struct FeatureWriter<'a> {
+    column: &'a Column<'a>,
+    template: Template,
+}
+
+/// The start of a short entry whose list is one field: packed numbers, or a lone string.
+#[derive(Clone, Copy)]
+struct Template {
+    /// With lengths as if that field were empty.
+    bytes: [u8; TEMPLATE],
+    /// All ones where a length is.
+    lengths: [u8; TEMPLATE],
+    used: usize,
+    /// The field is shorter than this, or else some length takes two bytes.
+    limit: usize,
+}
+
+impl Template {
+    fn new(column: &Column) -> Self {
+        let (name, used) = (column.name.as_bytes(), column.name.len() + 10);
+        let mut template = Self { bytes: [0; _], lengths: [0; _], used, limit: 0 };
+        if let (Some(list), ..=TEMPLATE) = (column.feature_type, used) {
+            let entry = [delimited_key(features::FEATURE), used as u8 - 2, delimited_key(MAP_KEY), name.len() as u8];
+            let value = [delimited_key(MAP_VALUE), 4, delimited_key(list as u32), 2, delimited_key(VALUE), 0];
+            template.bytes[..used].copy_from_slice(&[&entry, name, &value].concat());
+            [1, used - 5, used - 3, used - 1].into_iter().for_each(|at| template.lengths[at] = u8::MAX);
+            template.limit = 0x80 - (used - 2);
         }
-        out.extend_from_slice(&self.template);
-        let (entry, mut len) = (&mut out[start..], 0);
-        let mut put = |bytes: &[u8]| {
-            entry[head + len..][..bytes.len()].copy_from_slice(bytes);
-            len += bytes.len();
-        };
-        match feature_type {
-            FeatureType::Bytes => put(column.strings[index]),
-            FeatureType::Float => put(&column.numbers.as_chunks::<4>().0[index]),
-            FeatureType::Int64 => {
-                varint::encode(u64::from_le_bytes(column.numbers.as_chunks().0[index]), |byte| put(&[byte]))
-            }
-        }
-        for at in [1, head - 5, head - 3, head - 1] {
-            entry[at] = self.template[at] + len as u8;
-        }
-        out.truncate(start + head + len);
-        Some(())
+        template
     }
 
-    #[inline(never)]
-    fn write_entry(&self, end: usize, out: &mut Vec<u8>) -> Result<()> {
-        let (column, start) = (self.column, self.next_value);
-        let Some(feature_type) = column.feature_type else { return self.open_entry(0, out) };
-        let open_list = |len, out: &mut Vec<u8>| {
-            self.open_entry(field_len(len), out).map(|()| open_field(feature_type as u32, len, out))
-        };
-        let open_packed = |len, out: &mut Vec<u8>| open_list(field_len(len), out).map(|()| open_field(VALUE, len, out));
-        let numbers = |dtype: DType| &column.numbers[start * dtype.size()..end * dtype.size()];
-        match feature_type {
-            _ if start == end => open_list(0, out)?,
+    #[inline(always)]
+    fn write(&self, len: usize, out: &mut Vec<u8>) {
+        let mut bytes = self.bytes;
+        for (byte, mask) in bytes.iter_mut().zip(&self.lengths) {
+            *byte = byte.wrapping_add(mask & len as u8);
+        }
+        put_prefix(bytes, self.used, out);
+    }
+}
+
+impl<'a> FeatureWriter<'a> {
+    fn new(column: &'a Column) -> Self {
+        Self { column, template: Template::new(column) }
+    }
+
+    fn rough_size(&self) -> usize {
+        let strings = self.column.strings.iter().map(|string| string.len());
+        self.column.end() * self.template.used + self.column.numbers.len() + strings.sum::<usize>()
+    }
+
+    /// Adds its entry to each of `rows` that has one.
+    fn write(&self, rows: Range<usize>, block: &mut [Vec<u8>]) -> Result<()> {
+        let (column, template, first) = (self.column, self.template, rows.start);
+        let rows = first..rows.end.min(column.end());
+        let has_short_values = column.width(rows.end) == Some(1) && template.limit > varint::MAX_LEN;
+        match column.feature_type.filter(|_| has_short_values && !rows.is_empty()) {
+            Some(FeatureType::Float) => {
+                for (out, float) in block.iter_mut().zip(&column.numbers.as_chunks::<4>().0[rows]) {
+                    template.write(float.len(), out);
+                    out.extend_from_slice(float);
+                }
+            }
+            Some(FeatureType::Int64) => {
+                for (out, &integer) in block.iter_mut().zip(&column.numbers.as_chunks().0[rows]) {
+                    let (bytes, len) = varint::to_word(u64::from_le_bytes(integer));
+                    template.write(len, out);
+                    put_prefix(bytes.to_le_bytes(), len, out);
+                }
+            }
+            Some(FeatureType::Bytes) if column.strings[rows.clone()].iter().all(|it| it.len() < template.limit) => {
+                for (out, string) in block.iter_mut().zip(&column.strings[rows]) {
+                    template.write(string.len(), out);
+                    out.extend_from_slice(string);
+                }
+            }
+            _ => column.rows(rows).try_for_each(|(row, values)| {
+                self.write_entry(values, &mut block[row - first]).map_err(|error| column.locate(error, row))
+            })?,
+        }
+        Ok(())
+    }
+
+    fn write_entry(&self, values: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        let column = self.column;
+        let Some(list) = column.feature_type else { return self.open_entry(0, out) };
+        match list {
+            _ if values.is_empty() => self.open_list(list, 0, out)?,
             FeatureType::Bytes => {
-                let strings = &column.strings[start..end];
-                open_list(strings.iter().map(|string| field_len(string.len())).sum(), out)?;
+                let strings = &column.strings[values];
+                self.open_list(list, strings.iter().map(|string| field_len(string.len())).sum(), out)?;
                 for string in strings {
                     open_field(VALUE, string.len(), out);
                     out.extend_from_slice(string);
                 }
             }
             FeatureType::Float => {
-                let floats = numbers(DType::Float32);
-                open_packed(floats.len(), out)?;
+                let floats = column.numbers.as_chunks::<4>().0[values].as_flattened();
+                self.open_packed(list, floats.len(), out)?;
                 out.extend_from_slice(floats);
             }
-            FeatureType::Int64 if end - start < MANY_INTEGERS => {
-                let integers = numbers(DType::Int64).as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes));
-                open_packed(integers.clone().map(varint::len).sum(), out)?;
-                integers.for_each(|integer| varint::write(integer, out));
+            FeatureType::Int64 if values.len() < MANY_INTEGERS => {
+                let integers = column.numbers.as_chunks().0[values].iter().map(|&bytes| u64::from_le_bytes(bytes));
+                self.open_packed(list, integers.clone().map(varint::len).sum(), out)?;
+                integers.map(varint::to_word).for_each(|(bytes, len)| put_prefix(bytes.to_le_bytes(), len, out));
             }
             FeatureType::Int64 => {
-                let (kernel, integers) = (Kernel::best(), numbers(DType::Int64));
+                let (kernel, integers) = (Kernel::best(), column.numbers.as_chunks::<8>().0[values].as_flattened());
                 let len = kernel.encoded_len(integers, INT64);
-                open_packed(len, out)?;
+                self.open_packed(list, len, out)?;
                 Output::append_to(out, len, |out| kernel.encode(integers, INT64, out))?;
             }
         }
         Ok(())
     }
 
+    #[inline(always)]
+    fn open_packed(&self, list: FeatureType, len: usize, out: &mut Vec<u8>) -> Result<()> {
+        if len < self.template.limit {
+            self.template.write(len, out);
+            return Ok(());
+        }
+        self.open_list(list, field_len(len), out).map(|()| open_field(VALUE, len, out))
+    }
+
+    fn open_list(&self, list: FeatureType, len: usize, out: &mut Vec<u8>) -> Result<()> {
+        self.open_entry(field_len(len), out).map(|()| open_field(list as u32, len, out))
+    }
+
     /// Writes all that comes before a `Feature` of `len` bytes.
     #[inline(always)]
     fn open_entry(&self, len: usize, out: &mut Vec<u8>) -> Result<()> {
-        let entry_len = self.key.len() + field_len(len);
+        let name = self.column.name.as_bytes();
+        let entry_len = field_len(name.len()) + field_len(len);
         check_message_size(out.len() + field_len(entry_len))?;
         open_field(features::FEATURE, entry_len, out);
-        out.extend_from_slice(&self.key);
+        open_field(MAP_KEY, name.len(), out);
+        out.extend_from_slice(name);
         open_field(MAP_VALUE, len, out);
         Ok(())
     }
+}
+
+/// A copy of a fixed size needs no call and no loop.
+#[inline(always)]
+fn put_prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
+    let end = out.len() + len;
+    out.extend_from_slice(&bytes);
+    out.truncate(end);
 }
 
 /// The size of a field that holds `len` bytes. All keys here take one byte.
 #[inline(always)]
 fn field_len(len: usize) -> usize {
     if len < 0x80 { 2 + len } else { 1 + varint::len(len as u64) + len }
-}
-
-const fn delimited_key(number: u32) -> u8 {
-    (number << 3) as u8 | WireType::Len as u8
 }
 
 #[inline(always)]

@@ -8,4 +8,4 @@ mod names;
 pub use borrow::Borrowed;
 #[cfg(feature = "server")]
 pub use create::new_view;
-pub use create::{ArrayMaker, Memory, Ownership, copy_numbers, new_strings};
+pub use create::{ArrayMaker, Memory, Ownership, copy_numbers, new_strings, split};
