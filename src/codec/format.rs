@@ -170,7 +170,7 @@ impl<'a> Decoded<'a> {
     }
 
     /// Takes the entries of field `number` that come next, for as long as `read_plain` knows them. That knows
-    /// only the form which writers give a tensor by default, and so takes half the time for a small one.
+    /// only the form which writers give a tensor by default, and so takes under half the instructions.
     #[inline(always)]
     pub(super) fn take_plain(
         &mut self,

@@ -126,11 +126,8 @@ impl Format for Onnx {
 
     fn read<'a>(&self, direction: Direction, message: Fields<'a>, decoded: &mut Decoded<'a>) -> Result<()> {
         let mut fields = message;
-        decoded.take_plain(
-            &mut fields,
-            direction.pick(predict_request::INPUTS, predict_response::OUTPUTS),
-            read_plain,
-        )?;
+        let tensors = direction.pick(predict_request::INPUTS, predict_response::OUTPUTS);
+        decoded.take_plain(&mut fields, tensors, read_plain)?;
         while let Some(field) = fields.read()? {
             match (direction, field.number) {
                 (Direction::Request, predict_request::INPUTS) | (Direction::Response, predict_response::OUTPUTS) => {

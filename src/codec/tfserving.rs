@@ -184,11 +184,8 @@ impl Format for TfServing {
         {
             read_model_spec(spec, &mut decoded.header)?;
         }
-        decoded.take_plain(
-            &mut fields,
-            direction.pick(predict_request::INPUTS, predict_response::OUTPUTS),
-            read_plain,
-        )?;
+        let tensors = direction.pick(predict_request::INPUTS, predict_response::OUTPUTS);
+        decoded.take_plain(&mut fields, tensors, read_plain)?;
         while let Some(field) = fields.read()? {
             match (direction, field.number) {
                 (Direction::Request, predict_request::MODEL_SPEC)

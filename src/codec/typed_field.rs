@@ -15,8 +15,8 @@ pub struct TypedField {
 
 impl TypedField {
     #[inline(always)]
-    fn read_short_string<'a>(&self, fields: &mut Fields<'a>) -> Option<&'a [u8]> {
-        if self.value_type == ValueType::String { fields.read_short_bytes(self.number) } else { None }
+    fn take_string<'a>(&self, fields: &mut Fields<'a>) -> Option<&'a [u8]> {
+        if self.value_type == ValueType::String { fields.take_bytes(self.number) } else { None }
     }
 }
 
@@ -124,7 +124,7 @@ impl<'a> Occurrences<'a> {
             (false, _) => Ok(()),
             (true, 0) => {
                 visit(field.raw)?;
-                iter::from_fn(|| self.list.read_short_string(rest)).try_for_each(&mut visit)
+                iter::from_fn(|| self.list.take_string(rest)).try_for_each(&mut visit)
             }
             (true, _) => {
                 skip -= 1;
@@ -181,7 +181,7 @@ impl<'a> TypedFieldScan<'a> {
             return Ok(());
         }
         let (mut count, mut bytes, mut last, mut after) = (1, run.len(), run, *rest);
-        while let Some(string) = list.read_short_string(&mut after) {
+        while let Some(string) = list.take_string(&mut after) {
             (count, bytes, last) = (count + 1, bytes + string.len(), string);
         }
         *rest = after;

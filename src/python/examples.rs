@@ -1,5 +1,7 @@
 //! Columns of Python values to and from serialized Examples. `tfserving/_examples.py` prepares and shapes them.
 
+use std::slice;
+
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
@@ -63,9 +65,9 @@ impl<'py> Collector<'_, 'py> {
                 failure.map(|error| self.column.locate(error, self.column.count() / (size / rows.max(1)).max(1)))
             })?;
         } else if let (Ok(borrowed), 1..) = (Borrowed::one(array), size) {
-            let strings = std::ptr::from_ref(borrowed.tensors()[0].1.strings()) as *const [&'py [u8]];
+            let strings = borrowed.tensors()[0].1.strings();
             // SAFETY: the strings lie in objects that `borrowed` keeps, and `owners` keeps that.
-            self.column.push_strings(unsafe { &*strings })?;
+            self.column.push_strings(unsafe { slice::from_raw_parts(strings.as_ptr().cast(), strings.len()) })?;
             self.owners.arrays.push(borrowed);
         } else {
             return self.push_rows(array.call_method0("tolist")?.cast().map_err(PyErr::from)?);

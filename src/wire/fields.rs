@@ -61,19 +61,6 @@ impl<'a> Fields<'a> {
         Ok(Some(field))
     }
 
-    /// The next value if it is in field `number`, and its key and length take a byte each.
-    /// This is several times faster than [`Self::read`] on a list of short strings.
-    #[inline(always)]
-    pub fn read_short_bytes(&mut self, number: u32) -> Option<&'a [u8]> {
-        let [key @ ..0x80, len @ ..0x80, ref rest @ ..] = *self.rest else { return None };
-        if u32::from(key) != number << 3 | WireType::Len as u32 {
-            return None;
-        }
-        let (value, rest) = rest.split_at_checked(len.into())?;
-        self.rest = rest;
-        Some(value)
-    }
-
     /// The next value if it is a sound one in field `number`, which is under 16. For a caller that expects a
     /// field, this is several times faster than [`Self::read`], which it leaves to name any fault.
     #[inline(always)]

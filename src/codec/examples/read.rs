@@ -79,7 +79,11 @@ struct Feature<'a> {
 impl<'a> Reader<'a, '_> {
     fn read_row(&mut self, row: usize, message: Fields<'a>) -> Result<()> {
         let read = message.for_each(example::FEATURES, |field| {
-            field.message()?.for_each(features::FEATURE, |entry| self.read_entry(entry.message()?))
+            let mut entries = field.message()?;
+            while let Some(entry) = entries.take_message(features::FEATURE) {
+                self.read_entry(entry)?;
+            }
+            entries.for_each(features::FEATURE, |entry| self.read_any_entry(entry.message()?))
         });
         read.map_err(|error| error.within(format_args!("row {row}")))?;
         self.in_row.drain(..).try_for_each(|index| self.features[index].end_row(row))
@@ -147,7 +151,7 @@ impl<'a> Reader<'a, '_> {
 /// Most entries are short, and hold a name and a list of one field: packed numbers, or a lone string.
 #[inline(always)]
 fn plain_entry(mut entry: Fields<'_>) -> Option<(&[u8], FeatureType, &[u8])> {
-    let name = entry.read_short_bytes(MAP_KEY)?;
+    let name = entry.take_bytes(MAP_KEY)?;
     let (&head, run) = entry.wire_data()?.split_first_chunk::<6>()?;
     let found = FeatureType::in_field((head[2] >> 3).into())?;
     let len = u8::try_from(run.len()).ok().filter(|&len| len < 0x80 - 4)?;

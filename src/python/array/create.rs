@@ -141,8 +141,8 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
 }
 
 /// # Safety
-/// `bytes` must be the elements of such an array, and `base` must keep them
-/// alive. If `writable`, nothing else may rely on their contents.
+/// `bytes` must be the elements of such an array, and `base` must keep them alive. If `writable`,
+/// nothing else may rely on their contents.
 #[allow(unsafe_code)]
 #[inline(always)]
 pub unsafe fn new_view<'py>(
