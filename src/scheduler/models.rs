@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
@@ -36,6 +37,8 @@ pub enum Listing {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    /// As `Loading`, but calls wait for its end.
+    Starting,
     /// The owner has more models to add, and holds readiness back.
     Loading,
     Serving,
@@ -184,6 +187,17 @@ impl Models {
         self.phase.subscribe()
     }
 
+    /// What a call must wait for, if the server is still starting.
+    pub fn startup(&self) -> Option<BoxFuture<'static, Result<()>>> {
+        let mut phase = (*self.phase.borrow() == Phase::Starting).then(|| self.watch())?;
+        Some(Box::pin(async move {
+            match phase.wait_for(|&phase| phase != Phase::Starting).await.as_deref() {
+                Ok(Phase::Draining) | Err(_) => Err(Status::unavailable("the server is stopping")),
+                Ok(_) => Ok(()),
+            }
+        }))
+    }
+
     /// Whether calls are welcome, and some model or servicer can answer them, or clients are to load the first.
     pub fn is_ready(&self) -> bool {
         let is_serving = *self.phase.borrow() == Phase::Serving;
@@ -218,7 +232,9 @@ impl Models {
 
     fn missing(&self, text: String) -> Status {
         match *self.phase.borrow() {
-            Phase::Loading => Status::unavailable(format!("{text}; the server is still loading its models")),
+            Phase::Starting | Phase::Loading => {
+                Status::unavailable(format!("{text}; the server is still loading its models"))
+            }
             _ => Status::not_found(text),
         }
     }

@@ -30,9 +30,12 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
         return refuse(router.host.authorize(&head.headers).err().unwrap_or(unknown));
     };
     let is_stream = matches!(method.service, GrpcService::Stream(_));
-    let (mut exchange, terms) = admit(router, &head.method, head.headers, peer, method.access, is_stream);
+    let (mut exchange, mut terms) = admit(router, &head.method, head.headers, peer, method.access, is_stream);
     exchange.counted_as =
         protocol.filter(|_| method.access == Access::Inference).map(|protocol| protocol.format.name());
+    if let (Access::Inference, Ok(_), Some(start)) = (method.access, &terms, router.host.models.startup()) {
+        terms = within(exchange.origin.deadline, start).await.and(terms);
+    }
     let terms = match terms {
         Ok(terms) => terms,
         Err(refusal) => {

@@ -64,6 +64,9 @@ impl HttpCall {
         let (route, target) = (self.choose(&allowed, &[]), target?);
         let (limit, lease) = route.access.admit(&self.exchange.host, &self.exchange.origin.headers)?;
         self.exchange.lease = lease;
+        if let (Access::Inference, Some(start)) = (route.access, self.exchange.host.models.startup()) {
+            start.await?;
+        }
         // A flooded model's calls are refused before they take memory that others need.
         if route.access == Access::Inference
             && let Ok(model) = target.find(&self.exchange.host)

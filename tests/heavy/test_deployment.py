@@ -119,9 +119,7 @@ def test_a_rolling_restart_behind_nginx_loses_no_call(tmp_path, stack, connect, 
     (tmp_path / "replica.py").write_text(REPLICA)
 
     def start_replica(port):
-        return stack.enter_context(
-            serving("replica:run", f"--port={port}", "--workers=4", "--listen-after=inf", cwd=tmp_path)
-        ).process
+        return stack.enter_context(serving("replica:run", f"--port={port}", "--workers=4", cwd=tmp_path)).process
 
     replicas = {port: start_replica(port) for port in (ports["8501"], ports["8502"])}
 

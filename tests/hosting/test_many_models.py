@@ -1,7 +1,6 @@
 """Several sources, repositories, a user's own server, and a port that opens before the models are loaded."""
 
 import argparse
-import re
 import shutil
 import socket
 import subprocess
@@ -11,10 +10,11 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+import tensorwire as tw
 import tritonclient.grpc as triton
 from hosting.support import factor, save, versions, write
 from onnx import TensorProto, helper
-from server.support import assert_arrays, eventually, fetch, metric, run_python, serving
+from server.support import assert_arrays, eventually, fetch, free_port, metric, run_python, serving
 from tensorwire._cli import main
 from tritonclient.utils import InferenceServerException
 
@@ -81,18 +81,22 @@ def run(inputs): return {"y": inputs["input"] * 2}
 """
 
 
-def test_the_port_opens_before_the_model_is_loaded(tmp_path, stack):
+def test_the_port_opens_at_once_and_calls_wait_for_the_model(tmp_path, stack, connect):
     write(tmp_path / "slow.py", SLOW)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = [sys.executable, "-m", "tensorwire", "serve", "slow:run", "--port=0"]
+    address = f"127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "tensorwire", "serve", "slow:run", f"--port={port}"]
     process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
     stack.callback(process.kill)
-    lines = process.stderr.readline() + process.stderr.readline()
-    assert "INFO mine: loading\n" in lines
-    address = re.search(r"listening on ([\d.:]+)", lines)[1]
+    assert process.stderr.readline().endswith("INFO mine: loading\n")
     assert [fetch(address, f"/v2/health/{probe}").status for probe in ("live", "ready")] == [200, 503]
-    assert fetch(address, "/v1/models/run:predict", {"instances": [1]}).status == 503
-    print(file=process.stdin, flush=True)
+    with ThreadPoolExecutor(2) as pool:
+        over_http = pool.submit(factor, address, "run")
+        over_grpc = pool.submit(connect(address).predict, {"input": 1.0}, model="run")
+        with pytest.raises(tw.RpcError, match="DEADLINE_EXCEEDED"):
+            connect(address).predict({"input": 1.0}, model="run", timeout=0.2)
+        print(file=process.stdin, flush=True)
+        assert (over_http.result(), over_grpc.result()["y"]) == (2, 2)
     assert process.stdout.readline() == f"serving run on {address}\n"
     assert (fetch(address, "/v2/health/ready").status, factor(address, "run")) == (200, 2)
     process.terminate()
@@ -131,7 +135,7 @@ def test_a_users_own_server(tmp_path):
         assert server.address == f"unix:{tmp_path}/s"
     with socket.create_server(("127.0.0.1", 0)) as taken:
         write(tmp_path / "app.py", APP.format(port=taken.getsockname()[1]))
-        with serving("app:server", "--port=0", "--listen-after=0") as server:
+        with serving("app:server", "--port=0") as server:
             assert (factor(server, "two"), factor(server, "three")) == (2, 3)
             server.process.terminate()
             assert server.process.wait(60) == 0

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .._hosting import logs, sources
@@ -28,7 +28,7 @@ _SERVER_OPTIONS = (
     *("stall_timeout", "stuck_timeout", "tensor_content", "shared_memory", "mmdeploy_compat", "access_log"),
 )
 # The other flags describe what a user's own Server has settled already.
-_FOR_ANY_SERVER = ("sources", "host", "port", "http_port", "rest_api_port", "grace", "listen_after", "log_level", "run")
+_FOR_ANY_SERVER = ("sources", "host", "port", "http_port", "rest_api_port", "grace", "log_level", "run")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shared-memory", action="store_true", help="let Triton's clients on this machine use system shared memory")
     add("--mmdeploy-compat", action="store_true", help="for mmdeploy's client: Init succeeds, and outputs are float32")
     add("--grace", type=float, default=10, metavar="SECONDS", help="for calls to finish after SIGTERM (default: 10)")
-    listen = "open the port after this long, if the models still load; inf waits for them (default: 0.5)"
-    add("--listen-after", type=float, default=0.5, metavar="SECONDS", help=listen)
     stuck = "a model is not ready while all its workers have been in one call for longer (default: 300)"
     add("--stuck-timeout", type=float, metavar="SECONDS", help=stuck)
     levels = upstream_flags.LOG_LEVELS
@@ -67,14 +65,22 @@ def run(options: argparse.Namespace) -> None:
     server = _server(options)
     catalog = Catalog(server, serve_sources.listings(options), serve_sources.on_request(options))
     server.ready = False
+    server._holds_calls = True
     server._repository = catalog
     interval, stop_following = serve_sources.poll_interval(options), threading.Event()
     with sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         cleanup.callback(server.stop, grace)
         cleanup.callback(stop_following.set)
-        with _listening_meanwhile(server, checks.seconds("--listen-after", options.listen_after)):
-            own = _own_server(serve_sources.possible_app(options))
-            names = [name for name, _ in own._models] if own else catalog.load_first()
+        app = serve_sources.possible_app(options)
+        try:
+            server.start()
+            logger.debug("listening on %s, and not ready until the models are loaded", printable(_addresses(server)))
+        except OSError:
+            # A user's own Server may have another address. If not, this fails again once that is known.
+            if not app:
+                raise
+        own = _own_server(app)
+        names = [name for name, _ in own._models] if own else catalog.load_first()
         if own:
             server.stop(0)
             _adopt(server := own, given, options)
@@ -84,26 +90,6 @@ def run(options: argparse.Namespace) -> None:
             follow = functools.partial(catalog.follow, interval, stop_following, follows_folders=options.poll > 0)
             threading.Thread(target=follow, name="tensorwire catalog", daemon=True).start()
         server._run(grace, lambda: _announce(server, names))
-
-
-@contextlib.contextmanager
-def _listening_meanwhile(server: Server, delay: float) -> Iterator[None]:
-    """Open the port if the block takes a while. A quick start thus refuses no call, even without a readiness probe."""
-
-    def start() -> None:
-        try:
-            server.start()
-            logger.info("listening on %s, and not ready until the models are loaded", printable(_addresses(server)))
-        except OSError as error:
-            logger.warning("cannot listen while the models load; it will be tried again after that: %s", error)
-
-    timer = threading.Timer(delay, start)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
 
 
 def _server(options: argparse.Namespace) -> Server:

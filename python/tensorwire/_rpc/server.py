@@ -113,6 +113,7 @@ class Server:
         self._repository: Repository | None = None
         self._labels: dict[str, dict[str, int]] = {}
         self._ready = True
+        self._holds_calls = False
         self._models: dict[tuple[str, int], Model] = {}
         self._running: Running | None = None
         self._lock = threading.RLock()
@@ -260,6 +261,8 @@ class Server:
                 if self._handlers:
                     running.serve_servicers(self._handlers, self._servicer_workers)
                 running.native.set_loading(not self._ready)
+                if self._holds_calls and not self._ready:
+                    running.native.hold_calls()
                 for listener in running.listeners:
                     running.native.listen(listener.socket)
             except BaseException:

@@ -111,6 +111,11 @@ impl Server {
         self.models().map(|models| models.enter(if is_loading { Phase::Loading } else { Phase::Serving }))
     }
 
+    /// Until the next `set_loading`.
+    fn hold_calls(&self) -> PyResult<()> {
+        self.models().map(|models| models.enter(Phase::Starting))
+    }
+
     /// Stops taking connections, and says whether those that are open ended within `timeout`.
     fn drain(&self, py: Python<'_>, timeout: f64) -> PyResult<bool> {
         let (server, timeout) = (self.0.get("server")?, duration(timeout)?);
