@@ -3,10 +3,10 @@
 
 use super::blob::{Form, Storage};
 use super::counted::Rc;
-use super::link::Tree;
 use super::message_set::{self, Item};
-use super::node::Node;
+use super::place::Tree;
 use super::schema::{Check, Field, Generation, MessageType, Shape, wire_type};
+use super::tree::Node;
 use super::validate::Valid;
 use super::write::Order;
 use crate::wire::{MAX_DEPTH, Reader, WireType, varint};

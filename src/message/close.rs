@@ -2,10 +2,7 @@
 //! a graph then reuses a few warm allocations, where it would keep an object for every part.
 
 use super::counted::Rc;
-use super::list::{Items, List};
-use super::map::Map;
-use super::node::{Node, State};
-use super::value::Value;
+use super::tree::{Items, List, Map, Node, State, Value};
 
 impl Node {
     fn is_unshared(self: &Rc<Self>) -> bool {

@@ -6,15 +6,12 @@ use std::ptr;
 
 use super::blob::{Form, Span};
 use super::counted::Rc;
-use super::link::{Link, Place};
-use super::list::{Items, List};
-use super::map::Map;
-use super::node::Node;
 use super::numbers::load;
 use super::open::Data;
+use super::place::Place;
 use super::schema::{Field, MessageType, Shape, wire_type};
+use super::tree::{Entries, Items, Link, List, Map, Node, Value};
 use super::unknown::equal_unknown;
-use super::value::{Entries, Value};
 use crate::wire::{Reader, Token, WireType, varint};
 
 impl Node {

@@ -3,14 +3,11 @@
 
 use super::blob::{Form, Span};
 use super::counted::Rc;
-use super::link::{Link, Place, TooDeep};
-use super::list::{Items, List};
-use super::map::Map;
 use super::memory::{append, try_collect};
-use super::node::{Node, State};
 use super::numbers::{Numbers, append_array};
+use super::place::{Place, TooDeep};
 use super::schema::{Field, Generation, MessageType};
-use super::value::{Entries, Entry, Value};
+use super::tree::{Entries, Entry, Items, Link, List, Map, Node, State, Value};
 use super::write::freeze;
 
 /// A message of about this many bytes or fewer is copied by serializing it, which takes one

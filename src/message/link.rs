@@ -1,77 +1,10 @@
 //! What a message or a container knows of its place in a tree.
 
 use std::cell::Cell;
-use std::fmt;
-use std::ptr::NonNull;
 
 use super::counted::Weak;
-use super::node::Node;
-
-/// How far below its root a message may be. This bounds every recursion over a tree, `drop` included.
-pub const MAX_TREE_DEPTH: u16 = 500;
-
-#[derive(Clone, Copy, Debug)]
-pub struct TooDeep;
-
-impl fmt::Display for TooDeep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "messages cannot nest deeper than {MAX_TREE_DEPTH} levels")
-    }
-}
-
-impl std::error::Error for TooDeep {}
-
-/// A binding's name for a tree of messages, such as the number of its lock.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tree(pub u16);
-
-/// Where a message is. Nothing moves between trees or levels, so this never changes.
-#[derive(Clone, Copy, Default)]
-pub struct Place {
-    pub tree: Tree,
-    depth: u16,
-}
-
-impl Place {
-    #[inline(always)]
-    pub fn root(tree: Tree) -> Self {
-        Self { tree, depth: 0 }
-    }
-
-    /// The place of a child that is handed out or added.
-    #[inline(always)]
-    pub fn below(self) -> Result<Self, TooDeep> {
-        if self.depth < MAX_TREE_DEPTH { Ok(self.deeper()) } else { Err(TooDeep) }
-    }
-
-    /// The place of a child that is already there, as wire data of bounded depth.
-    #[inline(always)]
-    pub(super) fn deeper(self) -> Self {
-        Self { depth: self.depth + 1, ..self }
-    }
-}
-
-/// Where a binding notes its own object for a message or a container, while that object lives.
-pub type Handle = Cell<Option<NonNull<()>>>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
-    /// What reading an unset field gives: the parent holds it, but it is absent until written to.
-    Stub,
-    /// Unchanged since it was parsed, so it and those above it may still be written by copy.
-    Parsed,
-    /// No message above needs to hear of a write.
-    Written,
-}
-
-pub(super) struct Link {
-    pub handle: Handle,
-    /// The message to tell of the first write.
-    parent: Cell<Option<Weak<Node>>>,
-    standing: Cell<Standing>,
-    /// A container is where its message is.
-    pub place: Place,
-}
+use super::place::Place;
+use super::tree::{Link, Node, Standing};
 
 impl Link {
     #[inline(always)]

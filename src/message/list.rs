@@ -6,29 +6,14 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::counted::Rc;
-use super::link::{Handle, Link, Place, TooDeep};
 use super::memory::{collect, push, reserve};
-use super::node::Node;
 use super::numbers::{Numbers, append_array, append_number, load};
+use super::place::{Place, TooDeep};
 use super::schema::Field;
-use super::value::Value;
+use super::tree::{Handle, Items, Link, List, Node, Value, Values};
 
 /// Opening or adding an element closes the one this far behind it. Loop variables still refer to parts of the last few.
 const LAG: usize = 4;
-
-pub struct List {
-    pub field: &'static Field,
-    pub(super) link: Link,
-    pub(super) items: RefCell<Items>,
-}
-
-/// Most lists in a graph hold one or two elements, which need no allocation of their own.
-pub type Values = SmallVec<[Value; 2]>;
-
-pub(super) enum Items {
-    Numbers(Numbers),
-    Values(Values),
-}
 
 impl Items {
     #[inline(always)]

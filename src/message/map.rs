@@ -3,34 +3,19 @@
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
 
-use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::blob::Blob;
 use super::counted::Rc;
 use super::descriptor::Kind;
-use super::link::{Handle, Link, Place, TooDeep};
 use super::memory::{collect, out_of_memory};
-use super::node::Node;
+use super::place::{Place, TooDeep};
 use super::schema::Field;
-use super::value::Value;
+use super::tree::{Handle, Link, Map, Node, Pairs, Value};
 
 /// Up to this many keys, a search is faster than a hash.
 const FEW: usize = 8;
-
-pub struct Map {
-    pub field: &'static Field,
-    pub(super) link: Link,
-    version: Cell<u32>,
-    pub(super) pairs: RefCell<Pairs>,
-}
-
-/// In order of insertion, until something is removed.
-pub(super) enum Pairs {
-    Few(SmallVec<[(Blob, Value); 1]>),
-    Many(Box<IndexMap<Blob, Value, RandomState>>),
-}
 
 impl Pairs {
     #[inline]

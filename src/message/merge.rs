@@ -5,14 +5,11 @@ use std::cell::RefMut;
 
 use super::blob::Form;
 use super::counted::Rc;
-use super::link::{Link, Place};
-use super::list::List;
-use super::map::Map;
 use super::memory::{append, reserve_vec};
-use super::node::{Node, State};
+use super::place::Place;
 use super::schema::{Field, MessageType, Shape};
+use super::tree::{Entries, Entry, Link, List, Map, Node, State, Value};
 use super::validate::Valid;
-use super::value::{Entries, Entry, Value};
 
 impl State {
     /// Takes the contents of a message that nothing else refers to.

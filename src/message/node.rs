@@ -7,26 +7,10 @@ use smallvec::SmallVec;
 
 use super::blob::{Form, Span};
 use super::counted::Rc;
-use super::link::{Handle, Link, Place, TooDeep, Tree};
-use super::list::List;
-use super::map::Map;
-use super::open::Data;
+use super::place::{Place, TooDeep, Tree};
 use super::schema::{Field, MessageType, UNKNOWN};
+use super::tree::{Entries, Handle, Link, List, Map, Node, State, Value};
 use super::validate::Valid;
-use super::value::{Entries, Value};
-
-pub struct Node {
-    pub ty: &'static MessageType,
-    pub(super) link: Link,
-    pub(super) state: RefCell<State>,
-    /// The regular data that an open message came from, until the first write at or below it.
-    pub(super) origin: Cell<Option<Span>>,
-}
-
-pub(super) enum State {
-    Unopened(Span),
-    Open(Entries),
-}
 
 impl Node {
     /// An empty message with no parent.
@@ -127,7 +111,7 @@ impl Node {
         if let State::Unopened(span) = std::mem::replace(state, State::Open(Entries::default()))
             && let State::Open(entries) = state
         {
-            entries.open_regular(self.ty, Data::of(&span));
+            entries.open_regular(self.ty, &span);
             self.note_origin(span);
         }
     }

@@ -2,14 +2,12 @@
 
 use super::blob::{Blob, Form, Span};
 use super::counted::Rc;
-use super::link::{Link, Place};
-use super::list::{Items, List};
-use super::map::Map;
 use super::memory::{append, push};
 use super::message_set::{self, Item};
 use super::numbers::append_packed;
+use super::place::Place;
 use super::schema::{Field, MessageType, Shape, UNKNOWN};
-use super::value::{Entries, Entry, Value};
+use super::tree::{Entries, Entry, Items, Link, List, Map, Value};
 use super::write::write_rejected_entry;
 use crate::wire::{Reader, Token, WireType};
 
@@ -66,7 +64,7 @@ impl Entries {
         if span.form() == Form::Irregular {
             self.merge_irregular(ty, Data::of(span), place);
         } else if self.0.is_empty() {
-            self.open_regular(ty, Data::of(span));
+            self.open_regular(ty, span);
         } else {
             self.merge_all(Self::of_wire(ty, span, place), place);
         }
@@ -74,7 +72,8 @@ impl Entries {
 
     /// In regular data each field comes once, in order, and unknown fields come last.
     #[inline(always)]
-    pub fn open_regular(&mut self, ty: &MessageType, data: Data) {
+    pub fn open_regular(&mut self, ty: &MessageType, span: &Span) {
+        let data = Data::of(span);
         let (table, mut reader) = (ty.table(), Reader::new(data.bytes));
         while let start @ [_, ..] = reader.rest() {
             let token = reader.valid_token().expect("there is more");

@@ -3,11 +3,9 @@
 use std::fmt::Write as _;
 
 use super::descriptor::Kind;
-use super::map::Map;
 use super::memory::out_of_memory;
-use super::node::Node;
 use super::schema::Field;
-use super::value::{Entries, Value};
+use super::tree::{Entries, Map, Node, Value};
 
 impl Node {
     /// Unknown fields are left out.

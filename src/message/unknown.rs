@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::memory::{append, collect};
 use super::message_set::{self, Item};
-use super::node::Node;
+use super::tree::Node;
 use crate::wire::{Reader, WireType};
 
 #[derive(PartialEq)]

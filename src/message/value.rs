@@ -2,34 +2,10 @@
 
 use std::ptr;
 
-use smallvec::SmallVec;
-
 use super::blob::{Blob, Span};
 use super::counted::Rc;
-use super::link::Link;
-use super::list::List;
-use super::map::Map;
-use super::node::{Node, State};
 use super::schema::{Field, Shape, UNKNOWN};
-
-/// A clone shares messages and containers with the original; [`Node::snapshot`] makes a copy.
-#[derive(Clone)]
-pub enum Value {
-    Bits(u64),
-    Blob(Blob),
-    /// A message that nothing has asked for yet.
-    Unopened(Span),
-    /// All of a repeated field or a map, keys included, that nothing has asked for yet. Never irregular.
-    Run(Span),
-    Node(Rc<Node>),
-    List(Rc<List>),
-    Map(Rc<Map>),
-    /// Boxed so that this rare variant does not enlarge the others.
-    #[allow(clippy::box_collection)]
-    Unknown(Box<Vec<u8>>),
-}
-
-const _: () = assert!(size_of::<Value>() <= 24, "this is the cost of each element of an open list");
+use super::tree::{Entries, Entry, Link, Node, State, Value};
 
 impl Value {
     /// What a field that is not repeated holds when nothing sets it.
@@ -76,11 +52,6 @@ impl Value {
     }
 }
 
-pub(super) struct Entry {
-    pub field: &'static Field,
-    pub value: Value,
-}
-
 impl Entry {
     /// Whether the field is set, in the sense of being serialized.
     #[inline(always)]
@@ -95,11 +66,6 @@ impl Entry {
         }
     }
 }
-
-/// The fields that have been parsed, written or handed out, in order of rank. A message thus
-/// costs nothing for the fields that it does not use.
-#[derive(Default)]
-pub(super) struct Entries(pub SmallVec<[Entry; 5]>);
 
 impl Entries {
     /// Where `field` is, or else where it would go.

@@ -4,13 +4,10 @@ use std::fmt::Write as _;
 use std::ptr;
 
 use super::blob::{Form, Span};
-use super::link::{Link, Place};
-use super::list::Items;
-use super::map::Map;
-use super::node::{Node, State};
+use super::place::Place;
 use super::schema::{Field, MessageType, Shape, UNKNOWN};
 use super::text::write_scalar;
-use super::value::{Entries, Entry, Value};
+use super::tree::{Entries, Entry, Items, Link, Map, Node, State, Value};
 
 impl Node {
     /// Shows `read` the fields. What has to be opened for that does not stay open.

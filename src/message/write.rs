@@ -8,15 +8,12 @@ use bytes::Bytes;
 use super::blob::{Blob, Form, Span, Storage};
 use super::counted::Rc;
 use super::descriptor::Kind;
-use super::link::Place;
-use super::list::{Items, List};
-use super::map::Map;
 use super::memory::{append, reserve_vec, with_capacity};
 use super::message_set;
-use super::node::{Node, State};
 use super::numbers::{encode_many, load};
+use super::place::Place;
 use super::schema::{Field, Generation, MessageType, wire_type};
-use super::value::{Entries, Entry, Value};
+use super::tree::{Entries, Entry, Items, List, Map, Node, State, Value};
 use crate::wire::{Outline, REFERENCE, Reader, WireType, varint};
 
 /// The largest scratch buffer that a thread keeps for its next message.
