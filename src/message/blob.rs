@@ -4,10 +4,11 @@ use std::any::Any;
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
+use std::ptr::NonNull;
 
 use bytes::Bytes;
 
-use super::counted::Rc;
+use super::counted::{Rc, in_place};
 use super::memory::{out_of_memory, with_capacity};
 use super::schema::Generation;
 
@@ -54,6 +55,8 @@ pub(super) enum Form {
 
 struct Source {
     storage: Storage,
+    /// The bytes of `storage`, which would take a virtual call.
+    contents: NonNull<[u8]>,
     form: Form,
     /// Which extensions the data was checked for.
     generation: Generation,
@@ -68,9 +71,11 @@ pub struct Span {
 }
 
 impl Span {
+    #[inline(never)]
     pub(super) fn new(storage: Storage, form: Form, generation: Generation) -> Self {
-        let end = u32::try_from(storage.bytes().len()).unwrap_or_else(|_| out_of_memory());
-        Self { source: Rc::new(Source { storage, form, generation }), start: 0, end }
+        let contents = NonNull::from(storage.bytes());
+        let end = u32::try_from(contents.len()).unwrap_or_else(|_| out_of_memory());
+        Self { source: in_place(|| Source { storage, contents, form, generation }), start: 0, end }
     }
 
     pub(super) fn empty() -> Self {
@@ -78,8 +83,11 @@ impl Span {
     }
 
     #[inline(always)]
+    #[allow(unsafe_code)]
     pub(super) fn bytes(&self) -> &[u8] {
-        &self.source.storage.bytes()[self.start as usize..self.end as usize]
+        // SAFETY: the storage is held and never changed, and its bytes lie outside it.
+        let contents = unsafe { self.source.contents.as_ref() };
+        &contents[self.start as usize..self.end as usize]
     }
 
     #[inline(always)]
@@ -122,12 +130,29 @@ impl Span {
     }
 }
 
-const INLINE: usize = 22;
+/// A short value. It is made of whole words, so that it stays in registers while it is passed on.
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+pub struct Inline([u8; 16]);
+
+impl Inline {
+    /// Reads with loads that overlap, where a call of `memcpy` would write to memory.
+    #[inline(always)]
+    fn of(value: &[u8]) -> Option<Self> {
+        let (low, high) = match (value.len(), value.first_chunk().zip(value.last_chunk())) {
+            (17.., _) => return None,
+            (8, Some((&first, _))) => (u64::from_le_bytes(first), 0),
+            (len, Some((&first, &last))) => (u64::from_le_bytes(first), u64::from_le_bytes(last) >> (8 * (16 - len))),
+            _ => (value.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), 0),
+        };
+        Some(Self((u128::from(high) << 64 | u128::from(low)).to_le_bytes()))
+    }
+}
 
 /// The value of a string or bytes field, or a map's key.
 #[derive(Clone)]
 pub enum Blob {
-    Inline { len: u8, bytes: [u8; INLINE] },
+    Inline { len: u32, bytes: Inline },
     Heap(Rc<[u8]>),
     Shared(Span),
 }
@@ -136,19 +161,16 @@ impl Blob {
     /// From this size on, it is cheaper to refer to bytes than to copy them.
     pub const LARGE: usize = 2048;
 
-    #[inline]
+    #[inline(always)]
     pub fn copy_of(value: &[u8]) -> Self {
-        if value.len() <= INLINE {
-            let mut bytes = [0; INLINE];
-            bytes[..value.len()].copy_from_slice(value);
-            Self::Inline { len: value.len() as u8, bytes }
-        } else if value.len() < Self::LARGE {
-            Self::Heap(value.into())
-        } else {
-            Self::stored(Storage::copy_of(value))
+        match Inline::of(value) {
+            Some(bytes) => Self::Inline { len: value.len() as u32, bytes },
+            None if value.len() < Self::LARGE => Self::Heap(value.into()),
+            None => Self::stored(Storage::copy_of(value)),
         }
     }
 
+    #[inline(always)]
     pub fn stored(storage: Storage) -> Self {
         Self::Shared(Span::new(storage, Form::Regular, Generation::now()))
     }
@@ -176,7 +198,7 @@ impl Deref for Blob {
     #[inline(always)]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            Self::Inline { len, bytes } => &bytes.0[..*len as usize],
             Self::Heap(bytes) => bytes,
             Self::Shared(span) => span.bytes(),
         }

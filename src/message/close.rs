@@ -2,21 +2,17 @@
 //! a graph then reuses a few warm allocations, where it would keep an object for every part.
 
 use super::counted::Rc;
-use super::tree::{Items, List, Map, Node, State, Value};
+use super::tree::{Items, List, Map, Node, Value};
 
 impl Node {
     fn is_unshared(self: &Rc<Self>) -> bool {
-        Rc::strong_count(self) == 1
-            && match &*self.state.borrow() {
-                State::Unopened(_) => true,
-                State::Open(entries) => entries.0.iter().all(|entry| entry.value.is_unshared()),
-            }
+        Rc::strong_count(self) == 1 && self.entries.borrow().0.iter().all(|entry| entry.value.is_unshared())
     }
 }
 
 impl Value {
     /// Turns a message back into wire data, if it is unchanged and nothing refers to any part of it.
-    #[inline]
+    #[inline(never)]
     pub(super) fn close(&mut self) {
         if let Self::Node(node) = self
             && let Some(span) = node.wire()

@@ -175,7 +175,7 @@ impl<'a> Cursor<'a> {
                     other.reader.skip_valid_run(field.key);
                     let rest = other.data.part(other.reader.since(theirs_from));
                     *self = ours_from;
-                    self.takes_map(&Map::of_run(field, &rest, Link::new(Place::default())))
+                    self.takes_map(&Map::of_run(field, &rest, || Link::new(Place::default())))
                 }
             };
             if !is_equal {

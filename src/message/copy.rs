@@ -7,7 +7,7 @@ use super::memory::{append, try_collect};
 use super::numbers::{Numbers, append_array};
 use super::place::{Place, TooDeep};
 use super::schema::{Field, Generation, MessageType};
-use super::tree::{Entries, Entry, Items, Link, List, Map, Node, State, Value};
+use super::tree::{Entries, Entry, Items, Link, List, Map, Node, Value};
 use super::write::freeze;
 
 /// A message of about this many bytes or fewer is copied by serializing it, which takes one
@@ -23,17 +23,16 @@ impl Node {
         if let Some(span) = self.is_small().then(|| self.frozen()).flatten() {
             return Ok(Value::Unopened(span));
         }
-        let entries = self.entries();
-        let mut copy = Entries::default();
-        for &Entry { field, ref value } in entries.present() {
-            copy.0.push(Entry { field, value: value.snapshot(field, place)? });
+        let copy = Self::empty(self.ty, place);
+        for &Entry { field, ref value } in self.entries().present() {
+            copy.entries.borrow_mut().0.push(Entry { field, value: value.snapshot(field, place)? });
         }
-        Ok(Value::Node(Self::with(self.ty, Link::new(place), State::Open(copy))))
+        Ok(Value::Node(copy))
     }
 
     /// Whether the message is open, and of [`SMALL`] size.
     pub(super) fn is_small(&self) -> bool {
-        matches!(&*self.state.borrow(), State::Open(entries) if entries.weigh(SMALL).is_some())
+        self.is_open.get() && self.entries.borrow().weigh(SMALL).is_some()
     }
 
     /// An open message as wire data, unless an unknown field in it may be an extension that was linked
@@ -59,7 +58,7 @@ impl Span {
 impl List {
     /// A copy for a message at `place`.
     pub fn snapshot(&self, place: Place) -> Result<Rc<Self>, TooDeep> {
-        let copy = Self::new(self.field, Link::new(place));
+        let copy = Self::new(self.field, || Link::new(place));
         copy.items.replace(match &*self.items.borrow() {
             Items::Numbers(numbers) => {
                 let mut copy = Numbers::new();
@@ -90,7 +89,7 @@ impl Value {
             Self::Node(node) => node.snapshot(place.below()?)?,
             Self::List(list) => Self::List(list.snapshot(place)?),
             Self::Map(map) => {
-                let copy = Map::new(map.field, Link::new(place));
+                let copy = Map::new(map.field, || Link::new(place));
                 for (key, value) in map.pairs.borrow().iter() {
                     copy.pairs.borrow_mut().push(key.retained(), value.snapshot(field.entry_fields().1, place)?);
                 }

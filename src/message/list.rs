@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::counted::Rc;
+use super::counted::{Rc, in_place};
 use super::memory::{collect, push, reserve};
 use super::numbers::{Numbers, append_array, append_number, load};
 use super::place::{Place, TooDeep};
@@ -47,10 +47,10 @@ impl Items {
 }
 
 impl List {
-    #[inline]
-    pub(super) fn new(field: &'static Field, link: Link) -> Rc<Self> {
-        let items = if field.width() == 0 { Items::Values(SmallVec::new()) } else { Items::Numbers(SmallVec::new()) };
-        Rc::new(Self { field, link, items: RefCell::new(items) })
+    #[inline(always)]
+    pub(super) fn new(field: &'static Field, link: impl FnOnce() -> Link) -> Rc<Self> {
+        let items = || if field.width() == 0 { Items::Values(Values::new()) } else { Items::Numbers(Numbers::new()) };
+        in_place(|| Self { field, link: link(), items: RefCell::new(items()) })
     }
 
     #[inline(always)]
@@ -88,7 +88,7 @@ impl List {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn child(&self, index: usize) -> Result<Rc<Node>, TooDeep> {
         self.place().below()?;
         let Items::Values(values) = &mut *self.items.borrow_mut() else { unreachable!("the list holds messages") };
@@ -112,7 +112,7 @@ impl List {
     /// An empty message that may become an element.
     #[inline]
     pub fn new_element(&self) -> Result<Rc<Node>, TooDeep> {
-        Ok(Node::empty(self.field, Link::new(self.place().below()?)))
+        Ok(Node::empty(self.field.message_type(), self.place().below()?))
     }
 
     /// Makes the message that holds this list present.

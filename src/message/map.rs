@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::blob::Blob;
-use super::counted::Rc;
+use super::counted::{Rc, in_place};
 use super::descriptor::Kind;
-use super::memory::{collect, out_of_memory};
+use super::memory::{collect, insert_with, out_of_memory};
 use super::place::{Place, TooDeep};
 use super::schema::Field;
 use super::tree::{Handle, Link, Map, Node, Pairs, Value};
@@ -70,13 +70,19 @@ impl Pairs {
     }
 
     /// Adds a key that is known to be new.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Blob, value: Value) {
-        self.make_room(1);
         match self {
-            Self::Few(pairs) => pairs.push((key, value)),
-            Self::Many(pairs) => drop(pairs.insert(key, value)),
+            Self::Few(pairs) if pairs.len() < FEW => insert_with(pairs, pairs.len(), || (key, value)),
+            _ => self.push_among_many(key, value),
         }
+    }
+
+    #[inline(never)]
+    fn push_among_many(&mut self, key: Blob, value: Value) {
+        self.make_room(1);
+        let Self::Many(pairs) = self else { unreachable!("there are more than a few") };
+        pairs.insert(key, value);
     }
 
     /// The pairs in upb's order, which it prints forwards and serializes backwards.
@@ -98,9 +104,14 @@ fn compare_keys(kind: Kind, a: &[u8], b: &[u8]) -> Ordering {
 }
 
 impl Map {
-    #[inline]
-    pub(super) fn new(field: &'static Field, link: Link) -> Rc<Self> {
-        Rc::new(Self { field, link, version: Cell::new(0), pairs: RefCell::new(Pairs::Few(SmallVec::new())) })
+    #[inline(always)]
+    pub(super) fn new(field: &'static Field, link: impl FnOnce() -> Link) -> Rc<Self> {
+        in_place(|| Self {
+            field,
+            link: link(),
+            version: Cell::new(0),
+            pairs: RefCell::new(Pairs::Few(SmallVec::new())),
+        })
     }
 
     /// The key that stands for a scalar.
@@ -193,10 +204,12 @@ impl Map {
         }
         let field = self.field.entry_fields().1;
         let value = match field.message {
-            Some(_) => Value::Node(Node::empty(field, Link::new(self.place().below()?))),
+            Some(ty) => Value::Node(Node::empty(ty, self.place().below()?)),
             None => Value::default_of(field),
         };
-        self.insert(Blob::copy_of(key), value);
+        self.touch();
+        self.changed();
+        self.pairs.borrow_mut().push(Blob::copy_of(key), value);
         Ok(self.len() - 1)
     }
 

@@ -3,36 +3,39 @@
 
 use std::cell::RefMut;
 
-use super::blob::Form;
+use super::blob::{Form, Span};
 use super::counted::Rc;
 use super::memory::{append, reserve_vec};
 use super::place::Place;
 use super::schema::{Field, MessageType, Shape};
-use super::tree::{Entries, Entry, Link, List, Map, Node, State, Value};
+use super::tree::{Entries, Entry, Link, List, Map, Node, Value};
 use super::validate::Valid;
 
-impl State {
-    /// Takes the contents of a message that nothing else refers to.
-    fn of(message: Value) -> Self {
-        match message {
-            Value::Unopened(span) => Self::Unopened(span),
-            Value::Node(node) => node.state.replace(Self::Open(Entries::default())),
-            _ => unreachable!("only a message merges into a message"),
+impl Value {
+    /// The wire data of a message that has not been opened.
+    fn unopened(&self) -> Option<Span> {
+        match self {
+            Self::Unopened(span) => Some(span.clone()),
+            _ => self.message().unopened(),
         }
+    }
+
+    fn message(&self) -> &Node {
+        let Self::Node(node) = self else { unreachable!("only a message merges into a message") };
+        node
     }
 }
 
 impl Node {
     /// `copy` is a [`Self::snapshot`] for this place, of a message of this type.
-    pub fn merge_copy(&self, copy: Value) {
-        let mut source = State::of(copy);
+    pub fn merge_copy(&self, mut copy: Value) {
         // Making room needs the message to count as written, but must not yet make a stub present.
         if !self.is_stub() {
             self.touch();
         }
-        self.make_room(&mut source);
+        self.make_room(&mut copy);
         self.touch();
-        self.merge(source);
+        self.merge(copy);
     }
 
     /// `data` must be of this message's type.
@@ -41,23 +44,22 @@ impl Node {
     }
 
     /// Like [`Self::merge_copy`] after clearing. As in upb, stubs that were handed out stay attached.
-    pub fn replace_with(&self, copy: Value) {
-        let (mut source, mut stubs) = (State::of(copy), Entries::default());
-        if let State::Open(entries) = &*self.state.borrow() {
-            let kept = entries.0.iter().filter(|entry| entry.value.is_stub());
-            stubs.0.extend(kept.map(|entry| Entry { field: entry.field, value: entry.value.clone() }));
+    pub fn replace_with(&self, mut copy: Value) {
+        let mut stubs = Entries::default();
+        for entry in self.entries.borrow().0.iter().filter(|entry| entry.value.is_stub()) {
+            stubs.0.push(Entry { field: entry.field, value: entry.value.clone() });
         }
         if !stubs.0.is_empty() {
-            stubs.make_room(self.ty, &mut source, self.place());
+            stubs.make_room(self.ty, &mut copy, self.place());
         }
         self.touch();
-        self.state.replace(State::Open(stubs));
-        self.merge(source);
+        self.refill(None, stubs);
+        self.merge(copy);
     }
 
     /// Whether the message has no entries, so that another's can take their place.
     fn is_blank(&self) -> bool {
-        matches!(&*self.state.borrow(), State::Open(entries) if entries.0.is_empty())
+        self.is_open.get() && self.entries.borrow().0.is_empty()
     }
 
     /// The fields of a message whose parent already counts as written. A stub stays one.
@@ -65,40 +67,39 @@ impl Node {
         let entries = self.opened();
         if !self.link.is_stub() {
             self.link.release();
-            self.origin.set(None);
+            self.wire.set(None);
         }
         entries
     }
 
-    fn make_room(&self, source: &mut State) {
+    fn make_room(&self, source: &mut Value) {
         if !self.is_blank() {
             self.entries_to_merge_into().make_room(self.ty, source, self.place());
         }
     }
 
-    fn merge(&self, source: State) {
+    /// Nothing else refers to `source`.
+    fn merge(&self, source: Value) {
         self.link.release();
-        self.origin.set(None);
-        match source {
-            _ if self.is_blank() => drop(self.state.replace(source)),
-            State::Unopened(span) => self.entries_to_merge_into().merge_wire(self.ty, &span, self.place()),
-            State::Open(entries) => self.entries_to_merge_into().merge_all(entries, self.place()),
+        match (source.unopened(), self.is_blank()) {
+            (Some(span), true) => drop(self.refill(Some(span), Entries::default())),
+            (None, true) => drop(self.refill(None, source.message().entries.take())),
+            (Some(span), false) => self.entries_to_merge_into().merge_wire(self.ty, &span, self.place()),
+            (None, false) => self.entries_to_merge_into().merge_all(source.message().entries.take(), self.place()),
         }
     }
 }
 
 impl Entries {
-    fn make_room(&mut self, ty: &MessageType, source: &mut State, place: Place) {
-        match source {
-            State::Open(entries) => entries.0.iter_mut().for_each(|entry| self.make_room_for(entry, place)),
-            State::Unopened(span) => {
-                let mut opened = State::Open(Self::of_wire(ty, span, place));
-                self.make_room(ty, &mut opened, place);
-                // Irregular data is merged field by field, and was opened only to measure it.
-                if span.form() != Form::Irregular {
-                    *source = opened;
-                }
-            }
+    fn make_room(&mut self, ty: &'static MessageType, source: &mut Value, place: Place) {
+        let mut measure = |source: &mut Self| source.0.iter_mut().for_each(|entry| self.make_room_for(entry, place));
+        let Some(span) = source.unopened() else { return measure(&mut source.message().entries.borrow_mut()) };
+        let mut opened = Self::of_wire(ty, &span, place);
+        measure(&mut opened);
+        // Irregular data is merged field by field, and was opened only to measure it.
+        if span.form() != Form::Irregular {
+            *source = Value::Node(Node::empty(ty, place));
+            source.message().entries.replace(opened);
         }
     }
 
@@ -114,8 +115,7 @@ impl Entries {
                 ours.map(field, link).pairs.borrow_mut().make_room(theirs.map(field, link).len());
             }
             (_, ours, theirs) if field.message.is_some() => {
-                let link = || Link::new(place.deeper());
-                ours.node(field, link).make_room(&mut theirs.node(field, link).state.borrow_mut());
+                ours.node(field, || Link::new(place.deeper())).make_room(theirs);
             }
             _ => {}
         }
@@ -132,7 +132,7 @@ impl Entries {
         self.select(field);
         let index = match self.find(field) {
             Ok(index) => index,
-            Err(index) => return self.insert(index, field, value),
+            Err(index) => return self.insert(index, field, || value),
         };
         match (field.shape, &mut value) {
             (_, Value::Unknown(bytes)) => append(self.unknown(), bytes),
@@ -148,7 +148,7 @@ impl Entries {
             }
             // As in upb, an item of a MessageSet takes the place of an earlier one.
             _ if field.message.is_some() && (!field.is_item || self.0[index].value.is_stub()) => {
-                self.0[index].value.node(field, || Link::new(place.deeper())).merge(State::of(value));
+                self.0[index].value.node(field, || Link::new(place.deeper())).merge(value);
             }
             _ => self.0[index].value = value,
         }
@@ -157,13 +157,13 @@ impl Entries {
     /// The list that a merge adds to. The message is already present, so a stub need not tell it.
     pub(super) fn merged_list(&mut self, field: &'static Field, place: Place) -> &Rc<List> {
         let list =
-            self.slot(field, || Value::List(List::new(field, Link::new(place)))).list(field, || Link::new(place));
+            self.slot(field, || Value::List(List::new(field, || Link::new(place)))).list(field, || Link::new(place));
         list.link.release();
         list
     }
 
     pub(super) fn merged_map(&mut self, field: &'static Field, place: Place) -> &Rc<Map> {
-        let map = self.slot(field, || Value::Map(Map::new(field, Link::new(place)))).map(field, || Link::new(place));
+        let map = self.slot(field, || Value::Map(Map::new(field, || Link::new(place)))).map(field, || Link::new(place));
         map.link.release();
         map
     }

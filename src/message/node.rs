@@ -1,49 +1,54 @@
 //! One message.
 
-use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::cell::{Ref, RefCell, RefMut};
+use std::mem::{ManuallyDrop, replace};
 use std::ptr;
 
 use smallvec::SmallVec;
 
 use super::blob::{Form, Span};
-use super::counted::Rc;
+use super::counted::{Rc, in_place};
 use super::place::{Place, TooDeep, Tree};
 use super::schema::{Field, MessageType, UNKNOWN};
-use super::tree::{Entries, Handle, Link, List, Map, Node, State, Value};
+use super::tree::{Entries, Handle, Link, List, Map, Node, Value};
 use super::validate::Valid;
 
 impl Node {
     /// An empty message with no parent.
     #[inline]
     pub fn new(ty: &'static MessageType, tree: Tree) -> Rc<Self> {
-        Self::with(ty, Link::new(Place::root(tree)), State::Open(Entries::default()))
+        Self::empty(ty, Place::root(tree))
     }
 
     #[inline]
     pub fn parsed(data: Valid, tree: Tree) -> Rc<Self> {
-        Self::with(data.ty, Link::new(Place::root(tree)), State::Unopened(data.into_span()))
+        let (ty, span) = (data.ty, data.into_span());
+        in_place(|| Self::with(ty, Link::new(Place::root(tree)), Some(span)))
     }
 
-    #[inline(always)]
-    pub(super) fn with(ty: &'static MessageType, link: Link, state: State) -> Rc<Self> {
-        Rc::new(Self { ty, link, state: RefCell::new(state), origin: Cell::new(None) })
-    }
-
-    /// An empty message for `field`.
     #[inline]
-    pub(super) fn empty(field: &Field, link: Link) -> Rc<Self> {
-        Self::with(field.message_type(), link, State::Open(Entries::default()))
+    pub(super) fn empty(ty: &'static MessageType, place: Place) -> Rc<Self> {
+        in_place(|| Self::with(ty, Link::new(place), None))
+    }
+
+    /// An unopened message, or without `wire` an empty one.
+    #[inline(always)]
+    pub(super) fn with(ty: &'static MessageType, link: Link, wire: Option<Span>) -> Self {
+        Self { ty, link, is_open: wire.is_none().into(), wire: wire.into(), entries: RefCell::default() }
     }
 
     /// Wire data that is all of this message, if there is any.
     #[inline(always)]
     pub(super) fn wire(&self) -> Option<Span> {
-        let origin = self.origin.take();
-        self.origin.set(origin.clone());
-        origin.or_else(|| match &*self.state.borrow() {
-            State::Unopened(span) => Some(span.clone()),
-            State::Open(_) => None,
-        })
+        let wire = self.wire.take()?;
+        self.wire.set(Some(wire.clone()));
+        Some(wire)
+    }
+
+    /// The wire data of a message that has not been opened.
+    #[inline(always)]
+    pub(super) fn unopened(&self) -> Option<Span> {
+        if self.is_open.get() { None } else { self.wire() }
     }
 
     /// The link of a message or a container, at `place`, that is opened out of this message.
@@ -69,68 +74,57 @@ impl Node {
 
     #[inline(always)]
     pub(super) fn entries(&self) -> Ref<'_, Entries> {
-        if matches!(*self.state.borrow(), State::Unopened(_)) {
-            self.opened();
-        }
-        Ref::map(self.state.borrow(), |state| match state {
-            State::Open(entries) => entries,
-            State::Unopened(_) => unreachable!("it was just opened"),
-        })
+        self.open();
+        self.entries.borrow()
     }
 
     /// The fields, for a write.
     #[inline(always)]
     pub(super) fn entries_mut(&self) -> RefMut<'_, Entries> {
         // Opening marks the message as unchanged, so it comes first.
-        drop(self.opened());
+        self.open();
         self.touch();
-        self.opened()
+        self.entries.borrow_mut()
     }
 
     /// The fields, for what leaves the message's value as it is: opening a part, or adding a stub.
     #[inline(always)]
     pub(super) fn opened(&self) -> RefMut<'_, Entries> {
-        RefMut::map(self.state.borrow_mut(), |state| {
-            if let State::Unopened(_) = state {
-                self.open(state);
-            }
-            match state {
-                State::Open(entries) => entries,
-                State::Unopened(_) => unreachable!("it was just opened"),
-            }
-        })
-    }
-
-    #[inline(never)]
-    fn open(&self, state: &mut State) {
-        let State::Unopened(span) = state else { return };
-        // Only unknown fields and irregular data can run out of memory, and then the data must stay.
-        if span.form() != Form::Regular {
-            return self.open_unusual(state);
-        }
-        if let State::Unopened(span) = std::mem::replace(state, State::Open(Entries::default()))
-            && let State::Open(entries) = state
-        {
-            entries.open_regular(self.ty, &span);
-            self.note_origin(span);
-        }
-    }
-
-    #[inline(never)]
-    fn open_unusual(&self, state: &mut State) {
-        let State::Unopened(span) = state else { return };
-        let entries = Entries::of_wire(self.ty, span, self.place());
-        if let State::Unopened(span) = std::mem::replace(state, State::Open(entries))
-            && span.form() != Form::Irregular
-        {
-            self.note_origin(span);
-        }
+        self.open();
+        self.entries.borrow_mut()
     }
 
     #[inline(always)]
-    fn note_origin(&self, span: Span) {
-        self.origin.set(Some(span));
-        self.link.mark_parsed();
+    fn open(&self) {
+        if !self.is_open.get() {
+            self.open_wire();
+        }
+    }
+
+    #[inline(never)]
+    fn open_wire(&self) {
+        let span = self.wire().expect("an unopened message has wire data");
+        if span.form() == Form::Regular {
+            self.entries.borrow_mut().open_regular(self.ty, &span);
+        } else {
+            self.open_unusual(&span);
+        }
+        self.is_open.set(true);
+        if span.form() == Form::Irregular { self.wire.set(None) } else { self.link.mark_parsed() }
+    }
+
+    /// Only unknown fields and irregular data can run out of memory, and then the message must stay as it was.
+    #[inline(never)]
+    fn open_unusual(&self, span: &Span) {
+        self.entries.replace(Entries::of_wire(self.ty, span, self.place()));
+    }
+
+    /// Takes new contents, and returns the old entries. The caller has told those above of the write.
+    #[inline]
+    pub(super) fn refill(&self, wire: Option<Span>, entries: Entries) -> Entries {
+        self.is_open.set(wire.is_none());
+        self.wire.set(wire);
+        self.entries.replace(entries)
     }
 
     /// Shows `read` the value of a singular scalar, if it has one.
@@ -139,37 +133,40 @@ impl Node {
         read(self.entries().get(field).map(|entry| &entry.value))
     }
 
+    /// The message is present even if `make` fails, as in upb. `make` may do anything to it.
     #[inline(always)]
-    pub fn set_scalar(&self, field: &'static Field, value: Value) {
-        self.entries_mut().set(field, value);
+    pub fn set_scalar<E>(&self, field: &'static Field, make: impl FnOnce() -> Result<Value, E>) -> Result<(), E> {
+        drop(self.entries_mut());
+        // Nothing unwinds now that the message is open. With no drop to prepare for, the value stays in registers.
+        let value = ManuallyDrop::new(make()?);
+        let mut entries = self.entries_mut();
+        entries.select(field);
+        match entries.find(field) {
+            Ok(index) => drop(replace(&mut entries.0[index].value, ManuallyDrop::into_inner(value))),
+            Err(index) => entries.insert(index, field, || ManuallyDrop::into_inner(value)),
+        }
+        Ok(())
     }
 
     /// The message in a singular field, or a stub.
-    #[inline]
+    #[inline(always)]
     pub fn child(self: &Rc<Self>, field: &'static Field) -> Result<Rc<Self>, TooDeep> {
         let place = self.place().below()?;
-        let mut entries = self.opened();
-        match entries.find(field) {
-            Ok(index) => Ok(entries.0[index].value.node(field, || self.link_part(place)).clone()),
-            Err(index) => {
-                let stub = Self::empty(field, self.link_stub(field, place));
-                entries.insert(index, field, Value::Node(stub.clone()));
-                Ok(stub)
-            }
-        }
+        let stub = || Value::Node(in_place(|| Self::with(field.message_type(), self.link_stub(field, place), None)));
+        Ok(self.opened().slot(field, stub).node(field, || self.link_part(place)).clone())
     }
 
     #[inline]
     pub fn list(self: &Rc<Self>, field: &'static Field) -> Rc<List> {
         let place = self.place();
-        let stub = || Value::List(List::new(field, self.link_stub(field, place)));
+        let stub = || Value::List(List::new(field, || self.link_stub(field, place)));
         self.opened().slot(field, stub).list(field, || self.link_part(place)).clone()
     }
 
     #[inline]
     pub fn map(self: &Rc<Self>, field: &'static Field) -> Rc<Map> {
         let place = self.place();
-        let stub = || Value::Map(Map::new(field, self.link_stub(field, place)));
+        let stub = || Value::Map(Map::new(field, || self.link_stub(field, place)));
         self.opened().slot(field, stub).map(field, || self.link_part(place)).clone()
     }
 
@@ -203,9 +200,16 @@ impl Node {
     #[inline(always)]
     pub fn touch(&self) {
         if !self.link.is_written() {
-            self.origin.set(None);
-            self.link.touch();
+            self.first_write();
         }
+    }
+
+    #[inline(never)]
+    fn first_write(&self) {
+        if self.is_open.get() {
+            self.wire.set(None);
+        }
+        self.link.touch();
     }
 
     /// Takes note that the stub with this link has been written to.
@@ -235,8 +239,6 @@ impl Node {
 
     pub fn clear(&self) {
         self.touch();
-        if let State::Open(entries) = self.state.replace(State::Open(Entries::default())) {
-            entries.0.iter().for_each(|entry| entry.value.detach());
-        }
+        self.refill(None, Entries::default()).0.iter().for_each(|entry| entry.value.detach());
     }
 }

@@ -7,7 +7,7 @@ use super::message_set::{self, Item};
 use super::numbers::append_packed;
 use super::place::Place;
 use super::schema::{Field, MessageType, Shape, UNKNOWN};
-use super::tree::{Entries, Entry, Items, Link, List, Map, Value};
+use super::tree::{Entries, Items, Link, List, Map, Value};
 use super::write::write_rejected_entry;
 use crate::wire::{Reader, Token, WireType};
 
@@ -82,13 +82,12 @@ impl Entries {
             let Some(field) = field.filter(|field| field.key == token.key) else {
                 return append(self.unknown(), start);
             };
-            let value = if field.is_singular() {
-                data.value(field, &token)
+            if field.is_singular() {
+                self.insert(self.0.len(), field, || data.value(field, &token));
             } else {
                 reader.skip_valid_run(token.key);
-                Value::Run(data.part(reader.since(start)))
-            };
-            self.0.push(Entry { field, value });
+                self.insert(self.0.len(), field, || Value::Run(data.part(reader.since(start))));
+            }
         }
     }
 
@@ -146,7 +145,7 @@ impl Items {
 }
 
 impl List {
-    pub(super) fn of_run(field: &'static Field, run: &Span, link: Link) -> Rc<Self> {
+    pub(super) fn of_run(field: &'static Field, run: &Span, link: impl FnOnce() -> Link) -> Rc<Self> {
         let (list, data) = (Self::new(field, link), Data::of(run));
         let mut reader = Reader::new(data.bytes);
         match &mut *list.items.borrow_mut() {
@@ -166,7 +165,7 @@ impl List {
 }
 
 impl Map {
-    pub(super) fn of_run(field: &'static Field, run: &Span, link: Link) -> Rc<Self> {
+    pub(super) fn of_run(field: &'static Field, run: &Span, link: impl FnOnce() -> Link) -> Rc<Self> {
         let (map, data) = (Self::new(field, link), Data::of(run));
         let (mut pairs, mut reader) = (map.pairs.borrow_mut(), Reader::new(data.bytes));
         while let Some(entry) = reader.valid_token() {
@@ -183,7 +182,8 @@ impl Value {
     #[inline(always)]
     pub(super) fn list(&mut self, field: &'static Field, link: impl FnOnce() -> Link) -> &Rc<List> {
         if let Self::Run(run) = self {
-            *self = Self::List(List::of_run(field, run, link()));
+            let opened = List::of_run(field, run, link);
+            self.replace_span(Self::List(opened));
         }
         match self {
             Self::List(list) => list,
@@ -195,7 +195,8 @@ impl Value {
     #[inline(always)]
     pub(super) fn map(&mut self, field: &'static Field, link: impl FnOnce() -> Link) -> &Rc<Map> {
         if let Self::Run(run) = self {
-            *self = Self::Map(Map::of_run(field, run, link()));
+            let opened = Map::of_run(field, run, link);
+            self.replace_span(Self::Map(opened));
         }
         match self {
             Self::Map(map) => map,
@@ -206,8 +207,8 @@ impl Value {
     /// A run opened for the time being, for whoever must look inside but keeps nothing.
     pub(super) fn of_run(field: &'static Field, run: &Span) -> Self {
         match field.shape {
-            Shape::Map => Self::Map(Map::of_run(field, run, Link::new(Place::default()))),
-            _ => Self::List(List::of_run(field, run, Link::new(Place::default()))),
+            Shape::Map => Self::Map(Map::of_run(field, run, || Link::new(Place::default()))),
+            _ => Self::List(List::of_run(field, run, || Link::new(Place::default()))),
         }
     }
 }

@@ -53,6 +53,8 @@ pub struct MessageType {
 }
 
 pub(super) struct FieldTable {
+    /// The fields whose keys take one byte, by number.
+    pub first: [Option<&'static Field>; 16],
     /// In order of number.
     pub all: &'static [Field],
     /// Indexed by number, as far as the numbers are dense enough.
@@ -82,35 +84,38 @@ pub(super) enum Check {
     Group,
 }
 
+/// What every read and write looks at comes first, in one cache line.
+#[repr(C, align(64))]
 pub struct Field {
-    /// For an extension, its full name.
-    pub name: String,
-    pub number: u32,
-    /// Its place among the fields of its message.
-    pub index: usize,
+    /// The key that the writer gives this field.
+    pub(super) key: u32,
+    /// Its place in the order of writing: fields by number, then extensions by number.
+    pub(super) rank: u32,
+    /// The lowest rank that may follow this field in regular data.
+    pub(super) next_rank: u32,
     pub kind: Kind,
-    pub shape: Shape,
-    pub required: bool,
     pub oneof: Option<u16>,
+    pub shape: Shape,
+    pub(super) check: Check,
+    pub(super) width: u8,
+    pub(super) packed: bool,
+    /// An extension of a MessageSet.
+    pub(super) is_item: bool,
+    pub required: bool,
+    pub number: u32,
+    /// A bit that the members of a oneof share.
+    pub(super) oneof_bit: u64,
     /// For a map, the type of its entries.
     pub message: Option<&'static MessageType>,
     pub enumeration: Option<&'static EnumType>,
     pub default_bits: u64,
     pub default_bytes: Vec<u8>,
-    pub(super) packed: bool,
-    /// An extension of a MessageSet.
-    pub(super) is_item: bool,
+    /// For an extension, its full name.
+    pub name: String,
+    /// Its place among the fields of its message.
+    pub index: usize,
     /// For an extension, the first generation that knows it.
     pub(super) since: Option<Generation>,
-    /// Its place in the order of writing: fields by number, then extensions by number.
-    pub(super) rank: u32,
-    /// The key that the writer gives this field.
-    pub(super) key: u32,
-    pub(super) check: Check,
-    /// The lowest rank that may follow this field in regular data.
-    pub(super) next_rank: u32,
-    /// A bit that the members of a oneof share.
-    pub(super) oneof_bit: u64,
 }
 
 /// Stands for all of a message's unknown fields, and sorts after every real field.
@@ -126,6 +131,7 @@ pub(super) static UNKNOWN: Field = Field {
     enumeration: None,
     default_bits: 0,
     default_bytes: Vec::new(),
+    width: 0,
     packed: false,
     is_item: false,
     since: None,
@@ -230,7 +236,7 @@ impl MessageType {
 impl FieldTable {
     #[inline(always)]
     pub fn numbered(&self, number: u32) -> Option<&'static Field> {
-        match self.by_number.get(number as usize) {
+        match self.first.get(number as usize).or_else(|| self.by_number.get(number as usize)) {
             Some(&field) => field,
             None => self.search(number),
         }
@@ -273,12 +279,7 @@ impl Field {
     /// The bytes that one number takes in a list, or zero if this field does not hold numbers.
     #[inline(always)]
     pub fn width(&self) -> usize {
-        match self.kind {
-            Kind::String | Kind::Bytes | Kind::Message | Kind::Group => 0,
-            Kind::Bool => 1,
-            Kind::Double | Kind::Int64 | Kind::Uint64 | Kind::Sint64 | Kind::Fixed64 | Kind::Sfixed64 => 8,
-            _ => 4,
-        }
+        self.width.into()
     }
 
     /// The type of a field that is known to hold messages, or to be a map.

@@ -252,7 +252,8 @@ impl Scope {
             by_number.push(Some(field));
         }
         let by_name = all.iter().map(|field| (field.name.as_bytes(), field)).collect();
-        ty.fields.get_or_init(|| FieldTable { all, by_number: by_number.into(), by_name });
+        let first = std::array::from_fn(|number| by_number.get(number).copied().flatten());
+        ty.fields.get_or_init(|| FieldTable { first, all, by_number: by_number.into(), by_name });
         Ok(())
     }
 
@@ -321,6 +322,12 @@ impl Scope {
             enumeration,
             default_bits,
             default_bytes,
+            width: match kind {
+                Kind::String | Kind::Bytes | Kind::Message | Kind::Group => 0,
+                Kind::Bool => 1,
+                Kind::Double | Kind::Int64 | Kind::Uint64 | Kind::Sint64 | Kind::Fixed64 | Kind::Sfixed64 => 8,
+                _ => 4,
+            },
             packed,
             is_item,
             since: None,

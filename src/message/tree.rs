@@ -17,14 +17,11 @@ use super::schema::{Field, MessageType};
 pub struct Node {
     pub ty: &'static MessageType,
     pub(super) link: Link,
-    pub(super) state: RefCell<State>,
-    /// The regular data that an open message came from, until the first write at or below it.
-    pub(super) origin: Cell<Option<Span>>,
-}
-
-pub(super) enum State {
-    Unopened(Span),
-    Open(Entries),
+    /// Wire data that is all of this message. Once it is open, that lasts until the first write at or below it.
+    pub(super) wire: Cell<Option<Span>>,
+    /// Until then it has wire data, and no entries.
+    pub(super) is_open: Cell<bool>,
+    pub(super) entries: RefCell<Entries>,
 }
 
 /// The fields that have been parsed, written or handed out, in order of rank. A message thus

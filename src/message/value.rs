@@ -1,11 +1,13 @@
 //! The values of fields, and the sorted table of them that an open message is.
 
+use std::mem::{forget, replace};
 use std::ptr;
 
 use super::blob::{Blob, Span};
-use super::counted::Rc;
+use super::counted::{Rc, in_place};
+use super::memory::insert_with;
 use super::schema::{Field, Shape, UNKNOWN};
-use super::tree::{Entries, Entry, Link, Node, State, Value};
+use super::tree::{Entries, Entry, Link, Node, Value};
 
 impl Value {
     /// What a field that is not repeated holds when nothing sets it.
@@ -37,13 +39,21 @@ impl Value {
         self.link().filter(|link| link.is_stub()).map(Link::release);
     }
 
+    /// An assignment to wire data, which needs no call to drop the old value.
+    #[inline(always)]
+    pub(super) fn replace_span(&mut self, opened: Self) {
+        match replace(self, opened) {
+            Self::Unopened(span) | Self::Run(span) => drop(span),
+            other => forget(other),
+        }
+    }
+
     /// Gives a message in `field` an identity.
     #[inline(always)]
     pub(super) fn node(&mut self, field: &Field, link: impl FnOnce() -> Link) -> &Rc<Node> {
-        if let Self::Unopened(_) = self
-            && let Self::Unopened(span) = std::mem::replace(self, Self::Bits(0))
-        {
-            *self = Self::Node(Node::with(field.message_type(), link(), State::Unopened(span)));
+        if let Self::Unopened(span) = self {
+            let node = in_place(|| Node::with(field.message_type(), link(), Some(span.clone())));
+            self.replace_span(Self::Node(node));
         }
         match self {
             Self::Node(node) => node,
@@ -89,29 +99,25 @@ impl Entries {
 
     #[inline(always)]
     pub fn slot(&mut self, field: &'static Field, make: impl FnOnce() -> Value) -> &mut Value {
-        let index = self.find(field).unwrap_or_else(|index| {
-            self.insert(index, field, make());
-            index
-        });
+        let index = match self.find(field) {
+            Ok(index) => index,
+            Err(index) => {
+                self.insert(index, field, make);
+                index
+            }
+        };
         &mut self.0[index].value
     }
 
+    /// The schema bounds this growth, so it never unwinds.
     #[inline(always)]
-    pub fn insert(&mut self, index: usize, field: &'static Field, value: Value) {
-        if index == self.0.len() {
-            self.0.push(Entry { field, value });
-        } else {
-            self.0.insert(index, Entry { field, value });
-        }
-    }
-
-    #[inline(always)]
-    pub fn set(&mut self, field: &'static Field, value: Value) {
-        self.select(field);
-        match self.find(field) {
-            Ok(index) => self.0[index].value = value,
-            Err(index) => self.insert(index, field, value),
-        }
+    pub fn insert(&mut self, index: usize, field: &'static Field, make: impl FnOnce() -> Value) {
+        insert_with(
+            &mut self.0,
+            index,
+            #[inline(always)]
+            || Entry { field, value: make() },
+        );
     }
 
     /// Makes `field` the case of its oneof, if it is in one.

@@ -7,14 +7,14 @@ use super::blob::{Form, Span};
 use super::place::Place;
 use super::schema::{Field, MessageType, Shape, UNKNOWN};
 use super::text::write_scalar;
-use super::tree::{Entries, Entry, Items, Link, Map, Node, State, Value};
+use super::tree::{Entries, Entry, Items, Link, Map, Node, Value};
 
 impl Node {
     /// Shows `read` the fields. What has to be opened for that does not stay open.
     pub(super) fn peek<R>(&self, read: impl FnOnce(&Entries) -> R) -> R {
-        match &*self.state.borrow() {
-            State::Unopened(span) => read(&Entries::of_wire(self.ty, span, Place::default())),
-            State::Open(entries) => read(entries),
+        match self.unopened() {
+            Some(span) => read(&Entries::of_wire(self.ty, &span, Place::default())),
+            None => read(&self.entries.borrow()),
         }
     }
 

@@ -13,7 +13,7 @@ use super::message_set;
 use super::numbers::{encode_many, load};
 use super::place::Place;
 use super::schema::{Field, Generation, MessageType, wire_type};
-use super::tree::{Entries, Entry, Items, List, Map, Node, State, Value};
+use super::tree::{Entries, Entry, Items, List, Map, Node, Value};
 use crate::wire::{Outline, REFERENCE, Reader, WireType, varint};
 
 /// The largest scratch buffer that a thread keeps for its next message.
@@ -238,12 +238,10 @@ impl Serialized {
     }
 
     fn node(&mut self, node: &Node) {
-        if let Some(span) = node.wire().filter(|span| self.may_copy(span, Some(node.ty))) {
-            return self.span(&span);
-        }
-        match &*node.state.borrow() {
-            State::Unopened(span) => self.reopened(node.ty, span),
-            State::Open(entries) => self.entries(entries),
+        match node.wire() {
+            Some(span) if self.may_copy(&span, Some(node.ty)) => self.span(&span),
+            Some(span) if !node.is_open.get() => self.reopened(node.ty, &span),
+            _ => self.entries(&node.entries.borrow()),
         }
     }
 

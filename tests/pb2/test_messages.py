@@ -30,6 +30,25 @@ def test_defaults_are_upbs():
         assert getattr(Proto2(), f"default_{kind}") == getattr(UpbProto2(), f"default_{kind}")
 
 
+@pytest.mark.parametrize("size", range(20))
+def test_short_values_keep_every_byte(size):
+    value = bytes(range(255, 255 - size, -1))
+    fields = {"tensor_content": value, "string_val": [value, bytes(size)]}
+    tensor = TensorProto(**fields)
+    assert [tensor.tensor_content, tensor.string_val] == list(fields.values())
+    assert tensor.SerializeToString() == googles(TensorProto)(**fields).SerializeToString()
+
+
+def test_objects_hold_their_class_while_they_live():
+    before = sys.getrefcount(TensorShapeProto)
+    for count in (1, 100, 3):
+        shapes = [TensorShapeProto() for _ in range(count)]
+        held = sys.getrefcount(TensorShapeProto) - before
+        del shapes
+        left = sys.getrefcount(TensorShapeProto) - before
+        assert (held, left) == (count, 0)
+
+
 def test_enums_and_constants():
     enum = types_pb2.DataType
     assert (enum.Name(1), enum.Value("DT_FLOAT"), enum.DT_FLOAT, types_pb2.DT_FLOAT) == ("DT_FLOAT", 1, 1, 1)

@@ -1,7 +1,9 @@
 """Makes the classes and constants of one `.proto` file."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._native.message import Extension, File
 from . import _containers  # noqa: F401  The native classes derive from these.
@@ -11,12 +13,11 @@ from ._extensions import Linked
 from ._message import Message
 
 
-class Definitions(NamedTuple):
-    file: File
-    classes: dict[str, type[Message]]
-    """Every class by its full name, nested ones included."""
-    top_level: dict[str, Any]
-    """What the file's module holds."""
+class Definitions:
+    """`classes` has every class by its full name, nested ones included. `top_level` is what the file's module holds."""
+
+    def __init__(self, file: File, classes: dict[str, type[Message]], top_level: dict[str, Any]) -> None:
+        self.file, self.classes, self.top_level = file, classes, top_level
 
 
 def define(file: File, module: str, describer: Describer, mixins: Callable[[str], list[type]]) -> Definitions:

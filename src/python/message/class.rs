@@ -3,7 +3,7 @@
 //! A field is read in a few dozen nanoseconds, and PyO3's own entry and instance layout would be a
 //! large part of that.
 
-use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::marker::PhantomData;
 use std::ptr::{self, null_mut};
 
@@ -17,8 +17,10 @@ use super::call::{Call, borrow};
 use super::object::{ClassOf, Instance, Object, Payload, Reply, dealloc};
 use crate::message::{Field, MessageType};
 
-fn leak_text(text: &str) -> *const c_char {
-    CString::new(text.replace('\0', "")).unwrap_or_default().into_raw()
+fn leak_text(parts: &[&str]) -> *const c_char {
+    let mut text = String::with_capacity(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
+    text.extend(parts.iter().copied().chain(["\0"]));
+    text.leak().as_ptr().cast()
 }
 
 /// Defines the method of [`Class`] that fills one slot. The slot calls `$function`, a `$bound`,
@@ -202,6 +204,7 @@ impl<T: Payload> Class<T> {
         self.add_method(signature, slot::<T, F>, 0)
     }
 
+    /// The class has no subclass, so this is bound to it once, and not at each call.
     #[allow(unsafe_code)]
     pub fn class_method<F>(mut self, ty: &'static MessageType, signature: &'static str, _: F) -> Self
     where
@@ -230,10 +233,10 @@ impl<T: Payload> Class<T> {
     fn add_method(mut self, signature: &'static str, slot: ffi::PyCFunctionFastWithKeywords, flags: c_int) -> Self {
         let name = signature.split('(').next().unwrap_or_default();
         let definition = ffi::PyMethodDef {
-            ml_name: leak_text(name),
+            ml_name: leak_text(&[name]),
             ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: slot },
             ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS | flags,
-            ml_doc: leak_text(&format!("{signature}\n--\n\n")),
+            ml_doc: leak_text(&[signature, "\n--\n\n"]),
         };
         self.methods.push((name, definition));
         self
@@ -269,7 +272,7 @@ impl<T: Payload> Class<T> {
         }
         self.methods.retain(|method| method.0 != field.name);
         self.properties.push(ffi::PyGetSetDef {
-            name: leak_text(&field.name),
+            name: leak_text(&[&field.name]),
             get: Some(get::<T, G>),
             set: Some(set::<T, S>),
             doc: ptr::null(),
@@ -293,6 +296,12 @@ impl<T: Payload> Class<T> {
     #[allow(unsafe_code)]
     fn create(mut self, name: &str, bases: Bound<'_, PyTuple>) -> PyResult<ClassOf<T>> {
         let py = bases.py();
+        let to_bind: Vec<_> = self
+            .methods
+            .iter()
+            .filter(|method| method.1.ml_flags & ffi::METH_CLASS != 0)
+            .map(|method| method.0)
+            .collect();
         let methods: Vec<_> = self.methods.drain(..).map(|method| method.1).chain([Default::default()]).collect();
         let closure = self.message.map_or(null_mut(), |ty| ptr::from_ref(ty).cast_mut().cast());
         let note = ffi::PyGetSetDef { closure, ..Default::default() };
@@ -303,7 +312,7 @@ impl<T: Payload> Class<T> {
             .slot(ffi::Py_tp_getset, properties.leak().as_mut_ptr().wrapping_add(1).cast())
             .slot(0, null_mut());
         let mut spec = ffi::PyType_Spec {
-            name: leak_text(&format!("tensorwire.pb2.{name}")),
+            name: leak_text(&["tensorwire.pb2.", name]),
             basicsize: size_of::<Instance<T>>() as c_int,
             itemsize: 0,
             flags: self.flags,
@@ -317,6 +326,7 @@ impl<T: Payload> Class<T> {
         if flags & ffi::Py_TPFLAGS_HAVE_GC as c_uint != 0 || class.getattr("__dictoffset__")?.is_truthy()? {
             return Err(PyTypeError::new_err(format!("every base of {name} must have empty __slots__")));
         }
+        to_bind.into_iter().try_for_each(|name| class.setattr(name, class.getattr(name)?))?;
         // SAFETY: the class was just made with this size and `dealloc`, and checked for extras.
         Ok(unsafe { ClassOf::new(class.cast_into()?) })
     }

@@ -68,9 +68,13 @@ fn text<'py>(py: Python<'py>, field: &Field, bytes: &[u8]) -> Reply<'py> {
 #[inline(always)]
 pub fn from_python(field: &Field, object: &Object<'_>) -> PyResult<Value> {
     match field.kind {
-        Kind::String => blob(field, text_of(field, object)?).map(Value::Blob),
-        Kind::Bytes => bytes_value(field, object).map(Value::Blob),
-        _ => bits_of(field, object).map(Value::Bits),
+        Kind::String => {
+            let text = text_of(field, object)?;
+            check_size(field, text.len())?;
+            Ok(Value::Blob(Blob::copy_of(text)))
+        }
+        Kind::Bytes => Ok(Value::Blob(bytes_value(field, object)?)),
+        _ => Ok(Value::Bits(bits_of(field, object)?)),
     }
 }
 
@@ -183,11 +187,6 @@ pub fn with_key<R>(map: &Field, key: &Object<'_>, then: impl FnOnce(&[u8]) -> R)
 }
 
 #[inline(always)]
-fn blob(field: &Field, bytes: &[u8]) -> PyResult<Blob> {
-    check_size(field, bytes.len()).map(|()| Blob::copy_of(bytes))
-}
-
-#[inline(always)]
 fn check_size(field: &Field, len: usize) -> PyResult<()> {
     match u32::try_from(len) {
         Ok(_) => Ok(()),
@@ -199,7 +198,7 @@ fn bytes_value(field: &Field, object: &Object<'_>) -> PyResult<Blob> {
     let bytes = exact_bytes(object)?.ok_or_else(|| wrong_type(field, object, "bytes or a buffer"))?;
     let contents = bytes.as_bytes();
     if contents.len() < Blob::LARGE {
-        return blob(field, contents);
+        return Ok(Blob::copy_of(contents));
     }
     check_size(field, contents.len())?;
     Ok(Blob::stored(Storage::Foreign(Box::new(HeldBytes::new(bytes)))))

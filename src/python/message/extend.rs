@@ -1,7 +1,7 @@
 //! Adding the values of an iterable to a repeated field.
 
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::PyList;
 use smallvec::SmallVec;
 
 use super::arrays;
@@ -21,12 +21,20 @@ pub fn new_element(list: &List, value: &Object<'_>) -> PyResult<Value> {
 
 #[inline(always)]
 pub fn for_each<'py>(source: &Object<'py>, mut take: impl FnMut(&Object<'py>) -> PyResult<()>) -> PyResult<()> {
-    if let Ok(list) = source.cast_exact::<PyList>() {
-        list.iter().try_for_each(|value| take(&value))
-    } else if let Ok(tuple) = source.cast_exact::<PyTuple>() {
-        tuple.iter_borrowed().try_for_each(|value| take(&value))
-    } else {
-        source.try_iter()?.try_for_each(|value| take(&value?))
+    let (list, mut index) = (source.cast_exact::<PyList>().ok(), 0);
+    let mut iterator = if list.is_some() { None } else { Some(source.try_iter()?) };
+    // One loop for both, so that `take` is inlined.
+    loop {
+        let value = match (list, &mut iterator) {
+            (Some(list), _) if index < list.len() => list.get_item(index)?,
+            (_, Some(iterator)) => match iterator.next() {
+                Some(value) => value?,
+                None => return Ok(()),
+            },
+            _ => return Ok(()),
+        };
+        take(&value)?;
+        index += 1;
     }
 }
 
@@ -61,7 +69,11 @@ fn numbers<const WIDTH: usize>(field: &Field, source: &Object<'_>) -> PyResult<N
         push(&mut elements, std::array::from_fn(|index| bytes[index]));
         Ok(())
     })?;
-    Ok(if elements.spilled() { elements.into_vec().into_flattened().into() } else { elements.as_flattened().into() })
+    Ok(if elements.spilled() {
+        elements.into_vec().into_flattened().into()
+    } else {
+        Numbers::from_slice(elements.as_flattened())
+    })
 }
 
 /// Like upb, keeps the messages that come before a bad one.

@@ -32,7 +32,11 @@ pub fn get<'py>(py: Python<'py>, node: &Rc<Node>, field: &'static Field) -> Repl
 
 #[inline(always)]
 fn get_scalar<'py>(py: Python<'py>, node: &Rc<Node>, field: &'static Field) -> Reply<'py> {
-    node.scalar(field, |value| to_python(py, field, value))
+    node.scalar(
+        field,
+        #[inline(always)]
+        |value| to_python(py, field, value),
+    )
 }
 
 #[inline(always)]
@@ -43,9 +47,11 @@ fn get_child<'py>(py: Python<'py>, node: &Rc<Node>, field: &'static Field) -> Re
 #[inline(always)]
 fn set_scalar(node: &Rc<Node>, field: &'static Field, value: Option<&Object<'_>>) -> PyResult<()> {
     let value = value.ok_or_else(cannot_delete)?;
-    node.touch();
-    node.set_scalar(field, from_python(field, value)?);
-    Ok(())
+    node.set_scalar(
+        field,
+        #[inline(always)]
+        || from_python(field, value),
+    )
 }
 
 #[cold]

@@ -4,15 +4,16 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use super::convert::{name_of, storage_of};
-use super::hooks;
 use super::lock::{locked, new_tree};
 use super::object::Object;
 use super::registry::{class_of, field_by_identity, message_of, wrap_message};
+use super::{hooks, trim};
 use crate::message::{Field, MessageType, Node, Place, Rc, Storage, Valid, Value};
 
 #[inline]
 pub fn check(py: Python<'_>, ty: &'static MessageType, input: Storage) -> PyResult<Valid> {
     let data = Valid::new(ty, input).map_err(|error| hooks::decode_error(py, ty, &error))?;
+    trim::note_input(data.size());
     if data.unresolved().is_empty() { Ok(data) } else { resolve(py, ty, data) }
 }
 

@@ -14,7 +14,7 @@ use super::lock::{both_locked, locked, new_tree};
 use super::messages::{as_message, check, copy_for, field_named, no_such, parse, require_message};
 use super::object::{Object, Payload, Reply};
 use super::registry::{class_of, wrap_message};
-use super::{fields, hooks};
+use super::{fields, hooks, trim};
 use crate::message::{Field, MessageType, Node, Order, Rc, Shape};
 use crate::python::bytes_object::{Pages, filled_bytes};
 use crate::wire::MAX_MESSAGE_BYTES;
@@ -22,7 +22,10 @@ use crate::wire::MAX_MESSAGE_BYTES;
 /// Each class gets these anew, because CPython calls a method faster on the class that defines it.
 pub fn class(ty: &'static MessageType) -> Class<Rc<Node>> {
     Class::<Rc<Node>>::new()
-        .constructor(ty, |py, ty| wrap_message(py, Node::new(ty, new_tree())))
+        .constructor(ty, |py, ty| {
+            trim::note_message();
+            wrap_message(py, Node::new(ty, new_tree()))
+        })
         .init(init_all)
         .equality(equality)
         .contains(has_field)

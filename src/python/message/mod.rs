@@ -13,6 +13,8 @@
 // Classes on the C API.
 mod lock;
 
+mod blocks;
+
 mod object;
 
 mod call;
@@ -29,6 +31,8 @@ mod registry;
 mod hooks;
 
 mod buffers;
+
+mod trim;
 
 mod convert;
 

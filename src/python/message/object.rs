@@ -9,6 +9,7 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
+use super::blocks;
 use super::lock::locked;
 use crate::message::{Handle, Tree};
 
@@ -57,13 +58,13 @@ impl<T: Payload> ClassOf<T> {
         // SAFETY: the class has this layout and no support for the cycle collector, so this is how
         // CPython itself would allocate. Both fields are set before anything can see the object.
         unsafe {
-            let instance = NonNull::new(ffi::PyObject_Malloc(size_of::<Instance<T>>()).cast::<Instance<T>>())
-                .ok_or_else(|| PyMemoryError::new_err(()))?;
+            const { assert!(size_of::<Instance<T>>() <= blocks::SIZE) };
+            let object = blocks::new_object(self.0.as_ptr()).ok_or_else(|| PyMemoryError::new_err(()))?;
             if let Some(handle) = payload.handle() {
-                handle.set(Some(instance.cast()));
+                handle.set(Some(object.cast()));
             }
-            (&raw mut (*instance.as_ptr()).payload).write(payload);
-            let object = ffi::PyObject_Init(instance.as_ptr().cast(), self.0.as_ptr().cast());
+            let object = object.as_ptr();
+            (&raw mut (*object.cast::<Instance<T>>()).payload).write(payload);
             #[cfg(Py_GIL_DISABLED)]
             ffi::PyUnstable_EnableTryIncRef(object);
             Ok(Bound::from_owned_ptr(py, object))
@@ -112,9 +113,7 @@ pub unsafe extern "C" fn dealloc<T: Payload>(object: *mut PyObject) {
                 handle.set(handle.get().filter(|noted| cfg!(Py_GIL_DISABLED) && noted.as_ptr() != object.cast()));
             });
         }
-        let class = ffi::Py_TYPE(object);
-        ffi::PyObject_Free(object.cast());
-        ffi::Py_DECREF(class.cast());
+        blocks::free_object(object);
         drop(payload);
     }
 }

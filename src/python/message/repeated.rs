@@ -11,7 +11,6 @@ use pyo3::types::PySlice;
 use smallvec::SmallVec;
 
 use super::arguments::Arguments;
-use super::arrays;
 use super::buffers::{new_bytearray, new_list};
 use super::class::Class;
 use super::convert::{from_python, none, to_python};
@@ -22,6 +21,7 @@ use super::object::{Object, Payload, Reply};
 use super::payloads::ListIterator;
 use super::registry::{classes, wrap_list, wrap_message};
 use super::slices::{assign_slice, bounds, delete_slice, selected};
+use super::{arrays, trim};
 use crate::message::memory::{collect, push, try_collect};
 use crate::message::{List, Place, Rc};
 
@@ -101,6 +101,7 @@ pub fn message_class() -> Class<Rc<List>> {
                 return Err(PyTypeError::new_err("No positional arguments allowed"));
             }
             list.touch();
+            trim::note_message();
             let node = list.new_element()?;
             arguments.keywords().try_for_each(|(name, value)| init_field(&node, &name, value))?;
             list.push_open(node.clone());
