@@ -16,6 +16,7 @@ use super::arguments::{Arguments, arguments};
 use super::call::{Call, borrow};
 use super::object::{ClassOf, Instance, Object, Payload, Reply, dealloc};
 use crate::message::{Field, MessageType};
+use crate::python::exit::protect_thread;
 
 fn leak_text(parts: &[&str]) -> *const c_char {
     let mut text = String::with_capacity(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
@@ -240,6 +241,30 @@ impl<T: Payload> Class<T> {
         };
         self.methods.push((name, definition));
         self
+    }
+
+    /// Offers each read of an attribute to a function first, which saves CPython's search for a descriptor.
+    /// In return, CPython makes an object for each call of a method.
+    #[allow(unsafe_code)]
+    pub fn attribute<F: Copy + for<'py> Fn(&T, &Object<'py>) -> Option<Reply<'py>>>(self, _: F) -> Self {
+        unsafe extern "C" fn slot<T: Payload, F: Copy + for<'py> Fn(&T, &Object<'py>) -> Option<Reply<'py>>>(
+            object: *mut PyObject,
+            name: *mut PyObject,
+        ) -> *mut PyObject {
+            // SAFETY: as for every slot.
+            unsafe {
+                Call::<T, F, false>::enter(object, null_mut(), |py, this, f| {
+                    match f(this, borrow(py, &name).expect(GIVEN)) {
+                        Some(reply) => reply.map(Bound::into_ptr),
+                        None => {
+                            protect_thread();
+                            Ok(ffi::PyObject_GenericGetAttr(object, name))
+                        }
+                    }
+                })
+            }
+        }
+        self.slot(ffi::Py_tp_getattro, slot::<T, F> as *mut c_void)
     }
 
     /// A data descriptor, which takes the place of any method of its name. The value is `None` for `del`.

@@ -7,11 +7,20 @@ use super::class::Class;
 use super::convert::{from_python, to_python};
 use super::messages::assign_native;
 use super::object::{Object, Reply};
-use super::registry::{wrap_list, wrap_map, wrap_message};
-use crate::message::{Field, Node, Rc, Shape};
+use super::registry::{field_by_identity, wrap_list, wrap_map, wrap_message};
+use crate::message::{Field, MessageType, Node, Rc, Shape};
+
+pub fn define(class: Class<Rc<Node>>, ty: &MessageType) -> Class<Rc<Node>> {
+    let class = ty.fields().iter().fold(class, describe);
+    // The shortcut slows each call of a method, which would show in `HasField` and `WhichOneof`.
+    if ty.fields().iter().any(|field| field.shape == Shape::Explicit) {
+        return class;
+    }
+    class.attribute(|node, name| field_by_identity(node.ty, name).map(|field| get(name.py(), node, field)))
+}
 
 /// Gives `class` a descriptor for `field`, with the code for just that kind of field.
-pub fn define(class: Class<Rc<Node>>, field: &'static Field) -> Class<Rc<Node>> {
+fn describe(class: Class<Rc<Node>>, field: &'static Field) -> Class<Rc<Node>> {
     match field.shape {
         Shape::Map => class.field(field, |py, node, field| wrap_map(py, node.map(field)), set_composite),
         Shape::Repeated => class.field(field, |py, node, field| wrap_list(py, node.list(field)), set_composite),
@@ -21,6 +30,7 @@ pub fn define(class: Class<Rc<Node>>, field: &'static Field) -> Class<Rc<Node>> 
 }
 
 /// Any field, for a caller that does not know its kind.
+#[inline(always)]
 pub fn get<'py>(py: Python<'py>, node: &Rc<Node>, field: &'static Field) -> Reply<'py> {
     match field.shape {
         Shape::Map => wrap_map(py, node.map(field)),

@@ -97,7 +97,7 @@ impl PyFile {
         let ty = *self.file.messages.get(index).ok_or_else(|| PyIndexError::new_err(index))?;
         let layout = &CLASSES.get_or_try_init(py, || build_classes(py))?.message;
         let class = if ty.is_extendable() { extensions::define(methods::class(ty)) } else { methods::class(ty) };
-        let class = ty.fields().iter().fold(class, fields::define).build(py, ty.name(), &mixins, layout)?;
+        let class = fields::define(class, ty).build(py, ty.name(), &mixins, layout)?;
         let object = class.bind(py).clone();
         set_metaclass(&object, metaclass)?;
         registry::add(py, ty, class).map(|()| object)
