@@ -85,7 +85,7 @@ impl Span {
     #[inline(always)]
     #[allow(unsafe_code)]
     pub(super) fn bytes(&self) -> &[u8] {
-        // SAFETY: the storage is held and never changed, and its bytes lie outside it.
+        // SAFETY: the storage is held and never changed, and moving it does not move its bytes.
         let contents = unsafe { self.source.contents.as_ref() };
         &contents[self.start as usize..self.end as usize]
     }
@@ -130,7 +130,7 @@ impl Span {
     }
 }
 
-/// A short value. It is made of whole words, so that it stays in registers while it is passed on.
+/// Up to 16 bytes, as whole words, so that they stay in registers while they are passed on.
 #[derive(Clone, Copy)]
 #[repr(align(8))]
 pub struct Inline([u8; 16]);

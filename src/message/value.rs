@@ -39,7 +39,7 @@ impl Value {
         self.link().filter(|link| link.is_stub()).map(Link::release);
     }
 
-    /// An assignment to wire data, which needs no call to drop the old value.
+    /// Assigns to a value that is known to be wire data, and so needs no call to drop it.
     #[inline(always)]
     pub(super) fn replace_span(&mut self, opened: Self) {
         match replace(self, opened) {
