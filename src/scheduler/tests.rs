@@ -192,12 +192,24 @@ async fn a_stream_waits_for_its_reader_and_stops_without_one() {
     let call = Call::new(Arc::default(), &KServe, model.signatures[0].clone(), Header::default());
     let mut replies = model.stream(call, rows(0, 1, 1), bench.budget.lease()).unwrap();
     let (mut batch, waker) = (take(&model).unwrap(), Waker::from(wakes.clone()));
-    let (call, mut sent) = (batch.calls().next().unwrap().0.clone(), 0);
-    while call.flow(&waker) == Flow::Go {
-        batch.send(rows(sent, 1, 100_000)).unwrap();
-        sent += 1;
+    let call = batch.calls().next().unwrap().0.clone();
+    let mut run_ahead = || {
+        let mut sent = 0;
+        while call.flow(&waker) == Flow::Go {
+            batch.send(rows(sent, 1, 100_000)).unwrap();
+            sent += 1;
+        }
+        sent
+    };
+    for lead in [1, 2, 4, 8] {
+        assert_eq!(run_ahead(), lead);
+        for tag in 0..lead {
+            assert_eq!(contents(&replies.next().await.unwrap().unwrap()).1[0], tag);
+        }
     }
-    assert_eq!((sent, bench.budget.used()), (11, 1_100_000));
+    assert_eq!(wakes.0.swap(0, Relaxed), 4);
+    // The reply that was read last keeps its budget while it is written out.
+    assert_eq!((run_ahead(), bench.budget.used()), (11, 1_200_000));
     for tag in 0..6 {
         assert_eq!(wakes.0.load(Relaxed), 0);
         assert_eq!(contents(&replies.next().await.unwrap().unwrap()).1[0], tag);
