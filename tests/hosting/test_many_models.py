@@ -51,6 +51,22 @@ def test_a_repository_is_followed_as_models_come_and_go(tmp_path):
         assert server.log.count("'broken': version 1 is not served") == 1
 
 
+@pytest.mark.parametrize("stray", ["new.onnx", "2/model.onnx", "config.pbtxt"])
+def test_a_stray_file_does_not_make_a_repository_one_model(tmp_path, stray):
+    write(tmp_path / "a/1/model.onnx", 1)
+    with serving(tmp_path, "--port=0", "--poll=0.05") as server:
+        write(tmp_path / stray, 5), write(tmp_path / "b/1/model.onnx", 3)
+        eventually(lambda: factor(server, "b") == 3)
+        assert (factor(server, "a"), server.log.count("needs a folder with its name")) == (1, 1)
+
+
+def test_a_first_export_may_be_renamed_to_a_version(tmp_path):
+    export = write(tmp_path / "m/temp-7/model.onnx", 2).parent
+    with serving(export.parent, "--port=0", "--poll=0.05") as server:
+        export.rename(export.with_name("7"))
+        eventually(lambda: factor(server, "m/versions/7") == 2)
+
+
 def test_clients_load_and_unload_only_what_the_repository_holds(tmp_path):
     for name, contents in {"models/a": 2, "models/b": 3, "models/broken": "?", "outside": 4}.items():
         write(tmp_path / name / "1/model.onnx", contents)

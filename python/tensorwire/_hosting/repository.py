@@ -1,10 +1,13 @@
 """Lists the models in a folder."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
 from . import layout
 from .entries import Entry
+
+logger = logging.getLogger("tensorwire")
 
 
 def list_repository(folder: Path, template: Entry) -> list[Entry]:
@@ -32,18 +35,28 @@ class Folder:
 
     def __init__(self, entry: Entry, path: Path, *, is_named: bool) -> None:
         self._entry, self._path, self._is_named = entry, path, is_named
-        self._is_one_model = False
+        self._is_one_model = self._has_warned = False
+        self._models: list[Path] = []
 
     def __call__(self) -> list[Entry]:
         # It stays one model, so that what is served outlasts its files.
-        self._is_one_model = self._is_one_model or _is_model(self._path)
+        self._is_one_model = self._is_one_model or (_is_model(self._path) and not self._stays_a_repository())
         inner = [] if self._is_one_model else list(filter(_may_be_model, layout.subfolders(self._path)))
         if inner and self._is_named:
             advice = f"to serve the models in it, such as {inner[0].name}, give no name"
             return [replace(self._entry, warning=f"{self._path} is taken as one model; {advice}")]
         if inner:
+            self._models = [path for path in inner if not path.name.isdecimal()]
             return list_repository(self._path, self._entry)
         return [_with_config(self._entry, self._path, names_folder=False)]
+
+    def _stays_a_repository(self) -> bool:
+        """A stray file unloads nothing; but the folder of a first export may be renamed to a version."""
+        stays = any(map(_may_be_model, self._models))
+        if stays and not self._has_warned:
+            self._has_warned = True
+            logger.warning("%a is a repository, so a model in it needs a folder with its name", str(self._path))
+        return stays
 
 
 def _is_model(folder: Path) -> bool:
