@@ -46,6 +46,10 @@ def run(inputs, call):
     call.set_reply_metadata({"members": str(len(call.members))})
     return {"y": FACTOR + OFFSET, "pid": os.getpid()}
 
+def late(inputs):
+    import helper
+    return {"y": helper.FACTOR, "pid": os.getpid()}
+
 def tenant(inputs, call):
     return {"y": inputs["x"] * int(call.metadata["factor"]), "own": [member.id for member in call.members]}
 
@@ -98,6 +102,24 @@ def test_a_new_worker_runs_the_code_that_the_first_ran_or_does_not_start(tmp_pat
         eventually(lambda: "offset has changed since this version was loaded" in server.log)
         write(tmp_path / "offset", "1")
         assert client.predict({"x": X})["y"] == first["y"] == 21
+
+
+def test_all_workers_get_the_module_that_one_imported_during_a_call(tmp_path, connect):
+    write(tmp_path / "helper.py", "FACTOR = 1")
+    with serving("app:late", "--port=0", "--processes=2") as server:
+        client, factors = connect(server, "kserve"), {}
+
+        def workers_seen():
+            outputs = client.predict({"x": X})
+            factors[int(outputs["pid"])] = int(outputs["y"])
+            write(tmp_path / "helper.py", "FACTOR = 22")
+            return len(factors)
+
+        eventually(lambda: workers_seen() == 2)
+        os.kill(min(factors), signal.SIGKILL)
+        eventually(lambda: "starting another" in server.log)
+        eventually(lambda: workers_seen() == 3)
+        assert set(factors.values()) == {1}
 
 
 def test_a_new_worker_loads_the_weights_that_the_first_loaded(tmp_path, connect):

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._rpc.model import Described, Handler
-from .provenance import Provenance
+from .provenance import Modules, Provenance
 
 
 class Job(NamedTuple):
     """The first message to a worker."""
 
     load: Callable[[], Handler]
-    provenance: Provenance | None
-    """For a function: what the first worker loaded it from, or, for the first, an empty one."""
+    records_provenance: bool
     log_level: int
 
 
@@ -33,13 +32,19 @@ class HandlerFailed(Exception):
 
 
 class Channel:
-    """Raises EOFError once the other side has gone."""
+    """Raises EOFError once the other side has gone.
 
-    def __init__(self, end: socket.socket) -> None:
+    Each message also brings what has been added to `modules`, since a handler may import during any call.
+    """
+
+    def __init__(self, end: socket.socket, modules: Modules) -> None:
         self._socket, self._reader = end, end.makefile("rb")
+        self.modules, self._modules_sent = modules, 0
 
     def send(self, message: object) -> None:
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        added = list(self.modules.items())[self._modules_sent :] if len(self.modules) > self._modules_sent else []
+        data = pickle.dumps((added, message), pickle.HIGHEST_PROTOCOL)
+        self._modules_sent += len(added)
         try:
             self._socket.sendall(data)
         except OSError:
@@ -47,9 +52,12 @@ class Channel:
 
     def receive(self) -> Any:
         try:
-            return pickle.load(self._reader)
+            added, message = pickle.load(self._reader)
         except (OSError, pickle.UnpicklingError):
             raise EOFError from None
+        for name, module in added:
+            self.modules.setdefault(name, module)
+        return message
 
     def cut(self) -> None:
         """End every wait on this side. A process that the other side forked may hold its end open for ever."""

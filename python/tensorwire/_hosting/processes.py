@@ -39,7 +39,7 @@ def load_in_processes(load: Callable[[Any], Handler], source: ModelFiles | str, 
     """Call `load`, which must pickle, on `source` in `count` workers. They end when the handler is dropped."""
     snapshot = Snapshot(source) if isinstance(source, ModelFiles) else None
     load_source = functools.partial(load, snapshot.files if snapshot else source)
-    pool = _Pool(Job(load_source, None if snapshot else Provenance(), logging.root.level), snapshot)
+    pool = _Pool(Job(load_source, not snapshot, logging.root.level), snapshot)
     try:
         ready = pool.start(count)
     except BaseException:
@@ -88,7 +88,7 @@ def _next_reply(channel: Channel, call: Call | None) -> Any:
 
 class _Pool:
     def __init__(self, job: Job, snapshot: Snapshot | None) -> None:
-        self._job, self._snapshot = job, snapshot
+        self._job, self._snapshot, self._provenance = job, snapshot, Provenance()
         self._idle: queue.SimpleQueue[Channel] = queue.SimpleQueue()
         self._processes: set[BaseProcess] = set()
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -124,7 +124,7 @@ class _Pool:
     def _worker(self) -> Iterator[tuple[BaseProcess, Ready]]:
         """Start a worker and put it to work. Leaving the block waits until it has ended."""
         ours, theirs = socket.socketpair()
-        channel = Channel(ours)
+        channel = Channel(ours, self._provenance.modules)
         process = multiprocessing.get_context("spawn").Process(target=worker.main, args=[theirs], name="tensorwire")
         with theirs, self._lock:
             if self._closed.is_set():
@@ -159,9 +159,8 @@ class _Pool:
         if isinstance(ready, Exception):
             raise ready
         with self._lock:
-            if self._job.provenance == Provenance():
-                self._job = self._job._replace(provenance=ready.provenance)
-        if changed := ready.provenance.differences(self._job.provenance or Provenance()):
+            self._provenance.digests = ready.provenance.digests | self._provenance.digests
+        if changed := ready.provenance.differences(self._provenance):
             raise ValueError(f"{changed[0]} has changed since this version was loaded; put it back, or restart")
         return ready
 

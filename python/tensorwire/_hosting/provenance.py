@@ -20,24 +20,26 @@ from typing import Any
 _NOT_THE_MODELS = ("/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/var/run/", sysconfig.get_path("stdlib") + os.sep)
 _INSTALLED = {"site-packages", "dist-packages", "__pycache__"}
 
+Modules = dict[str, tuple[str, bytes]]
+"""The path and the source of each."""
+
 
 @dataclass
 class Provenance:
-    modules: dict[str, tuple[str, bytes]] = field(default_factory=dict)
-    """The path and the source of each."""
+    modules: Modules = field(default_factory=dict)
     digests: dict[str, bytes] = field(default_factory=dict)
     """Of the other files that Python code read."""
 
     def differences(self, other: "Provenance") -> list[str]:
         """The files that both read, and found different."""
-        ours, theirs = (dict(side.modules.values()) | side.digests for side in (self, other))
+        ours, theirs = (dict(side.modules.copy().values()) | side.digests for side in (self, other))
         return sorted(path for path in ours.keys() & theirs.keys() if ours[path] != theirs[path])
 
 
 @contextlib.contextmanager
-def recording(earlier: Provenance) -> Iterator[Provenance]:
-    """Only for a worker process: the finder and the audit hook stay in place."""
-    provenance = Provenance(dict(earlier.modules))
+def recording(modules: Modules) -> Iterator[Provenance]:
+    """Only for a worker process: the audit hook stays in place, and later imports still use and add to `modules`."""
+    provenance = Provenance(modules)
     read: set[str] = set()
     written: set[str] = set()
     is_recording = True
@@ -62,7 +64,7 @@ def _is_the_users(path: str) -> bool:
 
 
 class _Finder:
-    def __init__(self, modules: dict[str, tuple[str, bytes]]) -> None:
+    def __init__(self, modules: Modules) -> None:
         self._modules = modules
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:

@@ -30,7 +30,7 @@ def main(end: socket.socket) -> None:
     _die_with_parent()
     _leave_signals_to_parent()
     end.set_inheritable(False)
-    parent = Channel(end)
+    parent = Channel(end, {})
     with contextlib.suppress(EOFError), asyncio.Runner() as runner:
         handler = _load(parent)
         while True:
@@ -85,7 +85,7 @@ def _load(parent: Channel) -> Any:
     logs.configure(job.log_level)
     unrecorded = contextlib.nullcontext(provenance.Provenance())
     try:
-        with provenance.recording(job.provenance) if job.provenance else unrecorded as recorded:
+        with provenance.recording(parent.modules) if job.records_provenance else unrecorded as recorded:
             handler = job.load()
             described = _plain_copy(describe_handler(handler))
     except Exception as error:
@@ -119,9 +119,7 @@ def _answer(handler: Any, parent: Channel, runner: asyncio.Runner) -> None:
     last: object = None
     try:
         result = handler(inputs) if packed is None else handler(inputs, packed.unpack(ask))
-        if inspect.isgenerator(result) or inspect.isasyncgen(result):
-            if not is_streaming(handler):
-                raise TypeError("a handler that streams must itself yield")
+        if is_streaming(handler):
             with contextlib.closing(_blocking(result, runner) if inspect.isasyncgen(result) else result) as items:
                 for outputs in items:
                     if not ask(_arrays(outputs)):
