@@ -1,7 +1,7 @@
 """What the codec needs to know of the tables and columns of pandas, polars and pyarrow. It imports none of them."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,9 @@ def entries_of(mapping: Any, role: str) -> dict[Any, Any]:
     """Return a mapping or a table as a dict. `role` is what errors call an entry."""
     pairs = columns_of(mapping)
     if pairs is None and not hasattr(mapping, "items"):
-        raise TypeError(f"{role}s must be a dict from name to array, or a table, not {type(mapping).__name__}")
+        is_unrun = role == "output" and isinstance(mapping, Generator | AsyncGenerator | Coroutine)
+        advice = "; a handler must itself yield or be async, and so must a decorator's wrapper" if is_unrun else ""
+        raise TypeError(f"{role}s must be a dict from name to array, or a table, not {type(mapping).__name__}{advice}")
     entries = {}
     for name, value in mapping.items() if pairs is None else pairs:
         if name in entries:

@@ -366,6 +366,12 @@ def test_reply_metadata_must_come_before_the_first_yield(serve, open_stream, eit
     eventually(lambda: "before the first reply" in caplog.text)
 
 
+def test_a_wrapper_that_hides_the_yield_is_named(serve, connect, caplog):
+    with fails("INTERNAL"):
+        connect(serve(lambda inputs: (inputs for _ in range(2)))).predict({"x": [1]})
+    eventually(lambda: "and so must a decorator's wrapper" in caplog.text)
+
+
 def test_a_generator_cannot_be_batched():
     with pytest.raises(ValueError, match="yields"):
         tw.Server().add_model("m", count, max_batch_size=2)
