@@ -62,6 +62,14 @@ def test_json_features_keep_their_kinds(serve):
         assert fetch(server, "/v1/models/m:regress", {"examples": [bad]}).status == 400
 
 
+@pytest.mark.parametrize("nothing", [[], None])
+def test_an_empty_feature_has_the_value_field_that_tensorflow_needs(serve, nothing):
+    seen = []
+    server = serve(lambda inputs: seen.extend(inputs["inputs"]) or {"outputs": np.ones(1, "f")})
+    assert fetch(server, "/v1/models/m:regress", {"examples": [{"tags": nothing}]}).status == 200
+    assert seen == [b"\n\n\n\x08\n\x04tags\x12\x00"]
+
+
 @pytest.mark.parametrize(
     ("method", "outputs", "text"),
     [

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use http::HeaderMap;
 use indexmap::IndexMap;
-use prost::Message;
 
 use super::examples::{self, Examples, Verdicts};
 use crate::codec::Header;
+use crate::codec::examples::{Column as Feature, ExampleWriter};
 use crate::codec::tfserving::TfServing;
 use crate::json::{
     Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_float, write_string, write_text,
@@ -14,8 +14,6 @@ use crate::json::{
 use crate::protocols::common::Exchange;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_type, writing_cost};
 use crate::scheduler::{Method, Signature};
-use crate::schema::tfserving::tensorflow::feature::Kind as FeatureList;
-use crate::schema::tfserving::tensorflow::{BytesList, Example, Feature, Features, FloatList, Int64List};
 use crate::tensor::{self, DType, MAX_RANK, Shape, invalid};
 use crate::transport::{Array, Arrays, Data, Result, Status, unblocking};
 
@@ -98,35 +96,37 @@ pub fn read_examples(body: &[u8], allowance: &mut Allowance) -> Result<(String, 
 
 /// A feature is one value or a list of them. As upstream has it, a number with a point makes it a float.
 fn read_example(example: Value, allowance: &mut Allowance) -> Result<Vec<u8>> {
-    let mut features = Features::default();
+    let mut members = Vec::new();
     for (name, value) in example.members()? {
-        let mut kind = None;
+        let mut array = None;
         if let Some(dtype) = guess_dtype(value).filter(|_| value.value_type() != ValueType::Null) {
             let mut column = Column::guessed(dtype);
             let shape = column.push(&name, value, allowance)?;
             if shape.len() > 1 {
                 return Err(value.expected("one value or a flat list").in_tensor("feature", &name).into());
             }
-            kind = Some(match column.into_array(shape)?.data {
-                Data::Strings(strings) => {
-                    FeatureList::BytesList(BytesList { value: strings.iter().map(Bytes::copy_from_slice).collect() })
-                }
-                Data::Numbers(bytes) if dtype == FLOAT => FeatureList::FloatList(FloatList {
-                    value: bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
-                }),
-                Data::Numbers(bytes) if dtype == DType::Bool => {
-                    FeatureList::Int64List(Int64List { value: bytes.iter().map(|&byte| byte.into()).collect() })
-                }
-                Data::Numbers(bytes) => FeatureList::Int64List(Int64List {
-                    value: bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect(),
-                }),
-            });
+            array = Some(column.into_array(shape)?);
         }
-        features.feature.insert(name.into_owned(), Feature { kind });
+        members.push((name, array));
     }
-    let example = Example { features: Some(features) };
-    allowance.hold(example.encoded_len() + 2 * size_of::<Vec<u8>>())?;
-    Ok(example.encode_to_vec())
+    let mut features = Vec::new();
+    for (name, array) in &members {
+        let mut feature = Feature::new(name.to_string());
+        match array.as_ref().map(|array| (array.dtype, &array.data)) {
+            None => {}
+            Some((_, Data::Strings(strings))) => feature.push_strings(&strings.iter().collect::<Vec<_>>())?,
+            Some((DType::Bool, Data::Numbers(bytes))) => {
+                bytes.iter().try_for_each(|&byte| feature.push_numbers(DType::Int64, &i64::from(byte).to_le_bytes()))?
+            }
+            Some((dtype, Data::Numbers(bytes))) => feature.push_numbers(dtype, bytes)?,
+        }
+        feature.end_row(0);
+        features.push(feature);
+    }
+    // prost would leave out the value of an empty feature, and TensorFlow's parser needs it.
+    let example = ExampleWriter::new(&features)?.next_row()?.to_vec();
+    allowance.hold(example.len() + 2 * size_of::<Vec<u8>>())?;
+    Ok(example)
 }
 
 pub fn read_inputs(fields: &Request, signature: &Signature, allowance: &mut Allowance) -> Result<Arrays> {
