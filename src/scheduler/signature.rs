@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use crate::tensor::DType;
@@ -90,6 +90,16 @@ impl Signature {
             }
         }
         Ok(())
+    }
+
+    /// Whether the dimensions that are named alike have one size. If not, padding would hide that.
+    pub(super) fn has_one_size_for_each_name(&self, inputs: &[(String, Array)]) -> bool {
+        let mut sizes = HashMap::default();
+        inputs.iter().all(|(name, array)| {
+            let names = self.input(name).into_iter().flat_map(|spec| &spec.dim_names);
+            let mut named = names.zip(&array.shape).skip(1).filter_map(|(name, size)| Some((name.as_ref()?, size)));
+            named.all(|(name, size)| *sizes.entry(name).or_insert(size) == size)
+        })
     }
 
     pub(super) fn check_outputs(&self, outputs: &[(String, Array)]) -> Result<()> {

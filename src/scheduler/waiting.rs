@@ -100,7 +100,12 @@ impl Waiting {
 
     pub fn push(&mut self, job: Box<Job>, company: Company, batching: Option<&Batching>) {
         let number = job.number;
-        let Some(batching) = batching.filter(|_| company != Company::Alone) else {
+        let may_join = |batching: &&Batching| {
+            company != Company::Alone
+                && (batching.padding.0.is_empty()
+                    || job.call.inference().signature.has_one_size_for_each_name(&job.inputs))
+        };
+        let Some(batching) = batching.filter(may_join) else {
             if batching.is_some() {
                 self.ready.insert(number);
             }

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorwire as tw
-from server.support import X, assert_arrays, fails, metric
+from server.support import X, assert_arrays, eventually, fails, metric
 
 
 def test_each_input_is_padded_with_its_own_value(serve, connect):
@@ -59,6 +59,18 @@ def test_a_dimension_that_is_named_alike_is_cut_back(serve):
     for sent, received in zip(requests, asyncio.run(main()), strict=True):
         assert_arrays(received, handler(sent))
     assert metric(server, "batch_size_count") < 200
+
+
+def test_a_call_that_gives_one_name_two_sizes_runs_alone(serve, connect):
+    tokens = ("int64", ["rows", "length"])
+    declared = {"inputs": {"ids": tokens, "mask": tokens}, "outputs": {"y": tokens}, "pad": {"ids": 0, "mask": 0}}
+    server = serve(lambda x: {"y": x["ids"] * x["mask"]}, max_batch_size=2, max_batch_delay=600, **declared)
+    client, usual = connect(server), {"ids": [[1, 2, 3, 4]], "mask": [[1, 1, 1, 1]]}
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(client.predict, usual)
+        eventually(lambda: metric(server, "queue_depth") == 1)
+        assert client.predict({"ids": [[1, 2, 3]], "mask": [[1]]})["y"].tolist() == [[1, 2, 3]]
+        assert client.predict(usual)["y"].tolist() == waiting.result()["y"].tolist() == usual["ids"]
 
 
 def test_a_long_call_is_split(serve, connect):
