@@ -141,7 +141,7 @@ impl Call {
         let mut repeats: u32 = 0;
         loop {
             let taken = turn.insert(pool.pick(self.wait_for_ready, self.deadline).await?);
-            match taken.send(&request.path, self.assemble(request)).await {
+            match taken.send(&request.path, self.assemble(request), self.deadline).await {
                 Ok(response) => return Ok(response),
                 Err(SendFailure::Failed(failure)) => return Err(failure),
                 Err(SendFailure::Unprocessed) => *turn = None,

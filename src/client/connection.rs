@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::header::HOST;
@@ -30,6 +30,9 @@ const MAX_HEADER_BYTES: u32 = 64 << 10;
 const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 /// How long an endpoint that said UNAVAILABLE comes after the others. Failing fast, it would look the least busy.
 const DISFAVOUR: Duration = Duration::from_millis(500);
+/// One that was silent until a deadline comes after them for this many times as long as it was waited for.
+const SILENCE_FACTOR: u32 = 10;
+const LONGEST_DISFAVOUR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub enum HttpVersion {
@@ -41,6 +44,7 @@ pub struct Connection {
     endpoint: Endpoint,
     sender: Sender,
     is_retired: AtomicBool,
+    responses: AtomicU64,
     disfavoured_until: Mutex<Option<Instant>>,
 }
 
@@ -67,7 +71,13 @@ impl Connection {
             }
         };
         let sender = sender.map_err(|error| Status::unavailable(endpoint.explain(&error, &error.to_string())))?;
-        Ok(Self { endpoint, sender, is_retired: false.into(), disfavoured_until: Mutex::default() })
+        Ok(Self {
+            endpoint,
+            sender,
+            is_retired: false.into(),
+            responses: 0.into(),
+            disfavoured_until: Mutex::default(),
+        })
     }
 
     /// Whether it takes no new calls.
@@ -77,6 +87,11 @@ impl Connection {
 
     pub fn is_disfavoured(&self) -> bool {
         self.disfavoured_until.lock().is_some_and(|until| Instant::now() < until)
+    }
+
+    fn disfavour(&self, time: Duration) {
+        let mut until = self.disfavoured_until.lock();
+        *until = (*until).max(Some(Instant::now() + time));
     }
 
     fn retire(&self) -> SendFailure {
@@ -132,8 +147,11 @@ impl Turn {
         &mut self,
         path: &PathAndQuery,
         mut request: Request<RequestBody>,
+        deadline: Option<Instant>,
     ) -> Result<Response<Incoming>, SendFailure> {
         let (connection, has_begun) = (&self.connection, request.body().has_begun.clone());
+        let responses = connection.responses.load(Relaxed);
+        let _wait = deadline.map(|deadline| Wait { connection, responses, began: Instant::now(), deadline });
         let unusable = |error: http::Error| SendFailure::Failed(Status::invalid_argument(format!("{path}: {error}")));
         *request.uri_mut() = connection.uri(path).map_err(unusable)?;
         let sent = match &connection.sender {
@@ -154,6 +172,7 @@ impl Turn {
                 self.http1.insert((sender, permit)).0.try_send_request(request).await
             }
         };
+        connection.responses.fetch_add(sent.is_ok().into(), Relaxed);
         sent.map_err(|failed| connection.judge(&failed, has_begun.load(Relaxed)))
     }
 
@@ -165,7 +184,24 @@ impl Turn {
     }
 
     pub fn disfavour(&self) {
-        *self.connection.disfavoured_until.lock() = Some(Instant::now() + DISFAVOUR);
+        self.connection.disfavour(DISFAVOUR);
+    }
+}
+
+/// Finds a frozen server, whose socket stays open and which has no calls but those that wait in vain.
+struct Wait<'a> {
+    connection: &'a Connection,
+    /// As the wait began.
+    responses: u64,
+    began: Instant,
+    deadline: Instant,
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        if self.connection.responses.load(Relaxed) == self.responses && self.deadline <= Instant::now() {
+            self.connection.disfavour((self.began.elapsed() * SILENCE_FACTOR).min(LONGEST_DISFAVOUR));
+        }
     }
 }
 

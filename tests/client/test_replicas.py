@@ -1,6 +1,8 @@
 """Balancing, reconnecting and retries."""
 
 import asyncio
+import os
+import signal
 import socket
 import threading
 from collections import Counter
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 import tensorwire as tw
 from client.mocks import Listener
-from server.support import Gate, X, double, eventually, fails, free_port, run_python
+from server.support import Gate, X, double, eventually, fails, free_port, run_python, serving
 
 either_transport = pytest.mark.parametrize("transport", ["grpc", "http"])
 
@@ -50,6 +52,23 @@ def test_calls_go_to_the_less_busy_replica(serve, connect, stack, transport):
     others = answerers(client)
     gate.opened.set()
     assert others == {1 - int(slow.result()["from"]): 40}
+
+
+@either_transport
+def test_a_frozen_replica_is_passed_over(serve, either, tmp_path, transport):
+    (tmp_path / "replica.py").write_text("def run(inputs): return {'from': 1}")
+    with serving(f"default={tmp_path}/replica.py:run", "--port=0") as frozen:
+        client = either([serve(named(0)).address, frozen.address], "kserve", transport=transport)
+        eventually(lambda: len(answerers(client)) == 2)
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(frozen.process.pid, os.WUNTRACED)
+            with fails("DEADLINE_EXCEEDED"):
+                for _ in range(100):
+                    client.predict({"x": X}, timeout=1)
+            assert answerers(client) == {0: 40}
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
 
 
 def test_one_reconnect_is_one_connection_and_failures_back_off(serve, stack):
