@@ -89,6 +89,16 @@ impl<'a> Value<'a> {
         found.ok_or_else(|| self.expected("a parameter that is a bool, a string, or a number that fits 64 bits"))
     }
 
+    /// Like [`Self::parameter`], but a list or an object is kept as its JSON.
+    pub fn parameter_or_json(self) -> Result<Parameter> {
+        match self.value_type() {
+            ValueType::List | ValueType::Object => {
+                self.check().map(|()| Parameter::Text(String::from_utf8_lossy(self.0.rest()).into()))
+            }
+            _ => self.parameter(),
+        }
+    }
+
     pub fn for_each_item<E: From<Error>>(
         self,
         mut visit: impl FnMut(Self) -> std::result::Result<(), E>,

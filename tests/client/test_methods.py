@@ -145,6 +145,19 @@ def test_http_has_a_prefix_an_authority_and_a_pool(stack, connect):
     assert len(server.connections) == 1
 
 
+def test_a_reply_parameter_that_is_no_scalar_comes_as_json(stack, connect):
+    body = b'{"parameters":{"n":1,"to":[1,{}]},"outputs":[{"name":"y","datatype":"INT8","shape":[1],"data":[7]}]}'
+
+    def talk(connection):
+        connection.recv(4096)
+        connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body))
+        while connection.recv(4096):
+            pass
+
+    outputs = connect(Listener(stack, talk), "kserve", transport="http").predict({"x": [1]}, typed=True)
+    assert (outputs["y"].tolist(), outputs.parameters) == ([7], {"n": 1, "to": "[1,{}]"})
+
+
 def test_grpc_sends_the_authority(stack, connect):
     received = bytearray()
 

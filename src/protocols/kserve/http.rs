@@ -189,10 +189,18 @@ fn check_nesting(dtype: DType, shape: &Shape, nesting: &Shape) -> tensor::Result
     }
 }
 
-pub(super) fn read_parameters(object: Option<Value>, allowance: &mut Allowance) -> Result<Parameters> {
+fn read_parameters(object: Option<Value>, allowance: &mut Allowance) -> Result<Parameters> {
+    read_parameters_by(Value::parameter, object, allowance)
+}
+
+pub(super) fn read_parameters_by<'a>(
+    read: fn(Value<'a>) -> tensor::Result<Parameter>,
+    object: Option<Value<'a>>,
+    allowance: &mut Allowance,
+) -> Result<Parameters> {
     let members = object.map(Value::members).transpose()?.unwrap_or_default();
     allowance.hold(members.len() * 2 * size_of::<(String, Parameter)>())?;
-    members.into_iter().map(|(key, value)| Ok((key.into_owned(), value.parameter()?))).collect()
+    members.into_iter().map(|(key, value)| Ok((key.into_owned(), read(value)?))).collect()
 }
 
 /// A body without JSON is the one input of its model, whose declared shape may leave one size open.

@@ -12,7 +12,7 @@ use crate::json::{Allowance, ElementWriter, StringForm, Value};
 use crate::protocols::common::client::{Answer, Asked, Description, Remote, Request, model_path, ready_if, unsendable};
 use crate::protocols::common::http::{JSON, writing_cost};
 use crate::protocols::kserve::PROTOCOL;
-use crate::protocols::kserve::http::{JSON_LENGTH, json_length, raw_bytes, read_input, read_parameters};
+use crate::protocols::kserve::http::{JSON_LENGTH, json_length, raw_bytes, read_input, read_parameters_by};
 use crate::schema::kserve::inference::ModelMetadataResponse;
 use crate::schema::kserve::inference::model_metadata_response::TensorMetadata;
 use crate::tensor::{self, invalid};
@@ -170,7 +170,8 @@ fn read_reply(Reply { mut headers, body }: Reply, allowance: &mut Allowance) -> 
             model: text(model)?,
             version: Some(text(version)?).filter(|version| !version.is_empty()).map(Version::Text),
             id: text(id)?,
-            parameters: read_parameters(parameters, allowance)?,
+            // MLServer passes on whatever a model puts there.
+            parameters: read_parameters_by(Value::parameter_or_json, parameters, allowance)?,
             ..Header::default()
         };
         let tensors = tensors.ok_or_else(|| invalid!("it has no \"outputs\""))?.items()?;
