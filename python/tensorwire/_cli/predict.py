@@ -1,12 +1,14 @@
 """`tensorwire predict`."""
 
 import argparse
+import codecs
 import os
+import re
 import shlex
 import sys
 import zipfile
 from collections.abc import Iterable, Mapping
-from json import dumps
+from json import JSONDecodeError, dumps
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,13 @@ from .._rpc.client import Client
 from .._rpc.client_base import CallOptions, PredictOptions
 from .._rpc.client_results import Tensors
 from . import connection, printable
-from .json_inputs import JsonInput, read_json
+from .json_inputs import UNNAMED, JsonInput, read_json
 
 Arrays = Mapping[str, NDArray[Any]]
 Inputs = Mapping[str, NDArray[Any] | JsonInput]
 
+# Controls but for tab and newline, and the marks that reorder a line.
+_ACTS_ON_TERMINAL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _INPUT_HELP = (
     "a .npy, .npz or .json file, NAME=FILE, NAME=JSON such as text='[\"Hi\"]', or - for JSON on standard input"
 )
@@ -42,15 +46,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     given: dict[str, NDArray[Any] | JsonInput] = {}
+    arguments: PredictOptions = {"model": options.model, "version": options.version}
     for argument in options.inputs:
-        for name, value in _read(argument).items():
+        read, asked = _read(argument)
+        arguments |= asked
+        for name, value in read.items():
             if given.setdefault(name, value) is not value:
                 raise ValueError(f"input {name!r} is given twice")
+    signature = arguments["signature"] = options.signature or arguments.get("signature")
+    arguments["outputs"] = options.only or arguments.get("outputs")
     with connection.connected(options) as (client, model):
         needs_dtypes = any(isinstance(value, JsonInput) and not value.dtype for value in given.values())
-        inputs = _to_arrays(given, _declared(client, model, options.signature) if needs_dtypes else {})
-        arguments: PredictOptions = {"model": options.model, "version": options.version}
-        arguments |= {"signature": options.signature, "outputs": options.only}
+        inputs = _to_arrays(given, _declared(client, model, signature) if needs_dtypes else {})
         if options.stream:
             return _show_stream(client.stream(inputs, **arguments))
         outputs = client.predict(inputs, **arguments)
@@ -69,20 +76,21 @@ def _show(outputs: Arrays, with_values: bool = True) -> None:
 
 def _show_stream(replies: Iterable[Arrays]) -> None:
     """Replies that are one string each read as running text."""
-    ending = ""
+    # A character may be split between two replies.
+    decoder, ending = codecs.getincrementaldecoder("utf-8")("backslashreplace"), ""
     try:
         for outputs in replies:
             match list(outputs.values()):
                 case [only] if only.dtype == object and only.size == 1:
-                    lines = only.item().decode(errors="backslashreplace").split("\n")
-                    print("\n".join(map(printable, lines)), end="", flush=True)
+                    text = decoder.decode(only.item())
+                    print(_ACTS_ON_TERMINAL.sub(lambda found: printable(found[0]), text), end="", flush=True)
                     ending = "\n"
                 case _:
-                    print(end=ending)
+                    print(decoder.decode(b"", final=True), end=ending)
                     ending = ""
                     _show(outputs)
     finally:
-        print(end=ending)
+        print(decoder.decode(b"", final=True), end=ending)
 
 
 def _declared(client: Client, model: CallOptions, signature: str | None) -> Tensors:
@@ -98,6 +106,12 @@ def _declared(client: Client, model: CallOptions, signature: str | None) -> Tens
 def _to_arrays(given: Inputs, declared: Tensors) -> Arrays:
     arrays = {}
     for name, value in given.items():
+        if name == UNNAMED:
+            if len(declared) > 1:
+                raise ValueError(f"the model has {len(declared)} inputs, so each must be given by name")
+            name = next(iter(declared), "input")
+        if name in arrays:
+            raise ValueError(f"input {name!r} is given twice")
         try:
             dtype = declared[name][0] if name in declared else None
             arrays[name] = value.to_array(dtype) if isinstance(value, JsonInput) else value
@@ -106,15 +120,17 @@ def _to_arrays(given: Inputs, declared: Tensors) -> Arrays:
     return arrays
 
 
-def _read(argument: str) -> Inputs:
+def _read(argument: str) -> tuple[Inputs, PredictOptions]:
     name, source = ("", argument) if _exists(argument) or "=" not in argument else argument.split("=", 1)
     if name and source != "-" and not _exists(source) and not source.endswith((".npy", ".npz", ".json")):
         try:
-            return _named(name, source, read_json(source, name, name))
-        except ValueError:
+            inputs, asked = read_json(source, name)
+        except JSONDecodeError:
             form = shlex.quote(dumps([source], ensure_ascii=False))
             raise ValueError(f"{source!r} is no file and no JSON; to send it as text, write {name}={form}") from None
-    return _named(name, source, _read_file(source, name))
+        return _named(name, source, inputs), asked
+    read, asked = _read_file(source)
+    return _named(name, source, read), asked
 
 
 def _exists(path: str) -> bool:
@@ -122,19 +138,21 @@ def _exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))
 
 
-def _read_file(file: str, name: str) -> Inputs:
+def _read_file(file: str) -> tuple[Inputs, PredictOptions]:
     path = Path(file).expanduser()
+    is_json = file == "-" or path.suffix.lower() == ".json"
     try:
-        if file == "-" or path.suffix.lower() == ".json":
+        if is_json:
             text = sys.stdin.buffer.read() if file == "-" else path.read_bytes()
-            return read_json(text, name, "input" if file == "-" else path.stem)
+            return read_json(text, "input" if file == "-" else path.stem)
         contents = np.load(path)
         if isinstance(contents, np.ndarray):
-            return {path.stem: contents}
+            return {path.stem: contents}, {}
         with contents:
-            return dict(contents)
+            return dict(contents), {}
     except (EOFError, RecursionError, ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{file} is not a .npy or .npz file of plain arrays, or a .json file: {error}") from None
+        wanted = "cannot be sent" if is_json else "is not a .npy or .npz file of plain arrays, or a .json file"
+        raise ValueError(f"{file} {wanted}: {error}") from None
 
 
 def _named(name: str, source: str, inputs: Inputs) -> Inputs:
