@@ -1,5 +1,6 @@
 """What the command takes, what it writes, and what it says of mistakes."""
 
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,7 @@ def test_files_as_editors_save_them(project, saved):
         (HEAD + 'enum E {\n  reserved "X";\n  X = 0;\n}', "4:3: the name X is reserved"),
         (HEAD + "message A {\n  int32 x = 1 [packed = true];\n}", "3:3: only a repeated field of numbers"),
         (HEAD + "message A {\n  int32 x = 1 [features.field_presence = EXPLICIT];\n}", "3:3: only a file with an"),
+        ("enum E { X = 1; }\nmessage A { map<int32, E> m = 1; }", "2:13: as the value of a map, the enum E must start"),
         ("message A { extensions 9 to 5; }", "1:24: the range ends before it starts"),
         ("message A { extensions 5; }\nextend A { optional A x = 5;\noptional A y = 5; }", "3:1: A already has an"),
         (HEAD + "package a;\npackage b;\nmessage A {}", "3:1: multiple package names"),
@@ -118,6 +120,27 @@ def test_a_mistake_is_placed_and_nothing_is_written(project, text, said):
 def test_a_mistake_in_an_import_is_placed_there(project):
     project.write({"sub/bad.proto": HEAD + "message {}"})
     assert "protos/sub/bad.proto:2:9: " in project.generate({"a.proto": HEAD + 'import "sub/bad.proto";'}, status=1)
+
+
+def test_a_chain_of_public_imports_is_refused_with_the_way_out(project):
+    files = {"a.proto": "message A {}", "b.proto": 'import public "a.proto";', "c.proto": 'import public "b.proto";'}
+    user = 'import "c.proto"; message D { optional A a = 1; }'
+    assert "import it there" in project.generate(files | {"d.proto": user}, status=1)
+    project.generate(files | {"d.proto": f'import "a.proto"; {user}'})
+
+
+def test_float_defaults_are_written_as_protoc_writes_them(project):
+    values = ["0.1", "-0.0", "7", "16777217", "3.4028235e38", "1e40", "1e-50", "1.7976931348623157e308", "-inf", "nan"]
+    fields = (
+        f"optional {kind} f{number} = {number} [default = {value}];"
+        for number, (kind, value) in enumerate(product(["float", "double"], values), 1)
+    )
+    project.generate({"a.proto": f"message A {{ {' '.join(fields)} }}"})
+    assert project.load("a_pb2").A.DESCRIPTOR.fields_by_name["f18"].default_value == 1.7976931348623157e308
+    ours = project.written()
+    project.describe("a.proto")
+    project.run("--descriptor-set", "set.binpb")
+    assert project.written() == ours
 
 
 def test_imports_nest_only_so_deep(project):

@@ -1,6 +1,6 @@
 """Rules of the language that the compiler does not check, and without which a schema misleads or fails later."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ..protobuf.descriptor_pb2 import DescriptorProto, EnumDescriptorProto, FileDescriptorProto
 from ..protobuf.descriptor_pb2 import FieldDescriptorProto as Field
@@ -12,7 +12,7 @@ _NAME = Field.NAME_FIELD_NUMBER
 Breaches = Iterator[tuple[Place, str]]
 
 
-def breaches(file: File) -> Breaches:
+def breaches(file: File, enums: Mapping[str, EnumDescriptorProto]) -> Breaches:
     extended: set[tuple[str, int]] = set()
     for index, enum in enumerate(file.proto.enum_type):
         yield from _of_enum(enum, (FileDescriptorProto.ENUM_TYPE_FIELD_NUMBER, index))
@@ -27,6 +27,10 @@ def breaches(file: File) -> Breaches:
             yield from _of_field(field, at := (*place, DescriptorProto.FIELD_FIELD_NUMBER, index), extended)
             if field.name in proto.reserved_name:
                 yield (*at, _NAME), f"the name {field.name} is reserved"
+            if (entry := file.messages.get(field.type_name)) and entry.proto.options.map_entry:
+                values = enums.get(entry.proto.field[1].type_name)
+                if values and values.value[0].number:
+                    yield at, f"as the value of a map, the enum {values.name} must start at 0"
         for index, numbers in enumerate(proto.extension_range):
             if numbers.start >= numbers.end:
                 yield (*place, DescriptorProto.EXTENSION_RANGE_FIELD_NUMBER, index), "the range ends before it starts"

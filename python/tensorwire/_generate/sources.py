@@ -1,13 +1,14 @@
 """Finds `.proto` files as protoc does, and compiles them."""
 
 import copy
+import ctypes
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._native import compiler
-from ..protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from ..protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet
 from . import bundled, rules
 from .schema import File
 
@@ -66,11 +67,16 @@ class Sources:
             protos = list(FileDescriptorSet.FromString(compiler.compile(names, self._find)).file)
         except compiler.CompileError as error:
             raise self._explain(error) from None
-        for proto in (proto for proto in protos if proto.name in self._texts):
-            for place, message in rules.breaches(File(proto, "")):
-                spans = {tuple(at.path): at.span for at in proto.source_code_info.location}
+        files = [File(proto, "") for proto in protos]
+        enums = {name: enum for file in files for name, enum in file.enums.items()}
+        for file in (file for file in files if file.name in self._texts):
+            for place, message in rules.breaches(file, enums):
+                spans = {tuple(at.path): at.span for at in file.proto.source_code_info.location}
                 line, column = spans.get(place, (0, 0))[:2]
-                raise self._mistake(proto.name, _index(self._texts[proto.name], line, column), message)
+                raise self._mistake(file.name, _index(self._texts[file.name], line, column), message)
+            for field in file.fields():
+                if field.default_value and field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
+                    field.default_value = _short_default(field)
         return protos
 
     def _find(self, name: str) -> str | bytes | None:
@@ -115,6 +121,8 @@ class Sources:
             message = f"{text[index : index + 1]!r} is not allowed here"
         elif "imports may not contain" in message:
             message = "an import's path has single forward slashes, and no . or .."
+        elif "which is not imported by" in message and any("import public" in each for each in self._texts.values()):
+            message += "; import it there, since this compiler follows only one `import public`"
         elif re.fullmatch(r"import .* not found", message):
             message += f" in {', '.join(map(str, self._folders))}; add its folder with -I"
         return self._mistake(error.file, index, message)
@@ -122,6 +130,14 @@ class Sources:
     def _mistake(self, name: str, index: int, message: str) -> ValueError:
         lines = self._texts[name][:index].split("\n")
         return ValueError(f"{self._path_of(name)}:{len(lines)}:{len(lines[-1]) + 1}: {message}")
+
+
+def _short_default(field: FieldDescriptorProto) -> str:
+    """As protoc writes it. The compiler uses no exponent, and upb refuses a long default or one out of range."""
+    held_as, few, all_digits = (ctypes.c_float, 6, 9) if field.type == field.TYPE_FLOAT else (ctypes.c_double, 15, 17)
+    value = held_as(float(field.default_value)).value
+    short = f"{value:.{few}g}"
+    return short if held_as(float(short)).value == value else f"{value:.{all_digits}g}"
 
 
 def _index(text: str, line: int, byte: int) -> int:
