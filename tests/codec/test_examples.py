@@ -217,7 +217,7 @@ def scattered_example(rng):
         return b"".join(field(kind, b"".join(some(lambda: run(kind)))) for kind in some(lambda: rng.randint(1, 3)))  # noqa: B023
 
     def entry():
-        parts = some(lambda: field(1, rng.choice(["a", "b", ""]))) + some(lambda: field(2, feature()))
+        parts = some(lambda: field(1, rng.choice(["a", "b", ""] * 20 + [b"\xff"]))) + some(lambda: field(2, feature()))
         return field(1, b"".join(rng.sample(parts, len(parts))))
 
     return b"".join(some(lambda: field(1, b"".join(some(entry, 4))), 3))

@@ -103,7 +103,7 @@ impl<'a> Reader<'a, '_> {
         let (mut fields, mut name, mut value, mut values) = (entry, &[][..], Fields::default(), 0);
         while let Some(field) = fields.read()? {
             match field.number {
-                MAP_KEY => name = field.bytes()?,
+                MAP_KEY => name = as_name(field.bytes()?)?.as_bytes(),
                 MAP_VALUE => (value, values) = (field.message()?, values + 1),
                 _ => {}
             }
@@ -139,13 +139,17 @@ impl<'a> Reader<'a, '_> {
         let index = *self.by_name.entry(name).or_insert(self.features.len());
         if index == self.features.len() {
             check_entries("features", index + 1)?;
-            let name = String::from_utf8(name.to_vec()).map_err(|_| invalid!("a feature's name is not valid UTF-8"))?;
+            let name = as_name(name)?.to_owned();
             let is_wanted = self.wanted.as_ref().is_none_or(|wanted| wanted.contains(&*name));
             self.features.push(Feature { column: Column::new(name), is_wanted, ..Feature::default() });
         }
         self.features[self.previous].successor = index;
         Ok(index)
     }
+}
+
+fn as_name(key: &[u8]) -> Result<&str> {
+    str::from_utf8(key).map_err(|_| invalid!("a feature's name is not valid UTF-8"))
 }
 
 /// Most entries are short, and hold a name and a list of one field: packed numbers, or a lone string.
