@@ -396,7 +396,8 @@ def test_a_stream_may_have_no_requests(channels):
 
 
 def test_a_method_may_cancel_its_call(channels):
-    assert [observe(channel, cancels)["code"] for channel in channels[Sync]] == ["CANCELLED"] * 2
+    seen = [observe(channel, cancels) for channel in channels[Sync]]
+    assert [(each["code"], each["details"]) for each in seen] == [("CANCELLED", "CANCELLED")] * 2
 
 
 @pytest.mark.parametrize("ending", ["cancel", "deadline"])

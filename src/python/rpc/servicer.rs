@@ -205,7 +205,7 @@ impl Rpc {
     }
 
     fn cancel(&self) {
-        self.call.cancel(Status::cancelled("Cancelled on the server side"));
+        self.call.cancel(Status::cancelled("CANCELLED"));
     }
 
     /// Has `waker` woken when the call is over. Says whether that is yet to come.
