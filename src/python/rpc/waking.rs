@@ -43,7 +43,9 @@ pub fn with_thread_waker<T>(poll: impl FnOnce(&task::Waker) -> T) -> T {
 pub fn sleep(py: Python<'_>, until: Option<Instant>) {
     py.detach(|| {
         UNPARK.with(|unpark| {
-            while !unpark.is_woken.load(Relaxed) && awake::looks_again() {}
+            while !unpark.is_woken.load(Relaxed) && awake::looks_again() {
+                std::hint::spin_loop();
+            }
             match until {
                 Some(until) => thread::park_timeout(until.saturating_duration_since(Instant::now())),
                 None => thread::park(),
