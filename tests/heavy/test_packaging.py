@@ -47,7 +47,11 @@ def assert_the_demo_runs(folder, *python):
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("wheel"), "build", "--release", "--locked")
+    """Built from the sdist, as pip does it. This is the only optimized build, since one takes minutes."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", build(tmp_path_factory.mktemp("sdist"), "sdist"), cwd=folder)
+    (built,) = folder.iterdir()
+    return built
 
 
 def test_the_wheel_is_small_abi3_and_typed(wheel):
@@ -95,7 +99,6 @@ def test_the_wheel_on_a_newer_python_and_the_newest_protobuf(wheel, tmp_path):
 
 
 def test_threads_share_everything_on_free_threaded_python(tmp_path):
-    # Not optimized, which builds several times as fast and keeps the debug assertions.
     wheel = build(tmp_path / "dist", "build", "--locked", "--interpreter", "python3.14t")
     assert "-cp314-cp314t-" in wheel.name
     python = install(tmp_path, wheel, "pytest", "pytest-timeout", python="python3.14t")
@@ -103,12 +106,9 @@ def test_threads_share_everything_on_free_threaded_python(tmp_path):
     run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
 
 
-def test_the_sdist(tmp_path):
-    assert_the_demo_runs(tmp_path, install(tmp_path, build(tmp_path / "dist", "sdist")))
-
-
 def test_from_git(tmp_path):
-    assert_the_demo_runs(tmp_path, install(tmp_path, f"git+{ROOT.as_uri()}"))
+    python = install(tmp_path, f"git+{ROOT.as_uri()}", "--config-settings=maturin.build-args=--profile=dev")
+    assert_the_demo_runs(tmp_path, python)
 
 
 def test_without_the_server_feature(tmp_path):
