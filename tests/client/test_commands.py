@@ -60,6 +60,7 @@ def test_the_signature_of_a_body_is_asked_for(serve):
         ("other=[1e39]", "does not fit float32"),
         ('x={"instances": [1], "context": 2}', "cannot send 'context'"),
         ("x=" + json.dumps(KSERVE | {"outputs": [{"name": "y", "parameters": {"classification": 1}}]}), "cannot send"),
+        ("x=" + json.dumps(KSERVE | {"parameters": {"a": [1]}}), "an object of plain values"),
         ("text=hello", "write text='[\"hello\"]'"),
     ],
 )

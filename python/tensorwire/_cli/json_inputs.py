@@ -61,12 +61,7 @@ def read_json(text: str | bytes, name: str) -> tuple[dict[str, JsonInput], Predi
     match body := json.loads(text, parse_float=_finite, object_hook=_unwrapped):
         case {"inputs": [{"name": _}, *_] as tensors}:
             _refuse_others(body, "inputs", "id", "parameters", "outputs")
-            if not isinstance(body.get("id") or "", str) or not isinstance(body.get("parameters") or {}, dict):
-                raise ValueError('"id" must be a string, and "parameters" an object')
-            options: PredictOptions = {"id": body.get("id"), "parameters": body.get("parameters")}
-            if outputs := body.get("outputs"):
-                options["outputs"] = list(map(_kserve_output, outputs if isinstance(outputs, list) else [None]))
-            return dict(map(_kserve_input, tensors)), options
+            return dict(map(_kserve_input, tensors)), _kserve_options(body)
         case {"instances": _} | {"inputs": dict()} | {"inputs": _, "signature_name": str()}:
             _refuse_others(body, "instances" if "instances" in body else "inputs", "signature_name")
             if not isinstance(signature := body.get("signature_name") or "", str):
@@ -107,6 +102,15 @@ def _tfserving_inputs(body: dict[str, Any]) -> dict[str, JsonInput]:
             return {key: JsonInput(values) for key, values in columns.items()}
         case _:
             return {UNNAMED: JsonInput(body.get("instances", body.get("inputs")))}
+
+
+def _kserve_options(body: dict[str, Any]) -> PredictOptions:
+    match body.get("id") or "", body.get("parameters") or {}, body.get("outputs") or []:
+        case str(name), dict(parameters), list(outputs) if all(
+            isinstance(value, str | int | float | None) for value in parameters.values()
+        ):
+            return {"id": name, "parameters": parameters, "outputs": list(map(_kserve_output, outputs)) or None}
+    raise ValueError('"id" must be a string, "parameters" an object of plain values, and "outputs" a list')
 
 
 def _kserve_input(tensor: Any) -> tuple[str, JsonInput]:
