@@ -111,7 +111,7 @@ def checked_size(port: int, method: str, request: bytes) -> int:
 def main() -> None:
     table = Table(
         "Servicers",
-        "Calls per second under h2load, which shares the cores; the median of three turns. Every server has the same "
+        "Calls per second under h2load, which shares the cores; the median of nine turns. Every server has the same "
         "servicer and upb's messages. Sync servicers get two threads, and async ones run on uvloop.",
         ["Call; connections x streams", "Style", *PACKAGES, f"Over {GRPCIO}", f"Over {NATIVE}"],
     )
@@ -127,7 +127,7 @@ def main() -> None:
                     url, size = f"http://127.0.0.1:{port}/{SERVICE}/{method}", checked_size(port, method, request)
                     load = Load(url, framed(request), size, options)
                     measures[name] = lambda load=load: load.rate(0.4)
-                rates = take_turns(measures, rounds=3)
+                rates = take_turns(measures, rounds=9)
                 leads = (ratio(rates[OURS] / rates[peer]) for peer in (GRPCIO, NATIVE))
                 table.add(f"{label}; {connections} x {streams}", style, *map(figure, rates.values()), *leads)
     save("servicers", [table], peers=["grpcio", "pygrpc-native", "protobuf", "uvloop"])
