@@ -33,8 +33,9 @@ def main(end: socket.socket) -> None:
     parent = Channel(end, {})
     with contextlib.suppress(EOFError), asyncio.Runner() as runner:
         handler = _load(parent)
+        streams = is_streaming(handler)
         while True:
-            _answer(handler, parent, runner)
+            _answer(handler, streams, parent, runner)
 
 
 def _die_with_parent() -> None:
@@ -103,7 +104,7 @@ def _plain_copy(original: Described) -> Described:
     return described
 
 
-def _answer(handler: Any, parent: Channel, runner: asyncio.Runner) -> None:
+def _answer(handler: Any, streams: bool, parent: Channel, runner: asyncio.Runner) -> None:
     """Send the outputs, or an exception. A stream ends with None, and after each item is told whether to go on."""
     inputs, packed = parent.receive()
     # A handler may hand its Call to other threads, which may keep it.
@@ -119,7 +120,7 @@ def _answer(handler: Any, parent: Channel, runner: asyncio.Runner) -> None:
     last: object = None
     try:
         result = handler(inputs) if packed is None else handler(inputs, packed.unpack(ask))
-        if is_streaming(handler):
+        if streams:
             with contextlib.closing(_blocking(result, runner) if inspect.isasyncgen(result) else result) as items:
                 for outputs in items:
                     if not ask(_arrays(outputs)):
