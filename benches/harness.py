@@ -1,6 +1,7 @@
 """Timing and result files shared by the benchmarks. `render.py` turns the files into the docs' tables."""
 
 import json
+import os
 import platform
 import re
 import statistics
@@ -8,8 +9,9 @@ import timeit
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
-from os import cpu_count
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -62,7 +64,7 @@ def save(name: str, tables: Iterable[Table], *, peers: Iterable[str]) -> None:
     cpu_info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
     setting = [
-        f"{model[1] if model else platform.machine()}, {cpu_count()} cores",
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores",
         f"{platform.system()}, Python {platform.python_version()}",
         ", ".join(f"{package} {version(package)}" for package in ("numpy", *peers)),
     ]

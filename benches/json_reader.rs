@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use jiter::{Jiter, Peek};
 use tensorwire::json::{Allowance, Column, Value};
-use tensorwire::tensor::DType;
-use tensorwire::transport::{Data, Lease, Limit};
+use tensorwire::tensor::{DType, Data};
+use tensorwire::transport::{Lease, Limit};
 
 fn ours(body: &[u8]) -> Vec<u8> {
     let [list] = Value::document(body).unwrap().fields(["instances"]).unwrap();

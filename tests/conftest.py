@@ -1,7 +1,10 @@
+import os
 import signal
 from contextlib import ExitStack
 
 import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # A shell starts background jobs with Ctrl-C ignored, and the programs that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

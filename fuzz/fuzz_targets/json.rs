@@ -9,8 +9,8 @@ use tensorwire::protocols::kserve::{generate, http as kserve};
 use tensorwire::protocols::onnx::http as onnx;
 use tensorwire::protocols::tfserving::http as tfserving;
 use tensorwire::scheduler::Signature;
-use tensorwire::tensor::DType;
-use tensorwire::transport::{Array, Data, Lease, Limit, decode_arrays};
+use tensorwire::tensor::{Array, DType, Data};
+use tensorwire::transport::{Lease, Limit, decode_arrays};
 
 const LIMIT: Limit = Limit { bytes: 1 << 20, option: "the fuzzer's limit" };
 

@@ -31,22 +31,22 @@ if TYPE_CHECKING:
     from . import onnx as onnx
     from . import pb2 as pb2
     from . import tfserving as tfserving
+    from ._client.client import AsyncClient, Client
+    from ._client.results import ModelInfo, Outputs
     from ._hosting.sources import load_model
-    from ._rpc.call import Call
-    from ._rpc.client import AsyncClient, Client
-    from ._rpc.client_results import ModelInfo, Outputs
-    from ._rpc.server import Server
     from ._rpc.tls import Tls
+    from ._server.call import Call
+    from ._server.server import Server
 else:
     __getattr__ = lazy_attributes(
         __name__,
         {
-            "AsyncClient": "._rpc.client",
-            "Call": "._rpc.call",
-            "Client": "._rpc.client",
-            "ModelInfo": "._rpc.client_results",
-            "Outputs": "._rpc.client_results",
-            "Server": "._rpc.server",
+            "AsyncClient": "._client.client",
+            "Call": "._server.call",
+            "Client": "._client.client",
+            "ModelInfo": "._client.results",
+            "Outputs": "._client.results",
+            "Server": "._server.server",
             "Tls": "._rpc.tls",
             "load_model": "._hosting.sources",
         },

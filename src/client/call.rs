@@ -10,10 +10,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tower::retry::budget::{Budget, TpsBudget};
 
 use super::body::{Loans, RequestBody};
-use super::connection::{HttpVersion, SendFailure, Turn, explained};
+use super::connection::{ConnectionLease, HttpVersion, SendFailure, explained};
 use super::endpoint::Target;
 use super::pool::{Pool, backoff};
-use crate::transport::{Code, Limit, Parts, Result, Source, Status, WINDOW_BYTES, grpc, status};
+use crate::transport::{BodySource, Code, Limit, Parts, Result, Status, WINDOW_BYTES, grpc, status};
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("tensorwire/", env!("CARGO_PKG_VERSION")));
 /// What a server may send ahead of a stream's reader. A connection has one size for all its
@@ -63,7 +63,7 @@ impl Channel {
 
 /// Dropping one of its futures cancels what that has sent.
 #[derive(Clone)]
-pub struct Call {
+pub struct ClientCall {
     pub channel: Arc<Channel>,
     pub headers: HeaderMap,
     pub deadline: Option<Instant>,
@@ -82,7 +82,7 @@ pub(super) struct Repeatable {
     pub body: Parts,
 }
 
-impl Call {
+impl ClientCall {
     pub fn limit(&self) -> Limit {
         self.channel.settings.limit
     }
@@ -107,7 +107,7 @@ impl Call {
     /// Repeats an attempt that fails with UNAVAILABLE, as far as `retries`, the budget and the deadline allow.
     pub async fn with_retries<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
     where
-        F: Future<Output = (Result<T>, Option<Turn>)>,
+        F: Future<Output = (Result<T>, Option<ConnectionLease>)>,
     {
         let Channel { settings, retry_budget, .. } = &*self.channel;
         let allowed = if self.may_retry { settings.retries } else { 0 };
@@ -141,8 +141,8 @@ impl Call {
         &self,
         pool: &Arc<Pool>,
         request: &Repeatable,
-        turn: &mut Option<Turn>,
-    ) -> Result<Response<Source>> {
+        turn: &mut Option<ConnectionLease>,
+    ) -> Result<Response<BodySource>> {
         let mut repeats: u32 = 0;
         loop {
             let taken = turn.insert(pool.pick(self.wait_for_ready, self.deadline).await?);

@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout};
 use super::body::RequestBody;
 use super::endpoint::{CONNECT_TIMEOUT, Endpoint};
 use super::http2::{Http2, Upload};
-use crate::transport::{Source, Status, status};
+use crate::transport::{BodySource, Status, status};
 
 /// Calls beyond this wait their turn.
 const MAX_HTTP1_CONNECTIONS: usize = 128;
@@ -138,13 +138,13 @@ impl Connection {
 }
 
 /// One call's use of a connection, which counts as its load.
-pub struct Turn {
+pub struct ConnectionLease {
     connection: Arc<Connection>,
     http1: Option<(http1::SendRequest<RequestBody>, OwnedSemaphorePermit)>,
     upload: Option<Upload>,
 }
 
-impl Turn {
+impl ConnectionLease {
     pub fn new(connection: Arc<Connection>) -> Self {
         connection.calls.fetch_add(1, Relaxed);
         Self { connection, http1: None, upload: None }
@@ -155,7 +155,7 @@ impl Turn {
         path: &PathAndQuery,
         mut request: Request<RequestBody>,
         deadline: Option<Instant>,
-    ) -> Result<Response<Source>, SendFailure> {
+    ) -> Result<Response<BodySource>, SendFailure> {
         let connection = &self.connection;
         let responses = connection.responses.load(Relaxed);
         let _wait = deadline.map(|deadline| Wait { connection, responses, began: Instant::now(), deadline });
@@ -166,7 +166,7 @@ impl Turn {
                 let sent = sender.send(request).await.ok_or_else(|| connection.retire())?;
                 let (response, upload) = sent.map_err(|error| connection.judge_http2(error, false))?;
                 let upload = self.upload.insert(upload);
-                response.await.map_err(|error| connection.judge_http2(error, upload.has_begun()))?.map(Source::H2)
+                response.await.map_err(|error| connection.judge_http2(error, upload.has_begun()))?.map(BodySource::H2)
             }
             Sender::One { idle, room } => {
                 let permit = room.clone().acquire_owned().await.expect("the semaphore is never closed");
@@ -183,7 +183,7 @@ impl Turn {
                 request.headers_mut().insert(HOST, host.expect("an authority is ASCII"));
                 let has_begun = request.body().has_begun.clone();
                 let sent = self.http1.insert((sender, permit)).0.try_send_request(request).await;
-                sent.map_err(|failed| Connection::judge_http1(failed, has_begun.load(Relaxed)))?.map(Source::Hyper)
+                sent.map_err(|failed| Connection::judge_http1(failed, has_begun.load(Relaxed)))?.map(BodySource::Hyper)
             }
         };
         connection.responses.fetch_add(1, Relaxed);
@@ -202,14 +202,14 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for ConnectionLease {
     fn drop(&mut self) {
         self.connection.calls.fetch_sub(1, Relaxed);
     }
 }
 
 /// Names the endpoint, if the failure is the connection's and not the server's answer.
-pub fn explained(failure: Status, turn: Option<&Turn>) -> Status {
+pub fn explained(failure: Status, turn: Option<&ConnectionLease>) -> Status {
     let cause = failure.source().filter(|cause| cause.is::<hyper::Error>() || cause.is::<h2::Error>());
     let Some((turn, cause)) = turn.zip(cause) else { return failure };
     let text = match &turn.connection.sender {

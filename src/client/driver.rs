@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::task::yield_now;
 
 use super::body::Loans;
-use crate::transport::awake;
+use crate::transport::busy_poll;
 
 /// How often a wait is interrupted, so that the caller can look for Ctrl-C.
 const HEARTBEAT: Duration = Duration::from_millis(50);
@@ -48,7 +48,7 @@ impl Driver {
         let state = State { callers: 0, last_driven: Instant::now(), is_caretaker_driving: false, is_closed: false };
         let runtime = Builder::new_current_thread()
             .thread_name("tensorwire-dns")
-            .on_thread_park(awake::before_parking)
+            .on_thread_park(busy_poll::before_parking)
             .enable_all()
             .build()?;
         let shared = Arc::new(Shared {
@@ -75,7 +75,7 @@ impl Driver {
                 () = self.shared.heartbeat.notified() => None,
             }
         });
-        awake::note_work();
+        busy_poll::note_work();
         output
     }
 

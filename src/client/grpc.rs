@@ -6,10 +6,10 @@ use bytes::Bytes;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method};
 
-use super::call::{Call, Repeatable};
-use super::connection::{Turn, explained};
+use super::call::{ClientCall, Repeatable};
+use super::connection::{ConnectionLease, explained};
 use super::pool::Pool;
-use crate::transport::grpc::{self, Framed, Inbound, Reply, direct};
+use crate::transport::grpc::{self, Framed, Inbound, RawReply, direct};
 use crate::transport::{Parts, Result, Status};
 
 /// The replies of a streaming call. Dropping this cancels it.
@@ -17,7 +17,7 @@ pub struct Replies {
     pub headers: HeaderMap,
     first: Option<Bytes>,
     rest: Inbound,
-    turn: Option<Turn>,
+    turn: Option<ConnectionLease>,
 }
 
 impl Replies {
@@ -31,9 +31,9 @@ impl Replies {
     }
 }
 
-impl Call {
+impl ClientCall {
     /// A unary call that carries tensors, which lie `payload_depth` fields deep.
-    pub async fn exchange(&self, path: &'static str, message: Framed, payload_depth: usize) -> Result<Reply> {
+    pub async fn exchange(&self, path: &'static str, message: Framed, payload_depth: usize) -> Result<RawReply> {
         let settings = &self.channel.settings;
         if settings.gzip || !settings.frames_directly {
             return Box::pin(self.unary(path, message)).await;
@@ -50,11 +50,11 @@ impl Call {
         .await
     }
 
-    pub async fn unary(&self, path: &'static str, message: Framed) -> Result<Reply> {
+    pub async fn unary(&self, path: &'static str, message: Framed) -> Result<RawReply> {
         self.with_retries(|| async {
             let mut turn = None;
             let reply = match self.open(&self.channel.unary, path, &message, &mut turn).await {
-                Ok((headers, replies)) => Reply::only(headers, replies).await,
+                Ok((headers, replies)) => RawReply::only(headers, replies).await,
                 Err(failure) => Err(failure),
             };
             (reply, turn)
@@ -91,7 +91,7 @@ impl Call {
         pool: &Arc<Pool>,
         path: &'static str,
         message: &Framed,
-        turn: &mut Option<Turn>,
+        turn: &mut Option<ConnectionLease>,
     ) -> Result<(HeaderMap, Inbound)> {
         let send = |headers, body| async move { self.send(pool, &repeatable(path, headers, body), turn).await };
         grpc::call(path, message.clone(), self.channel.settings.gzip, self.limit(), send).await

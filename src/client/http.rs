@@ -9,9 +9,9 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use tonic::metadata::MetadataMap;
 
-use super::call::{Call, Repeatable};
-use super::connection::Turn;
-use crate::transport::grpc::Reply;
+use super::call::{ClientCall, Repeatable};
+use super::connection::ConnectionLease;
+use crate::transport::grpc::RawReply;
 use crate::transport::{Code, Compression, Lease, Parts, Reader, Result, Status, status, unblocking};
 
 const GZIP: HeaderValue = HeaderValue::from_static("gzip");
@@ -38,9 +38,12 @@ impl HttpRequest {
     }
 }
 
-impl Call {
+impl ClientCall {
     /// Any status but 2xx is a failure.
-    pub async fn fetch(&self, HttpRequest { path, mut headers, mut body, aligned_at }: HttpRequest) -> Result<Reply> {
+    pub async fn fetch(
+        &self,
+        HttpRequest { path, mut headers, mut body, aligned_at }: HttpRequest,
+    ) -> Result<RawReply> {
         let size = |parts: &Parts| parts.iter().map(Bytes::len).sum::<usize>();
         if let Some(parts) = &mut body {
             if self.channel.settings.gzip {
@@ -72,20 +75,20 @@ impl Call {
         &self,
         request: &Repeatable,
         aligned_at: fn(&HeaderMap) -> usize,
-        turn: &mut Option<Turn>,
-    ) -> Result<Reply> {
+        turn: &mut Option<ConnectionLease>,
+    ) -> Result<RawReply> {
         let (head, body) = self.send(&self.channel.unary, request, turn).await?.into_parts();
         let (limit, mut lease) = (self.limit(), Lease::default());
         let mut body = Reader::new(body, None).whole(aligned_at(&head.headers), limit, &mut lease).await?;
         // A refusal may come before the request has been sent in full.
         if head.status.is_success() || request.body.is_empty() {
-            turn.iter_mut().for_each(Turn::finish);
+            turn.iter_mut().for_each(ConnectionLease::finish);
         }
         if let Some(compression) = Compression::named(head.headers.get(CONTENT_ENCODING)).map_err(status::unreadable)? {
             body = compression.expand(&body, limit, &mut lease).map_err(status::unreadable)?;
         }
         if head.status.is_success() {
-            return Ok(Reply { headers: head.headers, body });
+            return Ok(RawReply { headers: head.headers, body });
         }
         let text = error_text(&body).unwrap_or_else(|| {
             let quoted =

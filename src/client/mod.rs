@@ -12,7 +12,7 @@ mod http2;
 mod pool;
 
 pub use body::Loans;
-pub use call::{Call, Channel, Settings, Transport};
+pub use call::{Channel, ClientCall, Settings, Transport};
 pub use driver::Driver;
 pub use endpoint::Target;
 pub use grpc::Replies;

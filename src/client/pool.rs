@@ -18,7 +18,7 @@ use tower::balance::p2c::Balance;
 use tower::discover::ServiceList;
 use tower::load::Load;
 
-use super::connection::{Connection, HttpVersion, Turn};
+use super::connection::{Connection, ConnectionLease, HttpVersion};
 use super::endpoint::{Endpoint, Target};
 use crate::transport::{Address, Result, Status};
 
@@ -103,14 +103,14 @@ impl Pool {
     }
 
     /// Unless it is to wait, this fails once every replica has failed since it began, so never on old news.
-    pub async fn pick(self: &Arc<Self>, wait_for_ready: bool, deadline: Option<Instant>) -> Result<Turn> {
+    pub async fn pick(self: &Arc<Self>, wait_for_ready: bool, deadline: Option<Instant>) -> Result<ConnectionLease> {
         let began = Instant::now();
         loop {
             let (changed, next_attempt) = {
                 let mut state = self.state.lock();
                 self.begin_what_is_due(&mut state);
                 if let Some(connection) = state.least_busy() {
-                    return Ok(Turn::new(connection));
+                    return Ok(ConnectionLease::new(connection));
                 }
                 let is_hopeless = |attempts: &Attempts| {
                     let is_too_late = attempts.due.zip(deadline).is_some_and(|(due, deadline)| due >= deadline);

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use crate::codec::{Direction, Stored};
-use crate::transport::{Array, Lease, Limit, Result, own_arrays};
+use crate::tensor::Array;
+use crate::transport::{Lease, Limit, Result, own_arrays};
 
 pub struct Allowance<'a> {
     limit: Limit,

@@ -8,8 +8,8 @@ use half::{bf16, f16};
 use super::cursor::Cursor;
 use super::decimal::plain_float32;
 use super::{Allowance, Value};
-use crate::tensor::{DType, Error, ErrorKind, MAX_RANK, Result, Shape, invalid};
-use crate::transport::{self, Array, Buffer, Data, Strings};
+use crate::tensor::{Array, DType, Data, Error, ErrorKind, MAX_RANK, Result, Shape, Strings, invalid};
+use crate::transport::{self, Buffer};
 
 /// For an input that is not declared: integers are int64, unless any number is not one.
 /// There is no answer for a tensor without elements.
@@ -65,7 +65,7 @@ impl Column {
         let text = value.0.rest();
         let at_most = memchr::memchr_iter(b',', text).count() + 1;
         if self.dtype == DType::String {
-            allowance.spend(at_most.min(text.len() / 3 + 1) * transport::STRING_OVERHEAD + text.len())?;
+            allowance.spend(at_most.min(text.len() / 3 + 1) * crate::tensor::STRING_OVERHEAD + text.len())?;
         } else {
             allowance.spend(at_most * self.dtype.size())?;
             self.numbers.reserve(at_most * self.dtype.size());

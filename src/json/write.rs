@@ -4,8 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use half::{bf16, f16};
 
-use crate::tensor::{DType, Error, ErrorKind, Result, invalid};
-use crate::transport::{Array, Data};
+use crate::tensor::{Array, DType, Data, Error, ErrorKind, Result, invalid};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StringForm {

@@ -12,12 +12,16 @@ pub use common::Protocol;
 
 pub static ALL: &[&Protocol] = &[&tfserving::PROTOCOL, &onnx::PROTOCOL, &mmdeploy::PROTOCOL, &kserve::PROTOCOL];
 
+pub fn with_clients() -> impl Iterator<Item = (&'static Protocol, common::NewRemote)> {
+    ALL.iter().filter_map(|&protocol| Some((protocol, protocol.remote?)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::codec::{Direction, Header};
-    use crate::tensor::DType;
-    use crate::transport::{Array, Data, encode_arrays};
+    use crate::tensor::{Array, DType, Data};
+    use crate::transport::encode_arrays;
     use crate::wire::open_field_offset;
 
     #[test]
@@ -28,7 +32,7 @@ mod tests {
             data: Data::Numbers(vec![fill; len].into()),
         };
         let arrays = [("a".to_owned(), array(1, 20)), ("b".to_owned(), array(0xee, 5000))];
-        for Protocol { format, payload_depth, .. } in ALL {
+        for common::GrpcPredict { format, payload_depth, .. } in ALL.iter().filter_map(|protocol| protocol.predict) {
             let parts = encode_arrays(*format, Direction::Request, &Header::default(), &arrays, false, |_| []);
             let message = parts.unwrap().concat();
             let start = message.windows(8).position(|window| window == [0xee; 8]);

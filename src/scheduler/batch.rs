@@ -12,9 +12,9 @@ use super::rows;
 use super::signature::unknown;
 use super::waiting::Jobs;
 use crate::codec::{Direction, Format, Header, Outgoing};
-use crate::tensor::{DType, Elements, Shape, Tensor};
+use crate::tensor::{Array, Arrays, DType, Elements, Shape, Tensor, total_size};
 use crate::transport::grpc::Framed;
-use crate::transport::{Array, Arrays, Lease, Result, Status, status, total_size};
+use crate::transport::{Lease, Result, Status, status};
 
 /// Dropping it unanswered fails its calls.
 pub struct Batch {
@@ -268,7 +268,8 @@ fn select(outputs: Arrays, wanted: &[String]) -> Result<Arrays> {
 }
 
 /// Finds out here, where it can be logged, what encoding the reply would find out later.
-fn check_carried(format: &'static dyn Format, outputs: &Arrays) -> Result<()> {
+fn check_carried(format: Option<&'static dyn Format>, outputs: &Arrays) -> Result<()> {
+    let Some(format) = format else { return Ok(()) };
     let mut unusual = outputs.iter().filter(|(_, array)| !matches!(array.dtype, DType::Float32 | DType::Int64));
     unusual.try_for_each(|(name, array)| {
         let empty = [(&**name, Tensor { dtype: array.dtype, shape: [0][..].into(), elements: Elements::Dense(&[]) })];

@@ -11,8 +11,9 @@ use super::mailbox::{Flow, Mailbox};
 use super::rpc::Rpc;
 use super::signature::{Method, Signature};
 use crate::codec::{Format, Header};
+use crate::tensor::{Arrays, total_size};
 use crate::transport::grpc::Framed;
-use crate::transport::{Arrays, Lease, Peer, Result, Status, total_size};
+use crate::transport::{Lease, Peer, Result, Status};
 
 /// The HTTP request that a call came in. The calls of one stream share it.
 #[derive(Default)]
@@ -37,8 +38,9 @@ pub enum Facet {
 /// What a call asks of a model.
 #[derive(Clone)]
 pub struct Inference {
-    /// What the replies will be written in.
-    pub format: &'static dyn Format,
+    pub protocol: &'static str,
+    /// The protobuf format that must be able to carry the replies.
+    pub format: Option<&'static dyn Format>,
     pub method: Method,
     pub signature: Arc<Signature>,
     pub header: Header,
@@ -66,8 +68,17 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(origin: Arc<Origin>, format: &'static dyn Format, signature: Arc<Signature>, header: Header) -> Self {
-        Self::about(Subject::Inference(Inference { format, method: Method::Predict, signature, header }), origin)
+    pub fn new(
+        origin: Arc<Origin>,
+        protocol: &'static str,
+        format: Option<&'static dyn Format>,
+        signature: Arc<Signature>,
+        header: Header,
+    ) -> Self {
+        Self::about(
+            Subject::Inference(Inference { protocol, format, method: Method::Predict, signature, header }),
+            origin,
+        )
     }
 
     pub(super) fn to_servicer(origin: Arc<Origin>, rpc: Rpc) -> Self {

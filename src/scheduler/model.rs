@@ -10,7 +10,8 @@ use super::rows;
 use super::rpc::Rpc;
 use super::signature::{Signature, unknown};
 use super::waiting::{Batching, Company};
-use crate::transport::{Array, Arrays, Lease, Result, Share, Status, total_size, unblocking};
+use crate::tensor::{Array, Arrays, total_size};
+use crate::transport::{Lease, Result, Share, Status, unblocking};
 
 pub struct Definition {
     pub name: String,

@@ -13,8 +13,9 @@ use tokio::time::Instant;
 use super::call::{Call, Facet, Job, Reply};
 use super::metrics::{ModelMetrics, Statistics};
 use super::waiting::{Batching, Company, Jobs, Waiting};
+use crate::tensor::Arrays;
 use crate::transport::grpc::Framed;
-use crate::transport::{Arrays, Lease, Result, Status};
+use crate::transport::{Lease, Result, Status};
 
 /// Counts the calls in all queues of a server.
 pub(super) struct Places {

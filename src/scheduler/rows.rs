@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::tensor::{self, DType, Shape};
-use crate::transport::{Array, Arrays, Buffer, Data, Result, Status, Strings};
+use crate::tensor::{self, Array, Arrays, DType, Data, Shape, Strings};
+use crate::transport::{Buffer, Result, Status};
 
 /// For each input that may be padded, the model's value for that in each dtype that can hold it.
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::fmt;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use crate::tensor::DType;
-use crate::transport::{Array, Result, Status};
+use crate::tensor::{Array, DType};
+use crate::transport::{Result, Status};
 
 /// What a call asks of its model. Classifying and regressing take serialized tf.Examples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

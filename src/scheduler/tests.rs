@@ -12,9 +12,8 @@ use tokio::time::{Instant, advance};
 
 use super::*;
 use crate::codec::Header;
-use crate::codec::kserve::KServe;
-use crate::tensor::DType;
-use crate::transport::{Array, Arrays, Budget, Code, Data, Limit, Result, Status};
+use crate::tensor::{Array, Arrays, DType, Data};
+use crate::transport::{Budget, Code, Limit, Result, Status};
 
 const DELAY: Duration = Duration::from_millis(100);
 const PADDING: u8 = 0xff;
@@ -65,7 +64,7 @@ impl Bench {
     fn call_from(&self, origin: Origin, model: &Arc<Model>, inputs: Arrays) -> Pending {
         let (model, mut lease) = (model.clone(), self.budget.lease());
         lease.grow(1 + inputs[0].1.size()).unwrap();
-        let call = Call::new(Arc::new(origin), &KServe, model.signatures[0].clone(), Header::default());
+        let call = Call::new(Arc::new(origin), "test", None, model.signatures[0].clone(), Header::default());
         let mut pending = async move { model.run(call, inputs, lease).await }.boxed();
         (&mut pending).now_or_never().map_or(pending, |outcome| async { outcome }.boxed())
     }

@@ -210,7 +210,7 @@ impl Waiting {
         let headers = &job.call.origin.headers;
         for facet in &self.facets {
             match facet {
-                Facet::Protocol => call.format.name().hash(key),
+                Facet::Protocol => call.protocol.hash(key),
                 Facet::Id => call.header.id.hash(key),
                 Facet::Outputs => call.header.outputs.hash(key),
                 Facet::Header(name) => headers.get_all(name).iter().collect::<Vec<_>>().hash(key),

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::router::Router;
 use crate::transport::tls::Acceptor;
 use crate::transport::{
-    Body, FRAME_BYTES, Lease, Lingering, Listener, Peer, Stream, WINDOW_BYTES, after_others, awake, grpc,
+    Body, FRAME_BYTES, Lease, Lingering, Listener, Peer, Stream, WINDOW_BYTES, after_others, busy_poll, grpc,
 };
 
 const MAX_CONNECTIONS: usize = 10_000;
@@ -38,14 +38,14 @@ const REPLY_LINGER: Duration = Duration::from_secs(1);
 const LARGE_REPLY: usize = 16 << 10;
 
 /// What all connections share.
-pub struct Site {
+pub struct ServerState {
     pub router: Router,
     pub tls: Option<Acceptor>,
     /// Every listener and connection holds a receiver, so the server has drained when none is left.
     pub stopping: watch::Sender<bool>,
 }
 
-pub async fn accept_all(listener: Listener, site: Arc<Site>, mut stopping: watch::Receiver<bool>) {
+pub async fn accept_all(listener: Listener, state: Arc<ServerState>, mut stopping: watch::Receiver<bool>) {
     loop {
         let accepted = tokio::select! {
             // Connections that wait in the backlog have been promised an answer.
@@ -54,8 +54,8 @@ pub async fn accept_all(listener: Listener, site: Arc<Site>, mut stopping: watch
             _ = stopping.wait_for(|&stopping| stopping) => return,
         };
         match accepted {
-            Ok((stream, peer)) if site.stopping.receiver_count() <= MAX_CONNECTIONS => {
-                tokio::spawn(serve(stream, peer, site.clone(), stopping.clone()));
+            Ok((stream, peer)) if state.stopping.receiver_count() <= MAX_CONNECTIONS => {
+                tokio::spawn(serve(stream, peer, state.clone(), stopping.clone()));
             }
             Ok(_) => {}
             Err(_) if *stopping.borrow() => return,
@@ -87,9 +87,9 @@ impl Drop for Writing {
     }
 }
 
-async fn serve(mut stream: Stream, mut peer: Peer, site: Arc<Site>, mut stopping: watch::Receiver<bool>) {
-    if let Some(acceptor) = &site.tls {
-        let handshake = timeout(site.router.host.config.stall_timeout, acceptor.accept(stream));
+async fn serve(mut stream: Stream, mut peer: Peer, state: Arc<ServerState>, mut stopping: watch::Receiver<bool>) {
+    if let Some(acceptor) = &state.tls {
+        let handshake = timeout(state.router.host.config.stall_timeout, acceptor.accept(stream));
         stream = tokio::select! {
             secured = handshake => match secured {
                 Ok(Ok(secured)) => {
@@ -105,11 +105,11 @@ async fn serve(mut stream: Stream, mut peer: Peer, site: Arc<Site>, mut stopping
     let (activity, peer) = (Arc::new(Activity::default()), Arc::new(peer));
     let service = service_fn(|request| {
         activity.has_been_used.store(true, Relaxed);
-        awake::note_work();
+        busy_poll::note_work();
         // Boxed, or hyper and tokio would copy the whole future several times.
-        Box::pin(answer(request, site.clone(), peer.clone(), activity.clone()))
+        Box::pin(answer(request, state.clone(), peer.clone(), activity.clone()))
     });
-    let builder = builder(&site.router);
+    let builder = builder(&state.router);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
     let is_unused = || !activity.has_been_used.load(Relaxed);
     let mut never_used = pin!(sleep(IDLE_TIMEOUT));
@@ -165,7 +165,7 @@ fn builder(router: &Router) -> Builder<TokioExecutor> {
 
 async fn answer(
     request: http::Request<Incoming>,
-    site: Arc<Site>,
+    state: Arc<ServerState>,
     peer: Arc<Peer>,
     activity: Arc<Activity>,
 ) -> Result<http::Response<Body>, Infallible> {
@@ -178,9 +178,9 @@ async fn answer(
         return Ok(refusal);
     }
     let (mut response, mut lease) = if request.headers().get(CONTENT_TYPE).is_some_and(grpc::is_content_type) {
-        super::grpc::answer(request, &site.router, peer).await
+        super::grpc::answer(request, &state.router, peer).await
     } else {
-        Box::pin(super::http::answer(request, &site.router, peer)).await
+        Box::pin(super::http::answer(request, &state.router, peer)).await
     };
     let size = response.body().size();
     lease.overdraw(size);

@@ -13,9 +13,9 @@ use tonic::metadata::MetadataMap;
 use super::router::{Owned, Router};
 use super::servicers::{self, ServicerMethod};
 use crate::protocols::Protocol;
-use crate::protocols::common::{Access, Exchange, GrpcService, Method, Serve};
+use crate::protocols::common::{Access, GrpcService, Method, RequestContext, Serve};
 use crate::scheduler::Origin;
-use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, Terms, direct};
+use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, ReadLimits, direct};
 use crate::transport::{Body, Lease, Peer, Reader, Result, Status, status};
 
 /// The reply, and an empty lease for it.
@@ -30,28 +30,27 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
         return refuse(router.host.authorize(&head.headers).err().unwrap_or(unknown));
     };
     let is_stream = matches!(method.service, GrpcService::Stream(_));
-    let (mut exchange, mut terms) = admit(router, &head.method, head.headers, peer, method.access, is_stream);
-    exchange.counted_as =
-        protocol.filter(|_| method.access == Access::Inference).map(|protocol| protocol.format.name());
-    if let (Access::Inference, Ok(_), Some(start)) = (method.access, &terms, router.host.models.startup()) {
-        terms = within(exchange.origin.deadline, start).await.and(terms);
+    let (mut context, mut limits) = admit(router, &head.method, head.headers, peer, method.access, is_stream);
+    context.counted_as = protocol.filter(|_| method.access == Access::Inference);
+    if let (Access::Inference, Ok(_), Some(start)) = (method.access, &limits, router.host.models.startup()) {
+        limits = within(context.origin.deadline, start).await.and(limits);
     }
-    let terms = match terms {
-        Ok(terms) => terms,
+    let limits = match limits {
+        Ok(limits) => limits,
         Err(refusal) => {
-            let (headers, reply) = conclude(&mut exchange, *protocol, Err(refusal));
+            let (headers, reply) = conclude(&mut context, *protocol, Err(refusal));
             return (direct::respond(headers, reply), Lease::default());
         }
     };
     let reader = Reader::new(body, Some(router.host.config.stall_timeout));
     match &method.service {
         GrpcService::Unary(serve) => {
-            (unary(&mut exchange, router, owned, serve, reader, terms).await, exchange.lease.sibling())
+            (unary(&mut context, router, owned, serve, reader, limits).await, context.lease.sibling())
         }
         GrpcService::Stream(serve) => {
-            let origin = exchange.origin.clone();
-            let answer = |requests| open_stream(origin.clone(), serve(exchange, requests));
-            (grpc::serve(&origin.headers, reader, terms, answer).boxed().await, Lease::default())
+            let origin = context.origin.clone();
+            let answer = |requests| open_stream(origin.clone(), serve(context, requests));
+            (grpc::serve(&origin.headers, reader, limits, answer).boxed().await, Lease::default())
         }
     }
 }
@@ -63,7 +62,7 @@ fn admit(
     peer: Arc<Peer>,
     access: Access,
     is_stream: bool,
-) -> (Exchange, Result<Terms>) {
+) -> (RequestContext, Result<ReadLimits>) {
     let timeout = grpc::read_timeout(&headers);
     let deadline = timeout.as_ref().ok().and_then(|&left| Instant::now().checked_add(left?));
     let admitted = match *verb {
@@ -71,8 +70,8 @@ fn admit(
         _ => Err(Status::unimplemented("a gRPC call is a POST")),
     };
     let origin = Arc::new(Origin { headers, peer, deadline, reply_headers: Default::default() });
-    let terms = admitted.map(|(limit, lease)| Terms { limit, lease, is_stream });
-    (Exchange::new(router.host.clone(), origin, "grpc"), terms)
+    let limits = admitted.map(|(limit, lease)| ReadLimits { limit, lease, is_stream });
+    (RequestContext::new(router.host.clone(), origin, "grpc"), limits)
 }
 
 async fn to_servicer(
@@ -82,11 +81,11 @@ async fn to_servicer(
     router: &Router,
     peer: Arc<Peer>,
 ) -> Response<Body> {
-    let (mut exchange, terms) = admit(router, &head.method, head.headers, peer, method.access, method.streams_requests);
-    exchange.counted_as = (method.access == Access::Inference).then_some(servicers::PROTOCOL);
-    let (origin, reader) = (exchange.origin.clone(), Reader::new(body, Some(router.host.config.stall_timeout)));
+    let (mut context, limits) = admit(router, &head.method, head.headers, peer, method.access, method.streams_requests);
+    context.counted_as = (method.access == Access::Inference).then_some(&servicers::PROTOCOL);
+    let (origin, reader) = (context.origin.clone(), Reader::new(body, Some(router.host.config.stall_timeout)));
     let begun = within(origin.deadline, async {
-        let mut answers = method.open(exchange, head.uri, reader, terms).await?;
+        let mut answers = method.open(context, head.uri, reader, limits).await?;
         Ok((answers.next().await, answers))
     });
     let (first, mut rest) = match begun.await {
@@ -102,43 +101,44 @@ async fn to_servicer(
 }
 
 async fn unary(
-    exchange: &mut Exchange,
+    context: &mut RequestContext,
     router: &Router,
     (method, protocol): &Owned<Method>,
     serve: &Serve<bytes::Bytes, Framed>,
     mut reader: Reader,
-    terms: Terms,
+    limits: ReadLimits,
 ) -> Response<Body> {
-    let deadline = exchange.origin.deadline;
+    let deadline = context.origin.deadline;
     if let Some(protocol) = protocol.filter(|_| router.frames_directly && method.access == Access::Inference)
-        && is_plain(&exchange.origin.headers)
+        && let Some(predict) = protocol.predict
+        && is_plain(&context.origin.headers)
         && let Some(len) = within(deadline, direct::plain_length(&mut reader)).await.transpose()
     {
         let reply = within(deadline, async {
-            let message = direct::read(&mut reader, len?, terms.limit, protocol.payload_depth, |head| {
-                let mut lease = terms.lease;
+            let message = direct::read(&mut reader, len?, limits.limit, predict.payload_depth, |head| {
+                let mut lease = limits.lease;
                 // A flooded model's calls are refused before they take memory that others need.
                 if let Some(model) = Some(head)
                     .filter(|head| !head.is_empty())
-                    .and_then(|head| (protocol.addressee)(&router.host.models, head))
+                    .and_then(|head| (predict.find_model)(&router.host.models, head))
                 {
                     lease.charge_to(&model.share)?;
                 }
                 Ok(lease)
             });
-            run(exchange, serve, message.await?).await
+            run(context, serve, message.await?).await
         });
         let reply = reply.await;
-        let (headers, reply) = conclude(exchange, Some(protocol), reply);
+        let (headers, reply) = conclude(context, Some(protocol), reply);
         return direct::respond(headers, reply);
     }
-    let origin = exchange.origin.clone();
+    let origin = context.origin.clone();
     let answer = |mut request: Inbound| async move {
-        let reply = within(deadline, async { run(exchange, serve, request.only().await?).await }).await;
-        let (headers, reply) = conclude(exchange, *protocol, reply);
+        let reply = within(deadline, async { run(context, serve, request.only().await?).await }).await;
+        let (headers, reply) = conclude(context, *protocol, reply);
         Outbound::unary(headers, reply)
     };
-    grpc::serve(&origin.headers, reader, terms, answer).boxed().await
+    grpc::serve(&origin.headers, reader, limits, answer).boxed().await
 }
 
 fn is_plain(headers: &HeaderMap) -> bool {
@@ -146,12 +146,12 @@ fn is_plain(headers: &HeaderMap) -> bool {
 }
 
 fn run<'a>(
-    exchange: &'a mut Exchange,
+    context: &'a mut RequestContext,
     serve: &Serve<bytes::Bytes, Framed>,
     message: Message,
 ) -> impl Future<Output = Result<Framed>> + use<'a> {
-    exchange.lease = message.lease;
-    serve(exchange, message.bytes)
+    context.lease = message.lease;
+    serve(context, message.bytes)
 }
 
 async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -163,14 +163,14 @@ async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<
 
 /// The reply's headers, and the reply in its protocol's words.
 fn conclude(
-    exchange: &mut Exchange,
+    context: &mut RequestContext,
     protocol: Option<&Protocol>,
     reply: Result<Framed>,
 ) -> (HeaderMap, Result<Framed>) {
-    exchange.note(&reply);
-    let mut headers = mem::take(&mut *exchange.origin.reply_headers.lock());
+    context.note(&reply);
+    let mut headers = mem::take(&mut *context.origin.reply_headers.lock());
     let Some(protocol) = protocol else { return (headers, reply) };
-    (protocol.reply_headers)(&exchange.origin.headers, &mut headers);
+    (protocol.reply_headers)(&context.origin.headers, &mut headers);
     (headers, reply.map_err(protocol.reword))
 }
 

@@ -10,13 +10,13 @@ use hyper::body::Incoming;
 
 use super::router::{Owned, Router};
 use crate::protocols::common::http::{Response, Target, json_reply, plain_error_body};
-use crate::protocols::common::{Access, Exchange, Route};
+use crate::protocols::common::{Access, RequestContext, Route};
 use crate::protocols::{self, Protocol};
 use crate::scheduler::Origin;
 use crate::transport::{Code, Compression, Lease, Limit, Peer, Reader, Result, Status, status, unblocking};
 
 struct HttpCall {
-    exchange: Exchange,
+    context: RequestContext,
     reader: Reader,
     /// Those that the request may belong to. Until one is left, an error body has the keys of all.
     protocols: Vec<&'static Protocol>,
@@ -29,7 +29,7 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
     let (head, body) = request.into_parts();
     let origin = Arc::new(Origin { headers: head.headers, peer, ..Origin::default() });
     let mut call = HttpCall {
-        exchange: Exchange::new(router.host.clone(), origin.clone(), "http"),
+        context: RequestContext::new(router.host.clone(), origin.clone(), "http"),
         reader: Reader::new(body, Some(router.host.config.stall_timeout)),
         protocols: protocols::ALL.to_vec(),
         refusal_status: None,
@@ -38,7 +38,7 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
         Some((routes, target)) => call.serve(&head.method, routes, target).await,
         None => Err(Status::not_found(format!("there is no route {}", head.uri.path()))),
     };
-    call.exchange.note(&reply);
+    call.context.note(&reply);
     let mut response = reply.unwrap_or_else(|failure| call.failure(failure));
     response.headers_mut().extend(mem::take(&mut *origin.reply_headers.lock()));
     call.protocols.iter().for_each(|protocol| (protocol.reply_headers)(&origin.headers, response.headers_mut()));
@@ -46,7 +46,7 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
     if !call.reader.has_ended() && (call.reader.has_begun() || !origin.headers.contains_key(EXPECT)) {
         tokio::spawn(tokio::time::timeout(router.host.config.stall_timeout, call.reader.discard()));
     }
-    (response, call.exchange.lease.sibling())
+    (response, call.context.lease.sibling())
 }
 
 impl HttpCall {
@@ -62,35 +62,34 @@ impl HttpCall {
             return Err(Status::invalid_argument(format!("this route takes {wanted}, not {verb}")));
         }
         let (route, target) = (self.choose(&allowed, &[]), target?);
-        let (limit, lease) = route.access.admit(&self.exchange.host, &self.exchange.origin.headers)?;
-        self.exchange.lease = lease;
-        if let (Access::Inference, Some(start)) = (route.access, self.exchange.host.models.startup()) {
+        let (limit, lease) = route.access.admit(&self.context.host, &self.context.origin.headers)?;
+        self.context.lease = lease;
+        if let (Access::Inference, Some(start)) = (route.access, self.context.host.models.startup()) {
             start.await?;
         }
         // A flooded model's calls are refused before they take memory that others need.
         if route.access == Access::Inference
-            && let Ok(model) = target.find(&self.exchange.host)
+            && let Ok(model) = target.find(&self.context.host)
         {
-            self.exchange.lease.charge_to(&model.share)?;
+            self.context.lease.charge_to(&model.share)?;
         }
         let body = if route.verb == Some(Method::POST) { self.read_body(route, limit).await? } else { Bytes::new() };
         let route = if allowed.len() > 1 { unblocking(body.len(), || self.choose(&allowed, &body)) } else { route };
-        (route.serve)(&mut self.exchange, (target, body)).await
+        (route.serve)(&mut self.context, (target, body)).await
     }
 
     /// The route that claims the request, or else the first.
     fn choose<'r>(&mut self, routes: &[&'r Owned<Route>], body: &[u8]) -> &'r Route {
-        let claimant = routes.iter().position(|(route, _)| (route.claims)(&self.exchange.origin.headers, body));
+        let claimant = routes.iter().position(|(route, _)| (route.claims)(&self.context.origin.headers, body));
         let left = claimant.map_or(routes, |index| &routes[index..=index]);
         self.protocols = left.iter().filter_map(|(_, protocol)| *protocol).collect();
         let (route, protocol) = left[0];
-        self.exchange.counted_as =
-            protocol.filter(|_| route.access == Access::Inference).map(|protocol| protocol.format.name());
+        self.context.counted_as = protocol.filter(|_| route.access == Access::Inference);
         route
     }
 
     async fn read_body(&mut self, route: &Route, limit: Limit) -> Result<Bytes> {
-        let Exchange { origin, lease, .. } = &mut self.exchange;
+        let RequestContext { origin, lease, .. } = &mut self.context;
         let compression = Compression::named(origin.headers.get(CONTENT_ENCODING))
             .inspect_err(|_| self.refusal_status = Some(StatusCode::UNSUPPORTED_MEDIA_TYPE))?;
         let body =
@@ -103,7 +102,7 @@ impl HttpCall {
     fn failure(&self, mut failure: Status) -> Response {
         let code = match failure.code() {
             // Until the handler runs, this code means a limit on size, which no retry would help.
-            Code::ResourceExhausted if !self.exchange.was_queued => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::ResourceExhausted if !self.context.was_queued => StatusCode::PAYLOAD_TOO_LARGE,
             code => self.refusal_status.unwrap_or(status::http_status(code)),
         };
         if let [only] = self.protocols[..] {

@@ -17,7 +17,7 @@ use socket2::Socket;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
-use self::connection::Site;
+use self::connection::ServerState;
 pub use self::identity::names_in;
 use self::router::Router;
 pub use self::servicers::ServicerMethod;
@@ -27,7 +27,7 @@ use crate::transport::tls::Acceptor;
 use crate::transport::{Listener, start_runtime};
 
 pub struct Server {
-    site: Arc<Site>,
+    state: Arc<ServerState>,
     runtime: Runtime,
 }
 
@@ -36,37 +36,37 @@ impl Server {
     pub fn new(config: Config, tls: Option<Acceptor>, frames_directly: bool) -> io::Result<Self> {
         let router = Router::new(Arc::new(Host::new(config)?), frames_directly);
         Ok(Self {
-            site: Arc::new(Site { router, tls, stopping: watch::Sender::new(false) }),
+            state: Arc::new(ServerState { router, tls, stopping: watch::Sender::new(false) }),
             runtime: start_runtime()?,
         })
     }
 
     pub fn host(&self) -> &Arc<Host> {
-        &self.site.router.host
+        &self.state.router.host
     }
 
     /// Serves `path`, in place of any method that had it. The empty path stands for all that nothing else serves.
     pub fn add_method(&self, path: String, method: ServicerMethod) {
-        self.site.router.servicers.write().insert(path, method);
+        self.state.router.servicers.write().insert(path, method);
     }
 
     /// Makes a service known to health checks and to reflection.
     pub fn describe_service(&self, name: &str, files: Vec<Bytes>) {
-        self.site.router.catalog.add([name], files);
+        self.state.router.catalog.add([name], files);
     }
 
     pub fn listen(&self, socket: Socket) -> io::Result<()> {
         let _context = self.runtime.enter();
-        let stopping = self.site.stopping.subscribe();
-        self.runtime.spawn(connection::accept_all(Listener::new(socket)?, self.site.clone(), stopping));
+        let stopping = self.state.stopping.subscribe();
+        self.runtime.spawn(connection::accept_all(Listener::new(socket)?, self.state.clone(), stopping));
         Ok(())
     }
 
     /// Refuses new work, and waits at most `timeout` for the calls under way. Says whether they ended.
     pub fn drain(&self, timeout: Duration) -> bool {
         self.host().models.enter(Phase::Draining);
-        self.site.stopping.send_replace(true);
-        self.runtime.block_on(async { tokio::time::timeout(timeout, self.site.stopping.closed()).await.is_ok() })
+        self.state.stopping.send_replace(true);
+        self.runtime.block_on(async { tokio::time::timeout(timeout, self.state.stopping.closed()).await.is_ok() })
     }
 
     /// Drops every connection, joins the network threads and ends the queues.

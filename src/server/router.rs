@@ -34,9 +34,7 @@ impl Router {
         for protocol in protocols::ALL {
             let endpoints = (protocol.endpoints)();
             let services = endpoints.methods.iter().filter_map(|method| method.path.split('/').nth(1));
-            router
-                .catalog
-                .add_bundled(services, crate::schema::descriptors(protocol.format.name()).unwrap_or_default());
+            router.catalog.add_bundled(services, crate::schema::descriptors(protocol.name).unwrap_or_default());
             router.add(endpoints, Some(protocol));
         }
         router

@@ -9,13 +9,13 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream, StreamExt};
 use http::Uri;
 
-use crate::protocols::common::{Access, Exchange};
+use crate::protocols::common::{Access, Endpoints, Protocol, RequestContext};
 use crate::scheduler::{Call, Flow, Model, Replies, Rpc};
-use crate::transport::grpc::{Framed, Inbound, Message, Terms, direct};
+use crate::transport::grpc::{Framed, Inbound, Message, ReadLimits, direct};
 use crate::transport::{Reader, Result, Status};
 
 /// What the access log has for the protocol of these calls.
-pub const PROTOCOL: &str = "servicer";
+pub static PROTOCOL: Protocol = Protocol::new("servicer", Endpoints::default);
 
 #[derive(Clone)]
 pub struct ServicerMethod {
@@ -30,35 +30,35 @@ impl ServicerMethod {
     /// Queues the call. Dropping its answers cancels it.
     pub async fn open(
         &self,
-        mut exchange: Exchange,
+        mut context: RequestContext,
         uri: Uri,
         reader: Reader,
-        terms: Result<Terms>,
+        limits: Result<ReadLimits>,
     ) -> Result<Answers> {
-        exchange.address(Ok(self.model.clone()))?;
-        let replies = self.queue(&exchange, Rpc::new(uri), reader, terms).await;
+        context.address(Ok(self.model.clone()))?;
+        let replies = self.queue(&context, Rpc::new(uri), reader, limits).await;
         if replies.is_err() {
-            exchange.note(&replies);
+            context.note(&replies);
         }
-        let draining = (self.access == Access::Probe).then(|| exchange.host.draining().boxed());
-        Ok(Answers { replies: replies?, exchange, draining })
+        let draining = (self.access == Access::Probe).then(|| context.host.draining().boxed());
+        Ok(Answers { replies: replies?, context, draining })
     }
 
     async fn queue(
         &self,
-        Exchange { origin, .. }: &Exchange,
+        RequestContext { origin, .. }: &RequestContext,
         rpc: Rpc,
         reader: Reader,
-        terms: Result<Terms>,
+        limits: Result<ReadLimits>,
     ) -> Result<Replies> {
-        let mut terms = terms?;
-        terms.lease.charge_to(&self.model.share)?;
-        let lease = terms.lease.sibling();
+        let mut limits = limits?;
+        limits.lease.charge_to(&self.model.share)?;
+        let lease = limits.lease.sibling();
         if !self.streams_requests {
-            rpc.receive(Some(only_request(&origin.headers, reader, terms).await?), true);
+            rpc.receive(Some(only_request(&origin.headers, reader, limits).await?), true);
             return self.model.open(origin.clone(), rpc, lease);
         }
-        let requests = Inbound::of_request(&origin.headers, reader, terms)?;
+        let requests = Inbound::of_request(&origin.headers, reader, limits)?;
         let replies = self.model.open(origin.clone(), rpc, lease)?;
         // A task of its own, since requests must flow even while the client reads no replies.
         tokio::spawn(pass_on(requests, replies.call().clone()));
@@ -69,7 +69,7 @@ impl ServicerMethod {
 /// A servicer's messages, and its status unless that is a bare OK.
 pub struct Answers {
     replies: Replies,
-    exchange: Exchange,
+    context: RequestContext,
     /// A probe's stream would last for ever, and so hold up a server that stops.
     draining: Option<BoxFuture<'static, Status>>,
 }
@@ -78,7 +78,7 @@ impl Answers {
     pub fn have_ended(&mut self) -> bool {
         let have_ended = self.replies.is_complete();
         if have_ended {
-            self.exchange.note(&Ok(()));
+            self.context.note(&Ok(()));
         }
         have_ended
     }
@@ -94,17 +94,17 @@ impl Stream for Answers {
         };
         match &next {
             Some(Ok(_)) => {}
-            Some(last) => self.exchange.note(last),
-            None => self.exchange.note(&Ok(())),
+            Some(last) => self.context.note(last),
+            None => self.context.note(&Ok(())),
         }
         Poll::Ready(next)
     }
 }
 
-async fn only_request(headers: &http::HeaderMap, mut reader: Reader, terms: Terms) -> Result<Message> {
+async fn only_request(headers: &http::HeaderMap, mut reader: Reader, limits: ReadLimits) -> Result<Message> {
     match direct::plain_length(&mut reader).await? {
-        Some(len) => direct::read(&mut reader, len, terms.limit, 0, |_| Ok(terms.lease)).await,
-        None => Box::pin(async { Inbound::of_request(headers, reader, terms)?.only().await }).await,
+        Some(len) => direct::read(&mut reader, len, limits.limit, 0, |_| Ok(limits.lease)).await,
+        None => Box::pin(async { Inbound::of_request(headers, reader, limits)?.only().await }).await,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Tensors in memory, independent of any format.
 
+mod array;
 pub mod bits;
 mod dtype;
 mod elements;
@@ -8,6 +9,7 @@ mod shape;
 mod strided;
 mod transpose;
 
+pub use array::{Array, Arrays, Data, STRING_OVERHEAD, Strings, total_size};
 pub use dtype::{Class, DType, DTypeOrigin};
 pub use elements::{Elements, Tensor};
 pub(crate) use error::invalid;

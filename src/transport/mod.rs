@@ -1,11 +1,11 @@
 //! Bytes between peers, for the server and the client alike: sockets, TLS, bodies, gRPC framing,
 //! the byte budget, and arrays that own their memory.
 
-mod array;
-pub mod awake;
+mod arrays;
 mod body;
 mod budget;
 mod buffer;
+pub mod busy_poll;
 mod compression;
 pub mod grpc;
 mod lingering;
@@ -20,17 +20,14 @@ pub mod tls;
 #[cfg(unix)]
 mod unix_authority;
 
-pub use array::{
-    Array, Arrays, Data, Received, SENT_IN_PLACE_FROM, STRING_OVERHEAD, Strings, decode_arrays, encode_arrays,
-    own_arrays, serialize, total_size,
-};
+pub use arrays::{Received, SENT_IN_PLACE_FROM, decode_arrays, encode_arrays, own_arrays, serialize};
 pub use body::{Body, Parts};
 pub use budget::{Budget, Lease, Limit, Share};
 pub use buffer::Buffer;
 pub use compression::Compression;
 pub use lingering::Lingering;
 pub use numbers::Number;
-pub use reader::{Reader, Source};
+pub use reader::{BodySource, Reader};
 pub use runtime::{after_others, start_runtime, unblocking};
 pub use socket::{Address, Listener, Peer, Stream};
 pub use tonic::{Code, Status};

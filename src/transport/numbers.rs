@@ -2,9 +2,8 @@
 
 use half::{bf16, f16};
 
-use super::array::{Array, Data};
 use super::buffer::Buffer;
-use crate::tensor::DType;
+use crate::tensor::{Array, DType, Data};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {

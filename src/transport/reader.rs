@@ -12,18 +12,18 @@ use hyper::body::{Body as _, Incoming};
 
 use super::{Buffer, Lease, Limit, Result, Status, status};
 
-pub enum Source {
+pub enum BodySource {
     Hyper(Incoming),
     H2(RecvStream),
 }
 
-impl From<Incoming> for Source {
+impl From<Incoming> for BodySource {
     fn from(body: Incoming) -> Self {
         Self::Hyper(body)
     }
 }
 
-impl Source {
+impl BodySource {
     async fn frame(&mut self) -> Result<Option<Frame<Bytes>>> {
         match self {
             Self::Hyper(body) => body.frame().await.transpose().map_err(status::broken),
@@ -47,7 +47,7 @@ impl Source {
 }
 
 pub struct Reader {
-    body: Source,
+    body: BodySource,
     /// Received, but not yet consumed.
     pending: Bytes,
     begun: bool,
@@ -57,7 +57,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(body: impl Into<Source>, stall_timeout: Option<Duration>) -> Self {
+    pub fn new(body: impl Into<BodySource>, stall_timeout: Option<Duration>) -> Self {
         let body = body.into();
         Self { begun: false, ended: body.is_end_stream(), body, pending: Bytes::new(), stall_timeout, trailers: None }
     }
@@ -147,7 +147,7 @@ impl Reader {
 
     /// The whole body, whether or not its length was declared.
     pub async fn whole(&mut self, aligned_at: usize, limit: Limit, lease: &mut Lease) -> Result<Bytes> {
-        if let Source::Hyper(body) = &self.body
+        if let BodySource::Hyper(body) = &self.body
             && let Some(len) = body.size_hint().exact()
         {
             let len = len as usize + self.pending.len();

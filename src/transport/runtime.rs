@@ -7,8 +7,8 @@ use std::task::Poll;
 
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
-use super::awake;
 use super::buffer::free_unused_spares;
+use super::busy_poll;
 
 /// Work on more bytes than this would keep the other connections of its thread waiting.
 const LONG_WORK: usize = 4 << 20;
@@ -29,7 +29,7 @@ pub fn start_runtime() -> io::Result<Runtime> {
         .worker_threads((cores / 2).clamp(1, 8))
         .max_blocking_threads(2 * cores)
         .thread_name("tensorwire-io")
-        .on_thread_park(awake::before_parking)
+        .on_thread_park(busy_poll::before_parking)
         .enable_all()
         .build()?;
     runtime.spawn(free_unused_spares());
@@ -46,7 +46,7 @@ pub fn after_others<T>(mut connection: Pin<&mut (dyn Future<Output = T> + Send)>
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        awake::note_work();
+        busy_poll::note_work();
         connection.as_mut().poll(context)
     })
 }

@@ -10,7 +10,7 @@ import tensorwire as tw
 import tritonclient.grpc
 from server.support import X, double, eventually, fetch, metric
 from server.triton_support import both_transports, plain, refused, sent
-from tensorwire._rpc.model import Model
+from tensorwire._server.model import Model
 
 
 @pytest.fixture

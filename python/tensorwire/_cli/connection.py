@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .._client.base import CallOptions
+from .._client.client import Client
 from .._errors import RpcError
-from .._rpc.client import Client
-from .._rpc.client_base import CallOptions
 from . import printable, security
 
 

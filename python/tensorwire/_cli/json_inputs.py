@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._rpc.client_base import PredictOptions
+from .._client.base import PredictOptions
 
 UNNAMED = ""
 """The key of a tensor that is for the model's only input."""

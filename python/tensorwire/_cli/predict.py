@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._client.base import CallOptions, PredictOptions
+from .._client.client import Client
+from .._client.results import Tensors
 from .._errors import RpcError, StatusCode
 from .._npz import write_npz
-from .._rpc.client import Client
-from .._rpc.client_base import CallOptions, PredictOptions
-from .._rpc.client_results import Tensors
 from . import connection, printable
 from .json_inputs import UNNAMED, JsonInput, read_json
 

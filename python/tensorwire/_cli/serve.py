@@ -11,8 +11,8 @@ from typing import Any
 from .._hosting import logs, sources
 from .._hosting.catalog import Catalog
 from .._rpc import checks
-from .._rpc.server import Server
-from .._rpc.signals import sigterm_as_interrupt
+from .._server.server import Server
+from .._server.signals import sigterm_as_interrupt
 from . import printable, security, serve_sources, upstream_flags
 
 logger = logging.getLogger("tensorwire")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._rpc.model import (
+from .._server.model import (
     DEFAULT_SIGNATURE,
     Handler,
     Model,
@@ -16,7 +16,7 @@ from .._rpc.model import (
     describe_handler,
     wants_call,
 )
-from .._rpc.server import Server
+from .._server.server import Server
 from . import layout, sources
 from .entries import Settings
 from .runtime import LoadedModel

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from .._errors import RpcError, StatusCode
-from .._rpc.server import Server
+from .._server.server import Server
 from .entries import Entry
 from .versions import Versions
 

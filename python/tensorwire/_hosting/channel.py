@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._rpc.model import Described, Handler
+from .._server.model import Described, Handler
 from .provenance import Modules, Provenance
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from .._rpc.model import Spec
+from .._server.model import Spec
 from .runtime import RuntimeOptions
 
 

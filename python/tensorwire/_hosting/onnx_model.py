@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import RpcError, StatusCode
-from .._rpc.call import Call
-from .._rpc.model import Signature, Spec, to_spec
+from .._server.call import Call
+from .._server.model import Signature, Spec, to_spec
 from . import onnx_file
 from .runtime import Arrays, LoadedModel, RuntimeOptions, import_extra
 

@@ -19,8 +19,8 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from .._errors import RpcError, StatusCode
-from .._rpc.call import Call
-from .._rpc.model import Described, Handler, Outputs
+from .._server.call import Call
+from .._server.model import Described, Handler, Outputs
 from . import worker
 from .channel import Channel, Job, Ready
 from .layout import ModelFiles

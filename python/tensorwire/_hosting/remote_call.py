@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from .._rpc.call import Call, Parameter, served
-from .._rpc.regrouping import Regrouped, Watch
+from .._server.call import Call, Parameter, served
+from .._server.regrouping import Regrouped, Watch
 
 
 class Question(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from .._rpc.call import Call
-from .._rpc.model import DEFAULT_SIGNATURE, Described, Signature
+from .._server.call import Call
+from .._server.model import DEFAULT_SIGNATURE, Described, Signature
 
 Arrays = dict[str, NDArray[Any]]
 # A server passes the Call only to a handler that cannot do without it, as one with this `__signature__` says.

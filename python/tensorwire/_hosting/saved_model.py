@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from .._errors import RpcError, StatusCode
-from .._rpc.call import Call
-from .._rpc.model import Method, Signature, Spec, to_spec
+from .._server.call import Call
+from .._server.model import Method, Signature, Spec, to_spec
 from .runtime import NEEDS_CALL, Arrays, LoadedModel, RuntimeOptions, find_signature, import_extra
 from .signatures import NOT_CALLABLE, shape, unservable
 

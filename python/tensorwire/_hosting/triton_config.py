@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from .._rpc.model import Spec
+from .._server.model import Spec
 from . import layout
 from .config_file import ConfigFile
 from .entries import Entry, Settings

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from .._rpc.server import Server
+from .._server.server import Server
 from . import layout
 from .building import build
 from .entries import Entry, Settings

@@ -15,9 +15,9 @@ from typing import Any
 
 from .._arrays import as_array
 from .._errors import RpcError
-from .._rpc.model import Described, describe_handler, is_streaming, wants_call
-from .._rpc.regrouping import Regrouped
-from .._rpc.signals import caught
+from .._server.model import Described, describe_handler, is_streaming, wants_call
+from .._server.regrouping import Regrouped
+from .._server.signals import caught
 from .._tables import entries_of
 from . import logs, provenance
 from .channel import Channel, HandlerFailed, Job, Ready

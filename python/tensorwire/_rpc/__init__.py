@@ -1,4 +1,4 @@
-"""The server and the clients."""
+"""What the server and the clients share."""
 
 from .. import _native
 

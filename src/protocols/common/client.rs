@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::{Instant, sleep};
 
-use crate::client::{Call, Transport};
+use crate::client::{ClientCall, Transport};
 use crate::codec::{Direction, Format, Header};
 use crate::scheduler::Method;
-use crate::tensor::{self, DType};
-use crate::transport::grpc::Reply;
-use crate::transport::{Arrays, Code, Lease, Parts, Result, Status, decode_arrays, encode_arrays, status};
+use crate::tensor::{self, Arrays, DType};
+use crate::transport::grpc::RawReply;
+use crate::transport::{Code, Lease, Parts, Result, Status, decode_arrays, encode_arrays, status};
 
 const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(500);
 /// A new version of a model may have other outputs.
@@ -73,22 +73,22 @@ pub type Asked<'a, T> = BoxFuture<'a, Result<T>>;
 
 /// A server as one client sees it, over one protocol and one transport. A `Header` names the model.
 pub trait Remote: Send + Sync {
-    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer>;
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer>;
 
     /// Fails with the reason if the model is not ready. Without a name, it is about the server.
-    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()>;
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()>;
 
-    fn describe<'a>(&'a self, _: &'a Call, _model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, _: &'a ClientCall, _model: &'a Header) -> Asked<'a, Description> {
         ready(Err(Status::unimplemented("this protocol cannot describe a model; kserve and tfserving can"))).boxed()
     }
 
     /// Classifies or regresses the one input, which holds serialized `tf.Example`s.
-    fn judge<'a>(&'a self, _: &'a Call, _: Method, _: Request) -> Asked<'a, Answer> {
+    fn classify_or_regress<'a>(&'a self, _: &'a ClientCall, _: Method, _: Request) -> Asked<'a, Answer> {
         ready(Err(Status::unimplemented("only protocol=\"tfserving\" has classify and regress"))).boxed()
     }
 
     /// Gives back what the client holds on the server.
-    fn release<'a>(&'a self, _: &'a Call) -> BoxFuture<'a, ()> {
+    fn release<'a>(&'a self, _: &'a ClientCall) -> BoxFuture<'a, ()> {
         ready(()).boxed()
     }
 }
@@ -98,7 +98,7 @@ pub fn means_not_ready(failure: &Status) -> bool {
     matches!(failure.code(), Code::Unavailable | Code::NotFound | Code::DeadlineExceeded)
 }
 
-pub async fn wait_until_ready(remote: &dyn Remote, call: &Call, model: &Header) -> Result<()> {
+pub async fn wait_until_ready(remote: &dyn Remote, call: &ClientCall, model: &Header) -> Result<()> {
     let (mut pause, mut reason) = (Duration::from_millis(10), None);
     loop {
         match call.within(remote.check_ready(call, model)).await {
@@ -157,7 +157,7 @@ impl Request {
 }
 
 impl Answer {
-    pub fn decode(format: &dyn Format, Reply { headers, body }: Reply, call: &Call) -> Result<Self> {
+    pub fn decode(format: &dyn Format, RawReply { headers, body }: RawReply, call: &ClientCall) -> Result<Self> {
         let reply = decode_arrays(format, Direction::Response, &body, call.limit(), &mut Lease::default());
         let reply = reply.map_err(status::unreadable)?;
         Ok(Self { header: reply.header, outputs: reply.arrays, metadata: headers })

@@ -8,6 +8,7 @@ use http::header::AUTHORIZATION;
 use subtle::ConstantTimeEq;
 
 use super::access_log::{AccessLog, LogFormat};
+use super::control::Control;
 use crate::scheduler::{Models, Phase};
 use crate::transport::shared_memory::Regions;
 use crate::transport::{Budget, Limit, Result, Status};
@@ -35,6 +36,7 @@ pub struct Host {
     pub config: Config,
     pub budget: Arc<Budget>,
     pub models: Models,
+    pub control: Control,
     pub regions: Regions,
     pub access_log: Option<AccessLog>,
 }
@@ -48,6 +50,7 @@ impl Host {
             config,
             budget,
             models,
+            control: Control::default(),
             regions: Regions::default(),
         })
     }

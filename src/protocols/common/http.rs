@@ -10,7 +10,8 @@ use serde_json::json;
 use super::host::Host;
 use crate::codec::Version;
 use crate::scheduler::Model;
-use crate::transport::{Array, Body, Result};
+use crate::tensor::Array;
+use crate::transport::{Body, Result};
 
 pub type Response = http::Response<Body>;
 

@@ -2,12 +2,15 @@
 
 mod access_log;
 pub mod client;
-mod exchange;
+mod context;
+pub mod control;
 mod host;
 pub mod http;
 mod table;
 
 pub use access_log::{AccessLog, LogFormat};
-pub use exchange::Exchange;
+pub use context::RequestContext;
 pub use host::{Config, Host};
-pub use table::{Access, Endpoints, GrpcService, Method, Protocol, Route, Serve, leading_field};
+pub use table::{
+    Access, Endpoints, GrpcPredict, GrpcService, Method, NewRemote, Protocol, Route, Serve, leading_field,
+};

@@ -10,42 +10,65 @@ use futures_util::stream::BoxStream;
 use http::{HeaderMap, StatusCode};
 
 use super::client::{Remote, RemoteOptions, Request};
-use super::exchange::Exchange;
+use super::context::RequestContext;
 use super::host::Host;
-use super::http::{Response, Target};
-use crate::client::Call;
+use super::http::{Response, Target, plain_error_body};
+use crate::client::ClientCall;
 use crate::codec::Format;
 use crate::scheduler::{Model, Models};
-use crate::transport::grpc::{Framed, Inbound, Message, Reply, prefix};
+use crate::transport::grpc::{Framed, Inbound, Message, RawReply, prefix};
 use crate::transport::{Lease, Limit, Result, Status};
 use crate::wire::Fields;
 
 /// Such a message holds a few names. prost may expand one many times over, so they stay small.
 const WITHOUT_TENSORS: Limit = Limit { bytes: 64 << 10, option: "the limit for a message without tensors" };
 
+/// A name and its endpoints. The rest is optional, and [`Protocol::new`] leaves it out.
 pub struct Protocol {
-    pub format: &'static dyn Format,
-    /// The gRPC method that carries tensors.
-    pub predict_path: &'static str,
-    /// How many length-delimited fields enclose a tensor's raw bytes.
-    pub payload_depth: usize,
-    /// The model that a request is for, if its first bytes tell.
-    pub addressee: fn(&Models, &[u8]) -> Option<Arc<Model>>,
+    /// For `Call.protocol`, the access log and the client's `protocol=`.
+    pub name: &'static str,
     pub endpoints: fn() -> Endpoints,
+    pub predict: Option<&'static GrpcPredict>,
     /// Adds to the headers of each inference reply, given those of the request.
     pub reply_headers: fn(&HeaderMap, &mut HeaderMap),
     /// Words a failure as upstream does.
     pub reword: fn(Status) -> Status,
     /// A JSON object.
     pub error_body: fn(StatusCode, &str) -> serde_json::Value,
-    /// The client's side, or why it cannot have these options.
-    pub remote: fn(RemoteOptions) -> std::result::Result<Box<dyn Remote>, &'static str>,
+    pub remote: Option<NewRemote>,
 }
 
+/// Makes the client's side of a protocol, or says why it cannot have these options.
+pub type NewRemote = fn(RemoteOptions) -> std::result::Result<Box<dyn Remote>, &'static str>;
+
 impl Protocol {
-    /// For the client: calls the gRPC method that carries tensors.
-    pub async fn exchange(&self, call: &Call, request: &Request) -> Result<Reply> {
-        call.exchange(self.predict_path, Framed(request.encode(self.format, prefix)?), self.payload_depth).await
+    pub const fn new(name: &'static str, endpoints: fn() -> Endpoints) -> Self {
+        Self {
+            name,
+            endpoints,
+            predict: None,
+            reply_headers: |_, _| {},
+            reword: |failure| failure,
+            error_body: plain_error_body,
+            remote: None,
+        }
+    }
+}
+
+/// The gRPC method that carries a protocol's tensors, and their protobuf format.
+pub struct GrpcPredict {
+    pub format: &'static dyn Format,
+    pub path: &'static str,
+    /// How many length-delimited fields enclose a tensor's raw bytes.
+    pub payload_depth: usize,
+    /// The model that a request is for, if its first bytes tell.
+    pub find_model: fn(&Models, &[u8]) -> Option<Arc<Model>>,
+}
+
+impl GrpcPredict {
+    /// For the client.
+    pub async fn exchange(&self, call: &ClientCall, request: &Request) -> Result<RawReply> {
+        call.exchange(self.path, Framed(request.encode(self.format, prefix)?), self.payload_depth).await
     }
 }
 
@@ -79,12 +102,12 @@ impl Access {
 }
 
 pub type Serve<Request, Reply> =
-    Box<dyn for<'a> Fn(&'a mut Exchange, Request) -> BoxFuture<'a, Result<Reply>> + Send + Sync>;
+    Box<dyn for<'a> Fn(&'a mut RequestContext, Request) -> BoxFuture<'a, Result<Reply>> + Send + Sync>;
 
 pub enum GrpcService {
     Unary(Serve<Bytes, Framed>),
     /// An item that is a status ends the call.
-    Stream(Box<dyn Fn(Exchange, Inbound) -> BoxStream<'static, Result<Framed>> + Send + Sync>),
+    Stream(Box<dyn Fn(RequestContext, Inbound) -> BoxStream<'static, Result<Framed>> + Send + Sync>),
 }
 
 pub struct Method {
@@ -97,7 +120,7 @@ impl Method {
     pub fn unary(
         (service, name): (&str, &str),
         access: Access,
-        serve: impl for<'a> Fn(&'a mut Exchange, Bytes) -> BoxFuture<'a, Result<Framed>> + Send + Sync + 'static,
+        serve: impl for<'a> Fn(&'a mut RequestContext, Bytes) -> BoxFuture<'a, Result<Framed>> + Send + Sync + 'static,
     ) -> Self {
         Self { path: format!("/{service}/{name}"), access, service: GrpcService::Unary(Box::new(serve)) }
     }
@@ -105,7 +128,7 @@ impl Method {
     pub fn stream(
         (service, name): (&str, &str),
         access: Access,
-        serve: impl Fn(Exchange, Inbound) -> BoxStream<'static, Result<Framed>> + Send + Sync + 'static,
+        serve: impl Fn(RequestContext, Inbound) -> BoxStream<'static, Result<Framed>> + Send + Sync + 'static,
     ) -> Self {
         Self { path: format!("/{service}/{name}"), access, service: GrpcService::Stream(Box::new(serve)) }
     }
@@ -116,8 +139,8 @@ impl Method {
         access: Access,
         answer: impl Fn(&Host, Request) -> Result<Reply> + Send + Sync + 'static,
     ) -> Self {
-        Self::unary(name, access, move |exchange, bytes| {
-            let reply = Message::parse(bytes).and_then(|request| answer(&exchange.host, request));
+        Self::unary(name, access, move |context, bytes| {
+            let reply = Message::parse(bytes).and_then(|request| answer(&context.host, request));
             ready(reply.map(|reply| Framed::of(&reply))).boxed()
         })
     }
@@ -140,15 +163,17 @@ impl Route {
     pub fn post(
         path: &'static str,
         access: Access,
-        serve: impl for<'a> Fn(&'a mut Exchange, (Target, Bytes)) -> BoxFuture<'a, Result<Response>> + Send + Sync + 'static,
+        serve: impl for<'a> Fn(&'a mut RequestContext, (Target, Bytes)) -> BoxFuture<'a, Result<Response>>
+        + Send
+        + Sync
+        + 'static,
     ) -> Self {
         let (verb, serve) = (Some(http::Method::POST), Box::new(serve));
         Self { verb, path, access, claims: |_, _| false, aligned_at: |_| 0, serve }
     }
 
     pub fn get(path: &'static str, access: Access, answer: fn(&Host, &Target) -> Result<Response>) -> Self {
-        let route =
-            Self::post(path, access, move |exchange, (target, _)| ready(answer(&exchange.host, &target)).boxed());
+        let route = Self::post(path, access, move |context, (target, _)| ready(answer(&context.host, &target)).boxed());
         Self { verb: Some(http::Method::GET), ..route }
     }
 }

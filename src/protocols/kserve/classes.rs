@@ -1,7 +1,7 @@
 //! Triton's classification: an output's highest scores, as `score:index` or `score:index:label`.
 
-use crate::tensor::{DType, Shape};
-use crate::transport::{Array, Data, Limit, Number, Result, STRING_OVERHEAD, Status, Strings, unblocking};
+use crate::tensor::{Array, DType, Data, STRING_OVERHEAD, Shape, Strings};
+use crate::transport::{Limit, Number, Result, Status, unblocking};
 
 /// With `has_rows`, each index of the first dimension has its own classes. Equal scores keep their order.
 pub fn highest(scores: &Array, count: usize, has_rows: bool, labels: &[String], limit: Limit) -> Result<Array> {

@@ -10,11 +10,11 @@ use super::config::max_batch_size;
 use super::regions::switched_on;
 use crate::codec::kserve::{read_raw, type_of};
 use crate::codec::{Direction, Header, Parameter, Parameters};
-use crate::protocols::common::{Exchange, Host};
+use crate::protocols::common::{Host, RequestContext};
 use crate::scheduler::Model;
-use crate::tensor::{DType, Dims, Shape};
+use crate::tensor::{Array, Arrays, DType, Data, Dims, Shape, total_size};
 use crate::transport::shared_memory::Span;
-use crate::transport::{Array, Arrays, Data, Result, Status, own_arrays, status, total_size};
+use crate::transport::{Result, Status, own_arrays, status};
 
 pub const IS_FINAL: &str = "triton_final_response";
 pub const REGION: &str = "shared_memory_region";
@@ -47,7 +47,7 @@ pub struct SharedInput {
 
 /// Adds copies of the shared inputs to the others. The call pays for them as if they had been sent.
 pub fn read_shared(
-    exchange: &mut Exchange,
+    context: &mut RequestContext,
     model: &Model,
     shared: Vec<SharedInput>,
     inputs: &mut Arrays,
@@ -55,21 +55,21 @@ pub fn read_shared(
     if shared.is_empty() {
         return Ok(());
     }
-    exchange.lease.charge_to(&model.share)?;
-    let (limit, mut size) = (exchange.host.decoded_limit(), total_size(inputs));
+    context.lease.charge_to(&model.share)?;
+    let (limit, mut size) = (context.host.decoded_limit(), total_size(inputs));
     let mut names: foldhash::HashSet<String> = inputs.iter().map(|(name, _)| name.clone()).collect();
     for SharedInput { name, dtype, dims, parameters } in shared {
         if !names.insert(name.clone()) {
             return Err(Status::invalid_argument(format!("input {name:?} occurs twice")));
         }
         let in_input = |failure| about("input", &name, failure);
-        let span = span(&exchange.host, &parameters).map_err(in_input)?;
+        let span = span(&context.host, &parameters).map_err(in_input)?;
         size = size.saturating_add(span.len);
         limit.check("the decoded request", size)?;
-        exchange.lease.grow(span.len)?;
+        context.lease.grow(span.len)?;
         let bytes = span.read().map_err(in_input)?;
         let stored = read_raw(dtype, dims, "shared memory", &bytes).map_err(|error| error.in_tensor("input", &name))?;
-        inputs.extend(own_arrays(&[(&name, stored)], &bytes, Direction::Request, limit, &mut exchange.lease)?);
+        inputs.extend(own_arrays(&[(&name, stored)], &bytes, Direction::Request, limit, &mut context.lease)?);
     }
     Ok(())
 }

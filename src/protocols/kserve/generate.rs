@@ -12,13 +12,12 @@ use serde_json::json;
 
 use super::extensions::refuse_sequences;
 use crate::codec::Header;
-use crate::codec::kserve::KServe;
 use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_text};
-use crate::protocols::common::Exchange;
+use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::scheduler::{Model, Signature};
-use crate::tensor::{DType, Shape, invalid};
-use crate::transport::{Arrays, Body, Result, Status, status, unblocking};
+use crate::tensor::{Arrays, DType, Shape, invalid};
+use crate::transport::{Body, Result, Status, status, unblocking};
 
 /// nginx would otherwise hold events back until its buffer is full.
 const PROXY_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
@@ -31,10 +30,10 @@ struct Request {
     opening: String,
 }
 
-fn read(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Request> {
-    let model = exchange.address(target.find(&exchange.host))?;
+fn read(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Request> {
+    let model = context.address(target.find(&context.host))?;
     let (header, inputs) =
-        unblocking(reading_cost(body.len()), || read_body(&body, model.signature("")?, &mut exchange.allowance()))?;
+        unblocking(reading_cost(body.len()), || read_body(&body, model.signature("")?, &mut context.allowance()))?;
     refuse_sequences(&header)?;
     let mut opening = json!({ "model_name": target.name, "model_version": model.version.to_string() });
     if !header.id.is_empty() {
@@ -57,7 +56,7 @@ pub fn read_body(body: &[u8], signature: &Signature, allowance: &mut Allowance) 
             _ => members.push((key, value, signature.inputs.is_none())),
         }
     }
-    allowance.hold(members.len() * 2 * size_of::<(String, crate::transport::Array)>())?;
+    allowance.hold(members.len() * 2 * size_of::<(String, crate::tensor::Array)>())?;
     let (mut inputs, mut seen) = (Arrays::new(), foldhash::HashSet::default());
     for (key, value, is_undeclared_input) in members {
         if !seen.insert(key.clone()) {
@@ -98,17 +97,17 @@ fn write_reply(out: &mut Vec<u8>, opening: &str, outputs: &Arrays) -> Result<()>
     Ok(())
 }
 
-pub async fn once(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
-    let Request { model, header, inputs, opening } = read(exchange, target, body)?;
+pub async fn once(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
+    let Request { model, header, inputs, opening } = read(context, target, body)?;
     let mut out = Vec::new();
-    write_reply(&mut out, &opening, &exchange.infer(&model, &KServe, header, inputs).await?)?;
+    write_reply(&mut out, &opening, &context.infer(&model, header, inputs).await?)?;
     Ok(with_type(out, JSON))
 }
 
 /// A failure before the first reply has its HTTP status. A later one is the last event.
-pub async fn as_events(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
-    let Request { model, header, inputs, opening } = read(exchange, target, body)?;
-    let mut replies = exchange.hand_over().into_replies(model, &KServe, header, inputs);
+pub async fn as_events(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
+    let Request { model, header, inputs, opening } = read(context, target, body)?;
+    let mut replies = context.hand_over().into_replies(model, header, inputs);
     let first = replies.next().await.transpose()?;
     let events = stream::iter(first.map(Ok)).chain(replies).scan(false, move |has_failed, reply| {
         let mut event = b"data: ".to_vec();

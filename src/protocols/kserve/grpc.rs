@@ -15,13 +15,14 @@ use super::extensions::{self, OutputForms, SharedOutput};
 use super::grpc_shared;
 use crate::codec::kserve::{KServe, read_except};
 use crate::codec::{Decoded, Direction, Header, Parameter, Text, Version, check_entries};
-use crate::protocols::common::Exchange;
+use crate::protocols::common::RequestContext;
 use crate::scheduler::Model;
 use crate::schema::kserve::fields::{model_infer_request, model_stream_infer_response as wrapper};
 use crate::schema::kserve::inference::infer_parameter::ParameterChoice;
 use crate::schema::kserve::inference::{InferParameter, ModelStreamInferResponse};
+use crate::tensor::Arrays;
 use crate::transport::grpc::{self, Framed, Inbound, Message, PREFIX_BYTES};
-use crate::transport::{Arrays, Result, encode_arrays, own_arrays, status, unblocking};
+use crate::transport::{Result, encode_arrays, own_arrays, status, unblocking};
 use crate::wire::{Fields, WireType, varint};
 
 const WANTS_EMPTY_FINAL: &str = "triton_enable_empty_final_response";
@@ -45,7 +46,7 @@ struct Outputs {
     shared: Vec<SharedOutput>,
 }
 
-fn read(exchange: &mut Exchange, message: Bytes) -> Result<Request> {
+fn read(context: &mut RequestContext, message: Bytes) -> Result<Request> {
     let (mut decoded, mut shared) = (Decoded::default(), Vec::new());
     unblocking(message.len(), || {
         read_except(Direction::Request, Fields::new(&message), &mut decoded, |entry| {
@@ -54,62 +55,62 @@ fn read(exchange: &mut Exchange, message: Bytes) -> Result<Request> {
             check_entries("tensors", shared.len()).map(|()| true)
         })
     })?;
-    let (mut header, limit) = (decoded.header, exchange.host.decoded_limit());
-    let mut inputs = own_arrays(&decoded.tensors, &message, Direction::Request, limit, &mut exchange.lease)?;
-    let model = exchange.address(exchange.host.models.find(&header.model, header.version.as_ref(), None))?;
+    let (mut header, limit) = (decoded.header, context.host.decoded_limit());
+    let mut inputs = own_arrays(&decoded.tensors, &message, Direction::Request, limit, &mut context.lease)?;
+    let model = context.address(context.host.models.find(&header.model, header.version.as_ref(), None))?;
     extensions::refuse_sequences(&header)?;
-    let forms = OutputForms::read(&exchange.host, &mut header)?;
-    extensions::read_shared(exchange, &model, shared, &mut inputs)?;
+    let forms = OutputForms::read(&context.host, &mut header)?;
+    extensions::read_shared(context, &model, shared, &mut inputs)?;
     let (name, version) = (mem::take(&mut header.model), Some(Version::Number(model.version)));
     let reply_header = Header { model: name, version, id: header.id.clone(), ..Header::default() };
     Ok(Request { model, header, inputs, forms, reply_header })
 }
 
-pub async fn infer(exchange: &mut Exchange, message: Bytes) -> Result<Framed> {
-    let Request { model, header, inputs, mut forms, reply_header } = read(exchange, message)?;
-    let mut sent = exchange.infer(&model, &KServe, header, inputs).await?;
-    match forms.apply(&exchange.host, &model, &mut sent)? {
-        shared if shared.is_empty() => Exchange::frame(&KServe, &reply_header, &sent, false),
+pub async fn infer(context: &mut RequestContext, message: Bytes) -> Result<Framed> {
+    let Request { model, header, inputs, mut forms, reply_header } = read(context, message)?;
+    let mut sent = context.infer(&model, header, inputs).await?;
+    match forms.apply(&context.host, &model, &mut sent)? {
+        shared if shared.is_empty() => RequestContext::frame(&KServe, &reply_header, &sent, false),
         shared => Ok(Framed::of(&grpc_shared::reply(&reply_header, &sent, shared)?)),
     }
 }
 
 /// Plain models answer in the order of the requests. The replies of streaming ones mix as they come.
-pub fn stream_infer(mut exchange: Exchange, requests: Inbound) -> BoxStream<'static, Result<Framed>> {
-    let (mut requests, mut draining) = (Some(requests), exchange.host.draining().boxed());
+pub fn stream_infer(mut context: RequestContext, requests: Inbound) -> BoxStream<'static, Result<Framed>> {
+    let (mut requests, mut draining) = (Some(requests), context.host.draining().boxed());
     let (mut plain, mut streams) = (FuturesOrdered::new(), SelectAll::new());
     // Each request is counted by itself.
-    let (format, mut ending) = (exchange.counted_as.take(), None);
-    let replies = stream::poll_fn(move |context| {
+    let (protocol, mut ending) = (context.counted_as.take(), None);
+    let replies = stream::poll_fn(move |task| {
         while let Some(open) = requests.as_mut().filter(|_| plain.len() + streams.len() < MAX_OPEN_REQUESTS) {
-            match open.poll_next_unpin(context) {
+            match open.poll_next_unpin(task) {
                 Poll::Ready(Some(Ok(message))) => {
-                    let mut own = exchange.fork();
-                    own.counted_as = format;
+                    let mut own = context.fork();
+                    own.counted_as = protocol;
                     match answer(own, message) {
                         Answer::One(reply) => plain.push_back(reply),
                         Answer::Many(replies) => streams.push(replies),
                     }
                 }
                 Poll::Ready(last) => (requests, ending) = (None, last.and_then(Result::err)),
-                Poll::Pending => match draining.poll_unpin(context) {
+                Poll::Pending => match draining.poll_unpin(task) {
                     Poll::Ready(stopping) => (requests, ending) = (None, Some(stopping)),
                     Poll::Pending => break,
                 },
             }
         }
         let was_full = plain.len() + streams.len() >= MAX_OPEN_REQUESTS;
-        if let Poll::Ready(Some(reply)) = plain.poll_next_unpin(context) {
+        if let Poll::Ready(Some(reply)) = plain.poll_next_unpin(task) {
             return Poll::Ready(Some(reply));
         }
-        if let Poll::Ready(Some(reply)) = streams.poll_next_unpin(context) {
+        if let Poll::Ready(Some(reply)) = streams.poll_next_unpin(task) {
             return Poll::Ready(Some(reply));
         }
         if requests.is_none() && plain.is_empty() && streams.is_empty() {
             return Poll::Ready(ending.take().map(Err));
         }
         if was_full && plain.len() + streams.len() < MAX_OPEN_REQUESTS {
-            context.waker().wake_by_ref();
+            task.waker().wake_by_ref();
         }
         Poll::Pending
     });
@@ -121,39 +122,39 @@ enum Answer {
     Many(BoxStream<'static, Result<Framed>>),
 }
 
-fn answer(mut exchange: Exchange, Message { bytes, lease }: Message) -> Answer {
-    exchange.lease = lease;
-    let request = read(&mut exchange, bytes.clone());
+fn answer(mut context: RequestContext, Message { bytes, lease }: Message) -> Answer {
+    context.lease = lease;
+    let request = read(&mut context, bytes.clone());
     let Request { model, mut header, inputs, mut forms, mut reply_header } = match request {
         Ok(request) => request,
         Err(refusal) => {
             let id = String::from(Text::last(Fields::new(&bytes), model_infer_request::ID).unwrap_or_default());
             let refusal = Err(refusal);
-            exchange.note(&refusal);
+            context.note(&refusal);
             return Answer::One(ready(wrap(&mut Header { id, ..Header::default() }, refusal, true)).boxed());
         }
     };
     let wants_empty_final = header.parameters.remove(WANTS_EMPTY_FINAL) == Some(Parameter::Bool(true));
     if !model.is_streaming {
         let reply = async move {
-            let sent = exchange.infer(&model, &KServe, header, inputs).await;
+            let sent = context.infer(&model, header, inputs).await;
             let reply =
-                sent.and_then(|mut sent| Ok(Outputs { shared: forms.apply(&exchange.host, &model, &mut sent)?, sent }));
-            exchange.note(&reply);
+                sent.and_then(|mut sent| Ok(Outputs { shared: forms.apply(&context.host, &model, &mut sent)?, sent }));
+            context.note(&reply);
             wrap(&mut reply_header, reply, true)
         };
         return Answer::One(reply.boxed());
     }
-    let host = exchange.host.clone();
-    let mut replies = exchange.into_replies(model.clone(), &KServe, header, inputs).map(move |sent| {
+    let host = context.host.clone();
+    let mut replies = context.into_replies(model.clone(), header, inputs).map(move |sent| {
         sent.and_then(|mut sent| Ok(Outputs { shared: forms.apply(&host, &model, &mut sent)?, sent }))
     });
     let mut has_ended = false;
-    let wrapped = stream::poll_fn(move |context| {
+    let wrapped = stream::poll_fn(move |task| {
         if has_ended {
             return Poll::Ready(None);
         }
-        replies.poll_next_unpin(context).map(|reply| {
+        replies.poll_next_unpin(task).map(|reply| {
             has_ended = !matches!(reply, Some(Ok(_)));
             let reply = reply.or_else(|| wants_empty_final.then(|| Ok(Outputs::default())))?;
             Some(wrap(&mut reply_header, reply, has_ended))

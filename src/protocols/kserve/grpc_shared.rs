@@ -10,8 +10,8 @@ use crate::schema::kserve::inference::infer_parameter::ParameterChoice as Choice
 use crate::schema::kserve::inference::model_infer_request::InferInputTensor;
 use crate::schema::kserve::inference::model_infer_response::InferOutputTensor;
 use crate::schema::kserve::inference::{InferParameter, ModelInferResponse};
-use crate::tensor::{self, Dims, invalid};
-use crate::transport::{Arrays, Result, status};
+use crate::tensor::{self, Arrays, Dims, invalid};
+use crate::transport::{Result, status};
 use crate::wire::Fields;
 
 /// Such an entry holds a few names, and prost may expand it many times over.

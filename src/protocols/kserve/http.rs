@@ -10,14 +10,14 @@ use serde_json::json;
 
 pub(super) use super::extensions::raw_bytes;
 use super::extensions::{self, OutputForms, REGION, SharedInput, SharedOutput};
-use crate::codec::kserve::{KServe, read_raw, type_of, type_with_code};
+use crate::codec::kserve::{read_raw, type_of, type_with_code};
 use crate::codec::{Direction, Header, Parameter, Parameters};
 use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, write_text};
-use crate::protocols::common::Exchange;
+use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::scheduler::Signature;
-use crate::tensor::{self, DType, Described, Dims, Shape, element_count, invalid};
-use crate::transport::{Array, Arrays, Body, Data, Result, Status, unblocking};
+use crate::tensor::{self, Array, Arrays, DType, Data, Described, Dims, Shape, element_count, invalid};
+use crate::transport::{Body, Result, Status, unblocking};
 
 /// The length of the JSON, when binary tensors follow it.
 pub(super) const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
@@ -44,19 +44,19 @@ enum Input {
     Shared(SharedInput),
 }
 
-pub async fn infer(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
-    let json_length = json_length(&exchange.origin.headers)?;
-    let model = exchange.address(target.find(&exchange.host))?;
+pub async fn infer(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
+    let json_length = json_length(&context.origin.headers)?;
+    let model = context.address(target.find(&context.host))?;
     let Request { mut header, mut inputs, shared } = match json_length {
-        Some(0) => read_bare(&body, model.signature("")?, &mut exchange.allowance())?,
+        Some(0) => read_bare(&body, model.signature("")?, &mut context.allowance())?,
         _ => unblocking(reading_cost(json_length.unwrap_or(body.len())), || {
-            read_request(&body, json_length.unwrap_or(body.len()), &mut exchange.allowance())
+            read_request(&body, json_length.unwrap_or(body.len()), &mut context.allowance())
         })?,
     };
     drop(body);
     extensions::refuse_sequences(&header)?;
-    let mut forms = OutputForms::read(&exchange.host, &mut header)?;
-    extensions::read_shared(exchange, &model, shared, &mut inputs)?;
+    let mut forms = OutputForms::read(&context.host, &mut header)?;
+    extensions::read_shared(context, &model, shared, &mut inputs)?;
 
     // These two concern the transport, not the handler.
     let all_binary = header.parameters.remove("binary_data_output") == Some(Parameter::Bool(true));
@@ -69,8 +69,8 @@ pub async fn infer(exchange: &mut Exchange, target: Target, body: Bytes) -> Resu
     if !header.id.is_empty() {
         opening["id"] = header.id.clone().into();
     }
-    let mut outputs = exchange.infer(&model, &KServe, header, inputs).await?;
-    let shared = forms.apply(&exchange.host, &model, &mut outputs)?;
+    let mut outputs = context.infer(&model, header, inputs).await?;
+    let shared = forms.apply(&context.host, &model, &mut outputs)?;
     let cost = writing_cost(outputs.iter().filter(|(name, array)| !is_binary(name) || array.dtype == DType::String));
     Ok(unblocking(cost, || write_reply(&opening, &outputs, &shared, is_binary))?)
 }

@@ -21,26 +21,24 @@ use serde_json::json;
 
 use self::repository::Change;
 use super::common::Access::{Control, Inference, Probe};
-use super::common::http::{Target, json_reply, plain_error_body};
-use super::common::{Endpoints, Host, Method, Protocol, Route, leading_field};
+use super::common::http::{Target, json_reply};
+use super::common::{Endpoints, GrpcPredict, Host, Method, Protocol, Route, leading_field};
 use crate::codec::kserve::KServe;
 use crate::schema::kserve::fields::model_infer_request;
 use crate::transport::Result;
 
 const SERVICE: &str = "inference.GRPCInferenceService";
 
-pub static PROTOCOL: Protocol = Protocol {
+pub static PROTOCOL: Protocol =
+    Protocol { predict: Some(&PREDICT), remote: Some(client::remote), ..Protocol::new("kserve", endpoints) };
+
+static PREDICT: GrpcPredict = GrpcPredict {
     format: &KServe,
-    predict_path: "/inference.GRPCInferenceService/ModelInfer",
+    path: "/inference.GRPCInferenceService/ModelInfer",
     payload_depth: 1,
-    addressee: |models, head| {
+    find_model: |models, head| {
         models.find(str::from_utf8(leading_field(head, model_infer_request::MODEL_NAME)?).ok()?, None, None).ok()
     },
-    endpoints,
-    reply_headers: |_, _| {},
-    reword: |failure| failure,
-    error_body: plain_error_body,
-    remote: client::remote,
 };
 
 fn endpoints() -> Endpoints {

@@ -7,18 +7,18 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::metadata;
-use crate::codec::kserve::KServe;
 use crate::codec::{Header, Parameter};
 use crate::json::Value;
-use crate::protocols::common::Exchange;
+use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{Response, Target, json_reply};
 use crate::scheduler::{REPOSITORY_CONTROL, REPOSITORY_INDEX};
 use crate::schema::kserve::inference::repository_index_response::ModelIndex;
 use crate::schema::kserve::inference::{
     ModelReadyRequest, ModelReadyResponse, RepositoryIndexRequest, RepositoryIndexResponse, RepositoryModelLoadRequest,
 };
+use crate::tensor::{Arrays, Data};
 use crate::transport::grpc::{Framed, Message};
-use crate::transport::{Arrays, Code, Data, Result, Status};
+use crate::transport::{Code, Result, Status};
 
 #[derive(Clone, Copy)]
 pub enum Change {
@@ -26,7 +26,7 @@ pub enum Change {
     Unload,
 }
 
-async fn list(exchange: &mut Exchange, only_ready: bool) -> Result<Vec<ModelIndex>> {
+async fn list(context: &mut RequestContext, only_ready: bool) -> Result<Vec<ModelIndex>> {
     let entry = |name: &str, version: String, reason: Option<&str>| ModelIndex {
         name: name.into(),
         version,
@@ -34,14 +34,14 @@ async fn list(exchange: &mut Exchange, only_ready: bool) -> Result<Vec<ModelInde
         reason: reason.unwrap_or_default().into(),
     };
     let mut entries = Vec::new();
-    for model in exchange.host.models.all() {
+    for model in context.host.models.all() {
         let reason = model.queue.is_stuck().then_some("its workers are stuck");
         entries.push(entry(&model.name, model.version.to_string(), reason));
     }
     if only_ready {
         entries.retain(|entry| entry.reason.is_empty());
-    } else if let Some(index) = exchange.host.models.hidden(REPOSITORY_INDEX) {
-        let outputs = exchange.infer(&index, &KServe, Header::default(), Arrays::new()).await?;
+    } else if let Some(index) = context.host.models.hidden(REPOSITORY_INDEX) {
+        let outputs = context.infer(&index, Header::default(), Arrays::new()).await?;
         if let Some(Data::Strings(cells)) = outputs.first().map(|(_, table)| &table.data) {
             let cells: Vec<_> = cells.iter().map(String::from_utf8_lossy).collect();
             let rows = cells.as_chunks().0.iter();
@@ -52,8 +52,8 @@ async fn list(exchange: &mut Exchange, only_ready: bool) -> Result<Vec<ModelInde
     Ok(entries)
 }
 
-async fn change(exchange: &mut Exchange, change: Change, name: String, parameters: Vec<String>) -> Result<()> {
-    let control = exchange.host.models.hidden(REPOSITORY_CONTROL).ok_or_else(|| {
+async fn change(context: &mut RequestContext, change: Change, name: String, parameters: Vec<String>) -> Result<()> {
+    let control = context.host.models.hidden(REPOSITORY_CONTROL).ok_or_else(|| {
         Status::unimplemented("loading and unloading by request are off; serve with --model-control-mode=explicit")
     })?;
     // No model depends on another, so that one parameter changes nothing.
@@ -66,38 +66,38 @@ async fn change(exchange: &mut Exchange, change: Change, name: String, parameter
         Change::Unload => "unload",
     };
     let header = Header { parameters: [(action.into(), Parameter::Text(name))].into(), ..Header::default() };
-    exchange.infer(&control, &KServe, header, Arrays::new()).await.map(drop)
+    context.infer(&control, header, Arrays::new()).await.map(drop)
 }
 
 fn refuse_name(repository: &str) -> Result<()> {
     if repository.is_empty() { Ok(()) } else { Err(Status::unimplemented("repository_name is not supported")) }
 }
 
-pub async fn index(exchange: &mut Exchange, message: Bytes) -> Result<Framed> {
+pub async fn index(context: &mut RequestContext, message: Bytes) -> Result<Framed> {
     let request: RepositoryIndexRequest = Message::parse(message)?;
     refuse_name(&request.repository_name)?;
-    Ok(Framed::of(&RepositoryIndexResponse { models: list(exchange, request.ready).await? }))
+    Ok(Framed::of(&RepositoryIndexResponse { models: list(context, request.ready).await? }))
 }
 
 /// A model that is in the repository but is not served is not ready. Only any other is unknown.
-pub async fn model_ready(exchange: &mut Exchange, message: Bytes) -> Result<Framed> {
+pub async fn model_ready(context: &mut RequestContext, message: Bytes) -> Result<Framed> {
     let ModelReadyRequest { name, version } = Message::parse(message)?;
     let is_meant = |entry: &ModelIndex| {
         entry.name == name && (version.is_empty() || entry.version.is_empty() || entry.version == version)
     };
-    let ready = match metadata::find(&exchange.host, &name, &version) {
+    let ready = match metadata::find(&context.host, &name, &version) {
         Ok(model) => !model.queue.is_stuck(),
-        Err(unknown) if unknown.code() == Code::NotFound && list(exchange, false).await?.iter().any(is_meant) => false,
+        Err(unknown) if unknown.code() == Code::NotFound && list(context, false).await?.iter().any(is_meant) => false,
         Err(failure) => return Err(failure),
     };
     Ok(Framed::of(&ModelReadyResponse { ready }))
 }
 
 /// The requests to load and to unload have the same fields.
-pub async fn control(exchange: &mut Exchange, wanted: Change, message: Bytes) -> Result<Framed> {
+pub async fn control(context: &mut RequestContext, wanted: Change, message: Bytes) -> Result<Framed> {
     let request: RepositoryModelLoadRequest = Message::parse(message)?;
     refuse_name(&request.repository_name)?;
-    change(exchange, wanted, request.model_name, request.parameters.into_keys().collect()).await?;
+    change(context, wanted, request.model_name, request.parameters.into_keys().collect()).await?;
     Ok(Framed::of(&()))
 }
 
@@ -106,7 +106,7 @@ fn member<'a>(body: &'a [u8], key: &str) -> Result<Option<Value<'a>>> {
     Ok(if body.trim_ascii().is_empty() { None } else { Value::document(body)?.fields([key])?[0] })
 }
 
-pub async fn index_as_json(exchange: &mut Exchange, body: Bytes) -> Result<Response> {
+pub async fn index_as_json(context: &mut RequestContext, body: Bytes) -> Result<Response> {
     let only_ready = match member(&body, "ready")?.map(Value::parameter).transpose()? {
         None => false,
         Some(Parameter::Bool(flag)) => flag,
@@ -116,16 +116,16 @@ pub async fn index_as_json(exchange: &mut Exchange, body: Bytes) -> Result<Respo
         let members = [("name", name), ("version", version), ("state", state), ("reason", reason)];
         members.into_iter().filter(|(_, text)| !text.is_empty()).collect()
     };
-    Ok(json_reply(list(exchange, only_ready).await?.into_iter().map(describe).collect()))
+    Ok(json_reply(list(context, only_ready).await?.into_iter().map(describe).collect()))
 }
 
 pub async fn control_from_json(
-    exchange: &mut Exchange,
+    context: &mut RequestContext,
     wanted: Change,
     target: Target,
     body: Bytes,
 ) -> Result<Response> {
     let parameters = member(&body, "parameters")?.map(Value::members).transpose()?.unwrap_or_default();
-    change(exchange, wanted, target.name, parameters.into_iter().map(|(key, _)| key.into()).collect()).await?;
+    change(context, wanted, target.name, parameters.into_iter().map(|(key, _)| key.into()).collect()).await?;
     Ok(json_reply(json!({})))
 }

@@ -4,8 +4,8 @@ use std::mem;
 
 use futures_util::FutureExt;
 
-use super::PROTOCOL;
-use crate::client::{Call, Transport};
+use super::PREDICT;
+use crate::client::{ClientCall, Transport};
 use crate::codec::Header;
 use crate::protocols::common::client::{
     Answer, Asked, Description, Remote, RemoteOptions, Request, Signature, TensorSpec,
@@ -24,11 +24,11 @@ pub fn remote(options: RemoteOptions) -> Result<Box<dyn Remote>, &'static str> {
 struct OverGrpc;
 
 impl Remote for OverGrpc {
-    fn predict<'a>(&'a self, call: &'a Call, mut request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, mut request: Request) -> Asked<'a, Answer> {
         (request.header.model, request.header.version) = Default::default();
         let wanted = mem::take(&mut request.header.outputs);
         Box::pin(async move {
-            let answer = Answer::decode(PROTOCOL.format, PROTOCOL.exchange(call, &request).await?, call)?;
+            let answer = Answer::decode(PREDICT.format, PREDICT.exchange(call, &request).await?, call)?;
             if answer.header.status == 0 {
                 answer.pick(&wanted)
             } else {
@@ -37,12 +37,12 @@ impl Remote for OverGrpc {
         })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a Call, _: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, _: &'a Header) -> Asked<'a, ()> {
         check_health(call).boxed()
     }
 
     /// It tells the names of the outputs, and nothing else.
-    fn describe<'a>(&'a self, call: &'a Call, _: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, _: &'a Header) -> Asked<'a, Description> {
         Box::pin(async {
             let Names { names } = call.ask("/mmdeploy.Inference/OutputNames", Empty {}).await?;
             let outputs = names.into_iter().map(|name| TensorSpec { name, ..TensorSpec::default() }).collect();

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use super::stock_client;
 use crate::codec::mmdeploy::MmDeploy;
 use crate::codec::{Header, Parameter};
-use crate::protocols::common::{Exchange, Host};
+use crate::protocols::common::{Host, RequestContext};
 use crate::scheduler::{Model, Models};
 use crate::schema::mmdeploy::mmdeploy::{Empty, Model as Upload, Names, Reply};
-use crate::tensor::DType;
+use crate::tensor::{Array, DType, Data};
 use crate::transport::grpc::{Framed, Message};
-use crate::transport::{Array, Code, Data, Received, Result, Status, status};
+use crate::transport::{Code, Received, Result, Status, status};
 
 /// The key of the hidden model that takes the weights of `Init`.
 const LOADER: &str = "mmdeploy loader";
@@ -23,31 +23,31 @@ pub fn served_model(models: &Models) -> Result<Arc<Model>> {
     models.hidden(UPLOADED).map_or_else(|| models.default(), Ok)
 }
 
-pub async fn inference(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
+pub async fn inference(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
     let outcome = async {
-        let Received { header, mut arrays, .. } = exchange.decode(&MmDeploy, request)?;
-        let model = exchange.address(served_model(&exchange.host.models))?;
+        let Received { header, mut arrays, .. } = context.decode(&MmDeploy, request)?;
+        let model = context.address(served_model(&context.host.models))?;
         // An uploaded model was made for the stock client's layout.
-        let converts = exchange.host.config.mmdeploy_compat && exchange.host.models.hidden(UPLOADED).is_none();
+        let converts = context.host.config.mmdeploy_compat && context.host.models.hidden(UPLOADED).is_none();
         if converts {
-            arrays = stock_client::to_model(arrays, model.signature("")?, &mut exchange.allowance())?;
+            arrays = stock_client::to_model(arrays, model.signature("")?, &mut context.allowance())?;
         }
-        let mut outputs = exchange.infer(&model, &MmDeploy, header, arrays).await?;
+        let mut outputs = context.infer(&model, header, arrays).await?;
         if converts {
             outputs = stock_client::from_model(outputs)?;
         }
         let header = Header { info: "Stage Inference: success".into(), ..Header::default() };
-        Exchange::frame(&MmDeploy, &header, &outputs, false)
+        RequestContext::frame(&MmDeploy, &header, &outputs, false)
     };
     let outcome = outcome.await;
-    exchange.note(&outcome);
+    context.note(&outcome);
     outcome.or_else(failure_reply)
 }
 
-pub async fn init(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
-    let outcome = match exchange.host.models.hidden(LOADER) {
-        Some(loader) => load(exchange, &loader, request).await,
-        None if exchange.host.config.mmdeploy_compat => exchange.host.models.default().map(drop),
+pub async fn init(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
+    let outcome = match context.host.models.hidden(LOADER) {
+        Some(loader) => load(context, &loader, request).await,
+        None if context.host.config.mmdeploy_compat => context.host.models.default().map(drop),
         None => Err(Status::unimplemented(
             "uploads are off: the server was started with neither mmdeploy_loader nor mmdeploy_compat",
         )),
@@ -57,14 +57,14 @@ pub async fn init(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
         .or_else(failure_reply)
 }
 
-async fn load(exchange: &mut Exchange, loader: &Model, request: Bytes) -> Result<()> {
+async fn load(context: &mut RequestContext, loader: &Model, request: Bytes) -> Result<()> {
     let upload: Upload = Message::parse(request)?;
     let parameters = [("name", upload.name()), ("device", upload.device().as_str_name())];
     let parameters = parameters.map(|(key, text)| (key.to_owned(), Parameter::Text(text.to_owned()))).into();
     let shape = [upload.weights.len()][..].into();
     let inputs = vec![("weights".into(), Array { dtype: DType::UInt8, shape, data: Data::Numbers(upload.weights) })];
-    exchange.host.models.remove_hidden(UPLOADED);
-    exchange.infer(loader, &MmDeploy, Header { parameters, ..Header::default() }, inputs).await.map(drop)
+    context.host.models.remove_hidden(UPLOADED);
+    context.infer(loader, Header { parameters, ..Header::default() }, inputs).await.map(drop)
 }
 
 /// Overload and expiry stay gRPC statuses, because the stock client retries on those.

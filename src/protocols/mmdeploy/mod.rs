@@ -7,22 +7,19 @@ mod stock_client;
 use futures_util::FutureExt;
 
 use super::common::Access::{Control, Inference, Upload};
-use super::common::http::plain_error_body;
-use super::common::{Endpoints, Method, Protocol};
+use super::common::{Endpoints, GrpcPredict, Method, Protocol};
 use crate::codec::mmdeploy::MmDeploy;
 
 const SERVICE: &str = "mmdeploy.Inference";
 
-pub static PROTOCOL: Protocol = Protocol {
+pub static PROTOCOL: Protocol =
+    Protocol { predict: Some(&PREDICT), remote: Some(client::remote), ..Protocol::new("mmdeploy", endpoints) };
+
+static PREDICT: GrpcPredict = GrpcPredict {
     format: &MmDeploy,
-    predict_path: "/mmdeploy.Inference/Inference",
+    path: "/mmdeploy.Inference/Inference",
     payload_depth: 2,
-    addressee: |models, _| grpc::served_model(models).ok(),
-    endpoints,
-    reply_headers: |_, _| {},
-    reword: |failure| failure,
-    error_body: plain_error_body,
-    remote: client::remote,
+    find_model: |models, _| grpc::served_model(models).ok(),
 };
 
 fn endpoints() -> Endpoints {

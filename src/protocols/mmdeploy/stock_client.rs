@@ -3,8 +3,8 @@
 
 use crate::json::Allowance;
 use crate::scheduler::Signature;
-use crate::tensor::{DType, Strided};
-use crate::transport::{Array, Arrays, Buffer, Data, Result, Status, total_size, unblocking};
+use crate::tensor::{Array, Arrays, DType, Data, Strided, total_size};
+use crate::transport::{Buffer, Result, Status, unblocking};
 
 /// The inputs as the client's caller had them, in the dtypes that the model declares.
 pub fn to_model(inputs: Arrays, signature: &Signature, allowance: &mut Allowance) -> Result<Arrays> {

@@ -6,8 +6,8 @@ use futures_util::FutureExt;
 use http::HeaderValue;
 use http::header::ACCEPT;
 
-use super::{CLIENT_REQUEST_ID, PROTOCOL};
-use crate::client::{Call, HttpRequest, Transport};
+use super::{CLIENT_REQUEST_ID, PREDICT};
+use crate::client::{ClientCall, HttpRequest, Transport};
 use crate::codec::Header;
 use crate::protocols::common::client::{Answer, Asked, Remote, RemoteOptions, Request, model_path, unsendable};
 use crate::protocols::standard::client::check_health;
@@ -22,7 +22,7 @@ pub fn remote(options: RemoteOptions) -> Result<Box<dyn Remote>, &'static str> {
 struct Over(Transport);
 
 impl Remote for Over {
-    fn predict<'a>(&'a self, call: &'a Call, mut request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, mut request: Request) -> Asked<'a, Answer> {
         Box::pin(async move {
             let (mut call, header) = (call.clone(), &mut request.header);
             let model =
@@ -33,15 +33,15 @@ impl Remote for Over {
                 call.headers.insert(CLIENT_REQUEST_ID, value);
             }
             let reply = match self.0 {
-                Transport::Grpc => PROTOCOL.exchange(&call, &request).await?,
+                Transport::Grpc => PREDICT.exchange(&call, &request).await?,
                 Transport::Http => {
-                    let body = request.encode(PROTOCOL.format, |_| [])?;
+                    let body = request.encode(PREDICT.format, |_| [])?;
                     let mut post = HttpRequest::post(model_path("/v1/models", &model, ":predict"), PROTOBUF, body);
                     post.headers.insert(ACCEPT, PROTOBUF);
                     call.fetch(post).await?
                 }
             };
-            let mut answer = Answer::decode(PROTOCOL.format, reply, &call)?;
+            let mut answer = Answer::decode(PREDICT.format, reply, &call)?;
             let id = answer.metadata.get(CLIENT_REQUEST_ID).and_then(|id| id.to_str().ok());
             answer.header.id = id.unwrap_or_default().to_owned();
             Ok(answer)
@@ -49,7 +49,7 @@ impl Remote for Over {
     }
 
     /// Upstream listens only once its one model is loaded.
-    fn check_ready<'a>(&'a self, call: &'a Call, _: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, _: &'a Header) -> Asked<'a, ()> {
         match self.0 {
             Transport::Grpc => check_health(call).boxed(),
             Transport::Http => call.fetch(HttpRequest::get("/")).map(|reply| reply.map(drop)).boxed(),

@@ -11,14 +11,14 @@ use prost::Message;
 use crate::codec::onnx::Onnx;
 use crate::codec::{Direction, Header, Version};
 use crate::json::{Allowance, Column, Value, ValueType, write_text};
-use crate::protocols::common::Exchange;
+use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::schema::onnx::onnx::TensorProto;
 use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
 use crate::schema::onnx::onnxruntime::server::{PredictRequest, PredictResponse};
-use crate::tensor::{self, DType, invalid};
+use crate::tensor::{self, DType, Data, invalid};
 use crate::transport::status::unwritable;
-use crate::transport::{Body, Data, Result, Status, encode_arrays, unblocking};
+use crate::transport::{Body, Result, Status, encode_arrays, unblocking};
 
 const PROTOBUF_TYPES: [&str; 3] =
     ["application/octet-stream", "application/x-protobuf", "application/vnd.google.protobuf"];
@@ -46,21 +46,21 @@ pub fn claims(headers: &HeaderMap, body: &[u8]) -> bool {
     is_protobuf(headers, body) || Value::document(body).is_ok_and(is_own_json)
 }
 
-pub async fn predict(exchange: &mut Exchange, target: Target, mut message: Bytes) -> Result<Response> {
-    if !is_protobuf(&exchange.origin.headers, &message) {
-        message = unblocking(reading_cost(message.len()), || to_protobuf(&message, &mut exchange.allowance()))?;
+pub async fn predict(context: &mut RequestContext, target: Target, mut message: Bytes) -> Result<Response> {
+    if !is_protobuf(&context.origin.headers, &message) {
+        message = unblocking(reading_cost(message.len()), || to_protobuf(&message, &mut context.allowance()))?;
     }
     // No version means the first, as upstream has it. Where that is gone, the highest serves.
     let first = Target { version: Some(Version::Number(1)), name: target.name.clone(), label: None };
-    let first = first.find(&exchange.host).ok().filter(|_| target.version.is_none() && target.label.is_none());
-    let model = exchange.address(first.map_or_else(|| target.find(&exchange.host), Ok))?;
-    let request = exchange.decode(&Onnx, message)?;
-    let outputs = exchange.infer(&model, &Onnx, request.header, request.arrays).await?;
+    let first = first.find(&context.host).ok().filter(|_| target.version.is_none() && target.label.is_none());
+    let model = context.address(first.map_or_else(|| target.find(&context.host), Ok))?;
+    let request = context.decode(&Onnx, message)?;
+    let outputs = context.infer(&model, request.header, request.arrays).await?;
     let parts = encode_arrays(&Onnx, Direction::Response, &Header::default(), &outputs, request.typed, |_| []);
     let parts = parts.map_err(unwritable)?;
 
     // Unless JSON is asked for, the reply is binary, even to a request in JSON.
-    let accepted = exchange.origin.headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let accepted = context.origin.headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let is_known = |value: &&str| is_media_type(value, "application/json") || protobuf_type(value).is_some();
     match accepted.split(',').find(is_known).map_or(Some(PROTOBUF_TYPES[0]), protobuf_type) {
         Some(name) => {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::common::Access::{Inference, Probe};
 use super::common::http::{Target, with_type};
-use super::common::{Endpoints, Exchange, Method, Protocol, Route};
+use super::common::{Endpoints, GrpcPredict, Method, Protocol, RequestContext, Route};
 use crate::codec::Header;
 use crate::codec::onnx::Onnx;
 use crate::scheduler::DEFAULT_NAME;
@@ -22,15 +22,19 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-ms-request-id");
 const CLIENT_REQUEST_ID: HeaderName = HeaderName::from_static("x-ms-client-request-id");
 
 pub static PROTOCOL: Protocol = Protocol {
-    format: &Onnx,
-    predict_path: "/onnxruntime.server.PredictionService/Predict",
-    payload_depth: 3,
-    addressee: |models, _| models.default().ok(),
-    endpoints,
+    predict: Some(&PREDICT),
     reply_headers: add_request_ids,
     reword: with_runtime_code,
     error_body: |status, text| json!({ "error_code": status.as_u16(), "error_message": text }),
-    remote: client::remote,
+    remote: Some(client::remote),
+    ..Protocol::new("onnx", endpoints)
+};
+
+static PREDICT: GrpcPredict = GrpcPredict {
+    format: &Onnx,
+    path: "/onnxruntime.server.PredictionService/Predict",
+    payload_depth: 3,
+    find_model: |models, _| models.default().ok(),
 };
 
 fn endpoints() -> Endpoints {
@@ -52,14 +56,14 @@ fn endpoints() -> Endpoints {
 }
 
 /// Replies are raw only if every input was.
-async fn predict(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
-    let request = exchange.decode(&Onnx, request).map_err(|refusal| match status::is_unsupported_type(&refusal) {
+async fn predict(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
+    let request = context.decode(&Onnx, request).map_err(|refusal| match status::is_unsupported_type(&refusal) {
         true => Status::unimplemented(refusal.message()),
         false => refusal,
     })?;
-    let model = exchange.address(exchange.host.models.default())?;
-    let outputs = exchange.infer(&model, &Onnx, request.header, request.arrays).await?;
-    Exchange::frame(&Onnx, &Header::default(), &outputs, request.typed)
+    let model = context.address(context.host.models.default())?;
+    let outputs = context.infer(&model, request.header, request.arrays).await?;
+    RequestContext::frame(&Onnx, &Header::default(), &outputs, request.typed)
 }
 
 /// The server's id is a random UUID.

@@ -2,11 +2,10 @@
 //! `classes` and `scores`, or `outputs`.
 
 use crate::codec::Header;
-use crate::codec::tfserving::TfServing;
-use crate::protocols::common::Exchange;
+use crate::protocols::common::RequestContext;
 use crate::scheduler::{Method, Model};
-use crate::tensor::{self, DType};
-use crate::transport::{Array, Arrays, Data, Result, STRING_OVERHEAD, Status, Strings};
+use crate::tensor::{self, Array, Arrays, DType, Data, STRING_OVERHEAD, Strings};
+use crate::transport::{Result, Status};
 
 const INPUT: &str = "inputs";
 /// An empty one takes two bytes of a request, and far more in memory.
@@ -54,7 +53,7 @@ impl Verdicts {
 }
 
 pub async fn run(
-    exchange: &mut Exchange,
+    context: &mut RequestContext,
     model: &Model,
     method: Method,
     signature: String,
@@ -73,14 +72,13 @@ pub async fn run(
         return Err(Status::invalid_argument(format!("signature {name:?} is for {has}, not for {wanted}")));
     }
     let sizes = examples.each.iter().map(|example| examples.context.len() + example.len() + STRING_OVERHEAD);
-    exchange.allowance().spend(sizes.fold(0, usize::saturating_add))?;
+    context.allowance().spend(sizes.fold(0, usize::saturating_add))?;
     let mut strings = Strings::default();
     // Messages merge when they are joined, and an example's own feature then replaces the context's.
     examples.each.iter().for_each(|example| strings.push(&[examples.context, example].concat()));
     let inputs =
         vec![(INPUT.into(), Array { dtype: DType::String, shape: [count][..].into(), data: Data::Strings(strings) })];
-    let outputs =
-        exchange.infer_by(method, model, &TfServing, Header { signature, ..Header::default() }, inputs).await?;
+    let outputs = context.infer_by(method, model, Header { signature, ..Header::default() }, inputs).await?;
     if method == Method::Classify { classes(&outputs, count) } else { values(&outputs, count) }
 }
 

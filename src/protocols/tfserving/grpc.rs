@@ -7,7 +7,7 @@ use super::examples::{self, Examples, Verdicts};
 use super::metadata::{METHOD_PREFIX, find};
 use crate::codec::tfserving::TfServing;
 use crate::codec::{Header, Version};
-use crate::protocols::common::Exchange;
+use crate::protocols::common::RequestContext;
 use crate::scheduler::{Method, Model};
 use crate::schema::tfserving::fields::{
     classification_request as request, example_list_with_context as list, input, multi_inference_request,
@@ -23,46 +23,46 @@ use crate::transport::grpc::{Framed, Message};
 use crate::transport::{Received, Result, Status};
 use crate::wire::Fields;
 
-pub async fn predict(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
-    let Received { mut header, arrays, .. } = exchange.decode(&TfServing, request)?;
-    let model = exchange.host.models.find(&header.model, header.version.as_ref(), header.label.as_deref());
-    let model = exchange.address(model)?;
+pub async fn predict(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
+    let Received { mut header, arrays, .. } = context.decode(&TfServing, request)?;
+    let model = context.host.models.find(&header.model, header.version.as_ref(), header.label.as_deref());
+    let model = context.address(model)?;
     let (name, signature) = (std::mem::take(&mut header.model), model.signature(&header.signature)?.name.clone());
-    let outputs = exchange.infer(&model, &TfServing, header, arrays).await?;
+    let outputs = context.infer(&model, header, arrays).await?;
     let header = Header { model: name, version: Some(Version::Number(model.version)), signature, ..Header::default() };
-    Exchange::frame(&TfServing, &header, &outputs, !exchange.host.config.tensor_content)
+    RequestContext::frame(&TfServing, &header, &outputs, !context.host.config.tensor_content)
 }
 
-pub async fn classify(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
-    let (model_spec, verdicts, count) = run_lone_task(exchange, Method::Classify, request).await?;
+pub async fn classify(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
+    let (model_spec, verdicts, count) = run_lone_task(context, Method::Classify, request).await?;
     Ok(Framed::of(&ClassificationResponse { model_spec, result: Some(classifications(&verdicts, count)?) }))
 }
 
-pub async fn regress(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
-    let (model_spec, verdicts, _) = run_lone_task(exchange, Method::Regress, request).await?;
+pub async fn regress(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
+    let (model_spec, verdicts, _) = run_lone_task(context, Method::Regress, request).await?;
     Ok(Framed::of(&RegressionResponse { model_spec, result: Some(regressions(verdicts)) }))
 }
 
 async fn run_lone_task(
-    exchange: &mut Exchange,
+    context: &mut RequestContext,
     method: Method,
     request: Bytes,
 ) -> Result<(Option<ModelSpec>, Verdicts, usize)> {
     let (specs, examples) = read_request(&request)?;
     let spec: ModelSpec = Message::parse(specs.concat().into())?;
-    let model = exchange.address(find(&exchange.host, &spec))?;
-    let verdicts = examples::run(exchange, &model, method, spec.signature_name.clone(), &examples).await?;
+    let model = context.address(find(&context.host, &spec))?;
+    let verdicts = examples::run(context, &model, method, spec.signature_name.clone(), &examples).await?;
     Ok((Some(resolved(spec, &model)?), verdicts, examples.each.len()))
 }
 
 /// All tasks run on one version of one model, one after another.
-pub async fn multi_inference(exchange: &mut Exchange, request: Bytes) -> Result<Framed> {
+pub async fn multi_inference(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
     let (tasks, examples) = read_request(&request)?;
     let tasks = tasks.into_iter().map(|task| Message::parse(request.slice_ref(task)));
     let tasks: Vec<InferenceTask> = tasks.collect::<Result<_>>()?;
     let first = tasks.first().ok_or_else(|| Status::invalid_argument("the request holds no task"))?;
     let first = first.model_spec.clone().unwrap_or_default();
-    let model = exchange.address(find(&exchange.host, &first))?;
+    let model = context.address(find(&context.host, &first))?;
     let (mut results, mut signatures) = (Vec::new(), HashSet::default());
     for InferenceTask { model_spec, method_name } in tasks {
         let spec = model_spec.unwrap_or_default();
@@ -78,7 +78,7 @@ pub async fn multi_inference(exchange: &mut Exchange, request: Bytes) -> Result<
         if !signatures.insert((spec.signature_name.clone(), method)) {
             return Err(Status::invalid_argument(format!("signature {:?} is asked for twice", spec.signature_name)));
         }
-        let result = match examples::run(exchange, &model, method, spec.signature_name.clone(), &examples).await? {
+        let result = match examples::run(context, &model, method, spec.signature_name.clone(), &examples).await? {
             verdicts @ Verdicts::Values(_) => TaskResult::RegressionResult(regressions(verdicts)),
             verdicts => TaskResult::ClassificationResult(classifications(&verdicts, examples.each.len())?),
         };

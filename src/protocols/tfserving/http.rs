@@ -7,15 +7,14 @@ use indexmap::IndexMap;
 use super::examples::{self, Examples, Verdicts};
 use crate::codec::Header;
 use crate::codec::examples::{Column as Feature, ExampleWriter};
-use crate::codec::tfserving::TfServing;
 use crate::json::{
     Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_float, write_string, write_text,
 };
-use crate::protocols::common::Exchange;
+use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_type, writing_cost};
 use crate::scheduler::{Method, Signature};
-use crate::tensor::{self, DType, MAX_RANK, Shape, invalid};
-use crate::transport::{Array, Arrays, Data, Result, Status, unblocking};
+use crate::tensor::{self, Array, Arrays, DType, Data, MAX_RANK, Shape, invalid};
+use crate::transport::{Result, Status, unblocking};
 
 /// What a lone tensor is called when the model declares no inputs.
 const UNNAMED_INPUT: &str = "input";
@@ -43,26 +42,31 @@ pub fn claims(_: &HeaderMap, body: &[u8]) -> bool {
     }
 }
 
-pub async fn predict(exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
+pub async fn predict(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
     let request = unblocking(body.len(), || Request::read(&body))?;
-    let model = exchange.address(target.find(&exchange.host))?;
+    let model = context.address(target.find(&context.host))?;
     let declared = model.signature(&request.signature)?;
-    let inputs = unblocking(reading_cost(body.len()), || read_inputs(&request, declared, &mut exchange.allowance()))?;
+    let inputs = unblocking(reading_cost(body.len()), || read_inputs(&request, declared, &mut context.allowance()))?;
     let write = if request.instances.is_some() { write_rows } else { write_columns };
     // An optional output may be absent, and the other would then lose its name.
     let may_be_bare = declared.outputs.as_ref().is_none_or(|specs| specs.len() == 1);
     let header = Header { signature: request.signature, ..Header::default() };
     drop(body);
-    let outputs = exchange.infer(&model, &TfServing, header, inputs).await?;
+    let outputs = context.infer(&model, header, inputs).await?;
     Ok(with_type(unblocking(writing_cost(&outputs), || write(&outputs, may_be_bare))?, JSON))
 }
 
-pub async fn on_examples(method: Method, exchange: &mut Exchange, target: Target, body: Bytes) -> Result<Response> {
-    let model = exchange.address(target.find(&exchange.host))?;
-    let (signature, context, each) =
-        unblocking(reading_cost(body.len()), || read_examples(&body, &mut exchange.allowance()))?;
-    let examples = Examples { context: &context, each: each.iter().map(Vec::as_slice).collect() };
-    let verdicts = examples::run(exchange, &model, method, signature, &examples).await?;
+pub async fn on_examples(
+    method: Method,
+    context: &mut RequestContext,
+    target: Target,
+    body: Bytes,
+) -> Result<Response> {
+    let model = context.address(target.find(&context.host))?;
+    let (signature, shared, each) =
+        unblocking(reading_cost(body.len()), || read_examples(&body, &mut context.allowance()))?;
+    let examples = Examples { context: &shared, each: each.iter().map(Vec::as_slice).collect() };
+    let verdicts = examples::run(context, &model, method, signature, &examples).await?;
     let mut out = b"{\"results\":[".to_vec();
     for example in 0..each.len() {
         out.extend((example > 0).then_some(b','));

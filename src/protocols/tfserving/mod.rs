@@ -9,8 +9,7 @@ mod metadata;
 use futures_util::FutureExt;
 
 use super::common::Access::{Control, Inference, Probe};
-use super::common::http::plain_error_body;
-use super::common::{Endpoints, Method, Protocol, Route, leading_field};
+use super::common::{Endpoints, GrpcPredict, Method, Protocol, Route, leading_field};
 use crate::codec::tfserving::TfServing;
 use crate::scheduler;
 use crate::schema::tfserving::fields::{model_spec, predict_request};
@@ -19,19 +18,17 @@ use crate::transport::Status;
 const PREDICTION: &str = "tensorflow.serving.PredictionService";
 const MODELS: &str = "tensorflow.serving.ModelService";
 
-pub static PROTOCOL: Protocol = Protocol {
+pub static PROTOCOL: Protocol =
+    Protocol { predict: Some(&PREDICT), remote: Some(client::remote), ..Protocol::new("tfserving", endpoints) };
+
+static PREDICT: GrpcPredict = GrpcPredict {
     format: &TfServing,
-    predict_path: "/tensorflow.serving.PredictionService/Predict",
+    path: "/tensorflow.serving.PredictionService/Predict",
     payload_depth: 3,
-    addressee: |models, head| {
+    find_model: |models, head| {
         let name = leading_field(leading_field(head, predict_request::MODEL_SPEC)?, model_spec::NAME)?;
         models.find(str::from_utf8(name).ok()?, None, None).ok()
     },
-    endpoints,
-    reply_headers: |_, _| {},
-    reword: |failure| failure,
-    error_body: plain_error_body,
-    remote: client::remote,
 };
 
 fn endpoints() -> Endpoints {

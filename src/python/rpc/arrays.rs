@@ -14,8 +14,8 @@ use crate::codec::Direction;
 use crate::python::array::{Borrowed, Memory, new_strings, new_view};
 use crate::python::errors::Failure;
 use crate::python::gil::detach_if_large;
-use crate::tensor::{DType, Tensor};
-use crate::transport::{Array, Arrays, Data, SENT_IN_PLACE_FROM};
+use crate::tensor::{Array, Arrays, DType, Data, Tensor};
+use crate::transport::SENT_IN_PLACE_FROM;
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// The arrays are writable: each has its own range of memory, which Rust never reads again.

@@ -13,7 +13,7 @@ use socket2::Socket;
 use tokio::time::Instant;
 
 use super::process::adopt;
-use crate::transport::awake;
+use crate::transport::busy_poll;
 
 struct Unpark {
     thread: Thread,
@@ -43,7 +43,7 @@ pub fn with_thread_waker<T>(poll: impl FnOnce(&task::Waker) -> T) -> T {
 pub fn sleep(py: Python<'_>, until: Option<Instant>) {
     py.detach(|| {
         UNPARK.with(|unpark| {
-            while !unpark.is_woken.load(Relaxed) && awake::looks_again() {
+            while !unpark.is_woken.load(Relaxed) && busy_poll::looks_again() {
                 std::hint::spin_loop();
             }
             match until {
@@ -51,7 +51,7 @@ pub fn sleep(py: Python<'_>, until: Option<Instant>) {
                 None => thread::park(),
             }
             unpark.is_woken.store(false, Relaxed);
-            awake::note_work();
+            busy_poll::note_work();
         });
     });
 }

@@ -21,7 +21,8 @@ use crate::python::errors::{EncodeError, Failure};
 use crate::python::exit::protect_thread;
 use crate::python::gil::detach_if_large;
 use crate::scheduler::{self, Call, Facet, Flow, NoBatch};
-use crate::transport::{Arrays, Code, Result, Status, awake};
+use crate::tensor::Arrays;
+use crate::transport::{Code, Result, Status, busy_poll};
 
 /// Only a thread that holds the GIL can free an array that was sent from where it lay. So while
 /// one is out, an idle worker comes back this often.
@@ -36,7 +37,7 @@ impl Queue {
     fn take(&self, worker: &task::Waker) -> std::result::Result<Batch, NoBatch> {
         match scheduler::Batch::take(&self.0, worker) {
             Ok(batch) => {
-                awake::note_work();
+                busy_poll::note_work();
                 Ok(Batch(Mutex::new(batch)))
             }
             Err(NoBatch::Yet(None)) if arrays::are_any_lent() => {
@@ -78,7 +79,7 @@ impl Queue {
     /// For an event loop that has nothing to do: whether to poll again rather than sleep.
     #[staticmethod]
     fn looks_again(py: Python<'_>) -> bool {
-        py.detach(awake::looks_again)
+        py.detach(busy_poll::looks_again)
     }
 
     /// In seconds, or None once the queue has ended.
@@ -214,7 +215,7 @@ pub struct Caller {
 impl Caller {
     #[getter]
     fn protocol(&self) -> &str {
-        self.call.inference().format.name()
+        self.call.inference().protocol
     }
 
     #[getter]

@@ -13,19 +13,21 @@ use tonic::codec::CompressionEncoding;
 use tonic::metadata::MetadataMap;
 
 use super::headers::{ENCODING, is_content_type};
-use super::inbound::{Inbound, MeteredDecoder, Terms};
+use super::inbound::{Inbound, MeteredDecoder, ReadLimits};
 use super::message::{Framed, Message};
 use super::through_tonic::{Once, RawCodec, Unblocking, compression_in};
-use crate::transport::{Code, Compression, Lease, Limit, Parts, Reader, Result, Source, Status, compression, status};
+use crate::transport::{
+    BodySource, Code, Compression, Lease, Limit, Parts, Reader, Result, Status, compression, status,
+};
 
 /// The whole answer to a unary call.
-pub struct Reply {
+pub struct RawReply {
     /// With the trailers.
     pub headers: HeaderMap,
     pub body: Bytes,
 }
 
-impl Reply {
+impl RawReply {
     pub async fn only(mut headers: HeaderMap, mut replies: Inbound) -> Result<Self> {
         let body = replies.only().await.map_err(|failure| with_headers(failure, &headers))?.bytes;
         append(&mut headers, &replies.0.trailers().await?.unwrap_or_default().into_headers());
@@ -50,7 +52,7 @@ pub fn with_headers(mut failure: Status, headers: &HeaderMap) -> Status {
 }
 
 /// Makes a call with one request. `send` takes its headers and its body to the server.
-pub async fn call<F: Future<Output = Result<http::Response<Source>>>>(
+pub async fn call<F: Future<Output = Result<http::Response<BodySource>>>>(
     path: &'static str,
     message: Framed,
     gzip: bool,
@@ -65,7 +67,7 @@ pub async fn call<F: Future<Output = Result<http::Response<Source>>>>(
         let body = Unblocking { body, cost }.collect().await?.to_bytes();
         let (head, body) = send(head.headers, Parts::from_iter([body])).await?.into_parts();
         check_head(&head)?;
-        let body = decoder.meter(Reader::new(body, None), compression_in(&head.headers), terms(limit));
+        let body = decoder.meter(Reader::new(body, None), compression_in(&head.headers), limits(limit));
         Ok(http::Response::from_parts(head, body))
     }));
     let mut grpc = tonic::client::Grpc::new(service)
@@ -83,7 +85,7 @@ pub async fn call<F: Future<Output = Result<http::Response<Source>>>>(
 /// Has tonic read what is left of a reply that passed [`check_head`].
 pub(super) fn rest_of_reply(headers: &HeaderMap, reader: Reader, limit: Limit) -> Inbound {
     let decoder = MeteredDecoder::of_replies(limit);
-    let body = decoder.meter(reader, compression_in(headers), terms(limit));
+    let body = decoder.meter(reader, compression_in(headers), limits(limit));
     Inbound(match headers.contains_key(Status::GRPC_STATUS) {
         true => Streaming::new_empty(decoder, body),
         false => Streaming::new_response(decoder, body, StatusCode::OK, None, Some(usize::MAX)),
@@ -91,8 +93,8 @@ pub(super) fn rest_of_reply(headers: &HeaderMap, reader: Reader, limit: Limit) -
 }
 
 /// Only the call's deadline limits the pauses in a reply.
-fn terms(limit: Limit) -> Terms {
-    Terms { limit, lease: Lease::default(), is_stream: false }
+fn limits(limit: Limit) -> ReadLimits {
+    ReadLimits { limit, lease: Lease::default(), is_stream: false }
 }
 
 /// The failures that show in a reply's headers, with the codes of gRPC's specification. tonic

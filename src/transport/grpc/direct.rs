@@ -6,11 +6,11 @@
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue};
 
-use super::call::{Reply, append, check_head, rest_of_reply, with_headers};
+use super::call::{RawReply, append, check_head, rest_of_reply, with_headers};
 use super::headers;
 use super::inbound::more_than_one;
 use super::message::{Framed, Message, PREFIX_BYTES};
-use crate::transport::{Body, Lease, Limit, Parts, Reader, Result, Source, Status, status};
+use crate::transport::{Body, BodySource, Lease, Limit, Parts, Reader, Result, Status, status};
 use crate::wire::open_field_offset;
 
 /// How far into a message to look for its model, and for the start of a large tensor.
@@ -71,13 +71,13 @@ pub fn request_headers() -> HeaderMap {
 }
 
 /// Reads one plain message and the status OK. tonic reads whatever else the server sends.
-pub async fn read_reply(response: http::Response<Source>, limit: Limit, payload_depth: usize) -> Result<Reply> {
+pub async fn read_reply(response: http::Response<BodySource>, limit: Limit, payload_depth: usize) -> Result<RawReply> {
     let (head, body) = response.into_parts();
     check_head(&head)?;
     let (mut headers, mut reader) = (head.headers, Reader::new(body, None));
     let Some(len) = plain_length(&mut reader).await.map_err(|failure| with_headers(failure, &headers))? else {
         let replies = rest_of_reply(&headers, reader, limit);
-        return Box::pin(Reply::only(headers, replies)).await;
+        return Box::pin(RawReply::only(headers, replies)).await;
     };
     let message = read(&mut reader, len, limit, payload_depth, |_| Ok(Lease::default())).await;
     let body = message.map_err(|failure| with_headers(failure, &headers))?.bytes;
@@ -88,5 +88,5 @@ pub async fn read_reply(response: http::Response<Source>, limit: Limit, payload_
         rest.0.message().await.map_err(|failure| with_headers(failure, &headers))?;
     }
     append(&mut headers, &trailers);
-    Ok(Reply { headers, body })
+    Ok(RawReply { headers, body })
 }

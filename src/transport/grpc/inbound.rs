@@ -21,7 +21,7 @@ use super::message::{Message, PREFIX_BYTES, prefix};
 use crate::transport::{Code, Compression, Lease, Limit, Reader, Result, Status, status};
 
 /// What the messages of a call must keep to.
-pub struct Terms {
+pub struct ReadLimits {
     pub limit: Limit,
     /// Each message is paid for by a sibling of this.
     pub lease: Lease,
@@ -38,7 +38,7 @@ struct Receipt {
 
 struct Meter {
     reader: Reader,
-    terms: Terms,
+    limits: ReadLimits,
     compression: Option<Compression>,
     /// Of the current message.
     missing: usize,
@@ -48,7 +48,7 @@ struct Meter {
 impl Meter {
     async fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>> {
         if self.missing == 0 {
-            if self.terms.is_stream {
+            if self.limits.is_stream {
                 self.reader.rest().await?;
             }
             let compression = match self.reader.peek(PREFIX_BYTES).await?.first_chunk::<PREFIX_BYTES>() {
@@ -68,8 +68,8 @@ impl Meter {
     }
 
     fn begin(&mut self, len: usize, compression: Option<Compression>) -> Result<Frame<Bytes>> {
-        self.terms.limit.check("the message", len)?;
-        let mut lease = self.terms.lease.sibling();
+        self.limits.limit.check("the message", len)?;
+        let mut lease = self.limits.lease.sibling();
         lease.grow(len)?;
         *self.receipt.lock() = Receipt { lease, compression };
         self.reader.skip(PREFIX_BYTES);
@@ -96,12 +96,17 @@ impl MeteredDecoder {
     }
 
     /// The body for tonic to read, if this is its decoder.
-    pub(super) fn meter(&self, reader: Reader, compression: Option<Compression>, terms: Terms) -> tonic::body::Body {
-        let meter = Meter { reader, terms, compression, missing: 0, receipt: self.receipt.clone() };
+    pub(super) fn meter(
+        &self,
+        reader: Reader,
+        compression: Option<Compression>,
+        limits: ReadLimits,
+    ) -> tonic::body::Body {
+        let meter = Meter { reader, limits, compression, missing: 0, receipt: self.receipt.clone() };
         let frames = stream::try_unfold(meter, |mut meter| async {
             // tonic would take a cancelled request for one that has ended.
             let frame = meter.next_frame().await.map_err(|failure| match failure.code() {
-                Code::Cancelled if meter.terms.is_stream => Status::unavailable(failure.message()),
+                Code::Cancelled if meter.limits.is_stream => Status::unavailable(failure.message()),
                 _ => failure,
             })?;
             Ok::<_, Status>(frame.map(|frame| (frame, meter)))
@@ -133,9 +138,9 @@ impl Decoder for MeteredDecoder {
 pub struct Inbound(pub Streaming<Message>);
 
 impl Inbound {
-    pub fn of_request(headers: &HeaderMap, reader: Reader, terms: Terms) -> Result<Self> {
-        let decoder = MeteredDecoder::new(terms.limit);
-        let body = decoder.meter(reader, Compression::named(headers.get(ENCODING))?, terms);
+    pub fn of_request(headers: &HeaderMap, reader: Reader, limits: ReadLimits) -> Result<Self> {
+        let decoder = MeteredDecoder::new(limits.limit);
+        let body = decoder.meter(reader, Compression::named(headers.get(ENCODING))?, limits);
         Ok(Self(Streaming::new_request(decoder, body, None, Some(usize::MAX))))
     }
 

@@ -7,8 +7,8 @@ mod inbound;
 mod message;
 mod through_tonic;
 
-pub use call::{Reply, call, with_headers};
+pub use call::{RawReply, call, with_headers};
 pub use headers::{CONTENT_TYPE, ENCODING, TIMEOUT, announce, is_content_type, read_timeout, timeout_header};
-pub use inbound::{Inbound, Terms};
+pub use inbound::{Inbound, ReadLimits};
 pub use message::{Framed, Message, PREFIX_BYTES, prefix};
 pub use through_tonic::{Outbound, respond, serve};

@@ -16,7 +16,7 @@ use tonic::server::StreamingService;
 use tonic::{Extensions, Streaming};
 
 use super::headers::{ACCEPT_ENCODING, CONTENT_TYPE, ENCODING};
-use super::inbound::{Inbound, MeteredDecoder, Terms};
+use super::inbound::{Inbound, MeteredDecoder, ReadLimits};
 use super::message::{Framed, Message, PREFIX_BYTES};
 use crate::transport::{Body, Compression, Reader, Result, Status, compression, status, unblocking};
 
@@ -45,11 +45,11 @@ impl Outbound {
 pub async fn serve<F: Future<Output = Result<Outbound>>>(
     headers: &HeaderMap,
     reader: Reader,
-    terms: Terms,
+    limits: ReadLimits,
     answer: impl FnOnce(Inbound) -> F + Send,
 ) -> http::Response<Body> {
-    let (decoder, compression) = (MeteredDecoder::new(terms.limit), compression_in(headers));
-    let mut request = http::Request::new(decoder.meter(reader, compression, terms));
+    let (decoder, compression) = (MeteredDecoder::new(limits.limit), compression_in(headers));
+    let mut request = http::Request::new(decoder.meter(reader, compression, limits));
     for name in [ENCODING, ACCEPT_ENCODING] {
         request.headers_mut().extend(headers.get(&name).map(|value| (name, value.clone())));
     }

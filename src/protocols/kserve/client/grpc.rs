@@ -3,26 +3,26 @@
 use bytes::Bytes;
 use futures_util::Stream;
 
-use crate::client::{Call, Replies};
+use crate::client::{ClientCall, Replies};
 use crate::codec::{Header, Parameter};
 use crate::protocols::common::client::{Answer, Asked, Description, Remote, Request, ready_if};
-use crate::protocols::kserve::PROTOCOL;
+use crate::protocols::kserve::PREDICT;
 use crate::protocols::kserve::extensions::IS_FINAL;
 use crate::schema::kserve::inference::{
     ModelMetadataRequest, ModelMetadataResponse, ModelReadyRequest, ModelReadyResponse, ServerReadyRequest,
     ServerReadyResponse,
 };
-use crate::transport::grpc::{self, Framed, Message, Reply};
+use crate::transport::grpc::{self, Framed, Message, RawReply};
 use crate::transport::{Result, status};
 
 pub struct OverGrpc;
 
 impl Remote for OverGrpc {
-    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer> {
-        Box::pin(async move { Answer::decode(PROTOCOL.format, PROTOCOL.exchange(call, &request).await?, call) })
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
+        Box::pin(async move { Answer::decode(PREDICT.format, PREDICT.exchange(call, &request).await?, call) })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
         Box::pin(async {
             if model.model.is_empty() {
                 let reply = call.ask("/inference.GRPCInferenceService/ServerReady", ServerReadyRequest {});
@@ -35,12 +35,12 @@ impl Remote for OverGrpc {
         })
     }
 
-    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
         Box::pin(async { Ok(metadata(call, model).await?.into()) })
     }
 }
 
-pub async fn metadata(call: &Call, model: &Header) -> Result<ModelMetadataResponse> {
+pub async fn metadata(call: &ClientCall, model: &Header) -> Result<ModelMetadataResponse> {
     let request = ModelMetadataRequest { name: model.model.clone(), version: version_of(model) };
     call.ask("/inference.GRPCInferenceService/ModelMetadata", request).await
 }
@@ -59,7 +59,7 @@ struct StreamedReply {
 }
 
 /// The replies to one request on `ModelStreamInfer`. A failure is the last item.
-pub fn stream(call: Call, request: Request) -> impl Stream<Item = Result<Answer>> {
+pub fn stream(call: ClientCall, request: Request) -> impl Stream<Item = Result<Answer>> {
     futures_util::stream::try_unfold((call, Err(request)), |(call, progress)| async {
         let next = async {
             let mut replies = match progress {
@@ -72,19 +72,19 @@ pub fn stream(call: Call, request: Request) -> impl Stream<Item = Result<Answer>
     })
 }
 
-async fn open(call: &Call, request: Request) -> Result<Replies> {
-    let message = Framed(request.encode(PROTOCOL.format, grpc::prefix)?);
+async fn open(call: &ClientCall, request: Request) -> Result<Replies> {
+    let message = Framed(request.encode(PREDICT.format, grpc::prefix)?);
     call.stream("/inference.GRPCInferenceService/ModelStreamInfer", message).await
 }
 
-async fn next_answer(call: &Call, replies: &mut Replies) -> Result<Option<Answer>> {
+async fn next_answer(call: &ClientCall, replies: &mut Replies) -> Result<Option<Answer>> {
     while let Some(message) = replies.next().await? {
         let StreamedReply { error_message, infer_response } = Message::parse(message).map_err(status::unreadable)?;
         if !error_message.is_empty() {
             return Err(grpc::with_headers(status::from_code_name(&error_message), &replies.headers));
         }
-        let reply = Reply { headers: replies.headers.clone(), body: infer_response };
-        let mut answer = Answer::decode(PROTOCOL.format, reply, call)?;
+        let reply = RawReply { headers: replies.headers.clone(), body: infer_response };
+        let mut answer = Answer::decode(PREDICT.format, reply, call)?;
         let is_final = answer.header.parameters.remove(IS_FINAL) == Some(Parameter::Bool(true));
         if !(is_final && answer.outputs.is_empty()) {
             return Ok(Some(answer));

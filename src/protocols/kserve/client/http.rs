@@ -5,19 +5,19 @@ use http::HeaderValue;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::client::{Call, HttpRequest};
+use crate::client::{ClientCall, HttpRequest};
 use crate::codec::kserve::type_of;
 use crate::codec::{Header, Parameter, Version};
 use crate::json::{Allowance, ElementWriter, StringForm, Value};
 use crate::protocols::common::client::{Answer, Asked, Description, Remote, Request, model_path, ready_if, unsendable};
 use crate::protocols::common::http::{JSON, writing_cost};
-use crate::protocols::kserve::PROTOCOL;
+use crate::protocols::kserve::PREDICT;
 use crate::protocols::kserve::http::{JSON_LENGTH, json_length, raw_bytes, read_input, read_parameters_by};
 use crate::schema::kserve::inference::ModelMetadataResponse;
 use crate::schema::kserve::inference::model_metadata_response::TensorMetadata;
-use crate::tensor::{self, invalid};
-use crate::transport::grpc::Reply;
-use crate::transport::{Arrays, Code, Lease, Result, status, unblocking};
+use crate::tensor::{self, Arrays, invalid};
+use crate::transport::grpc::RawReply;
+use crate::transport::{Code, Lease, Result, status, unblocking};
 
 const ROOT: &str = "/v2/models";
 
@@ -27,9 +27,9 @@ pub struct OverHttp {
 }
 
 impl Remote for OverHttp {
-    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
         Box::pin(async move {
-            request.check(PROTOCOL.format)?;
+            request.check(PREDICT.format)?;
             let is_binary = !request.typed && *self.takes_binary.get_or_try_init(|| takes_binary(call)).await?;
             let cost = if is_binary { 0 } else { writing_cost(&request.inputs) };
             let post = unblocking(cost, || write_request(&request, is_binary)).map_err(unsendable)?;
@@ -38,14 +38,14 @@ impl Remote for OverHttp {
         })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
         let path = if model.model.is_empty() { "/v2/health/ready".into() } else { model_path(ROOT, model, "/ready") };
         Box::pin(async {
             match call.fetch(HttpRequest::get(path)).await {
                 // The specification's "no" is any 4xx, and Triton's is 400.
                 Err(failure) if failure.code() == Code::InvalidArgument => ready_if(false, model),
                 Err(failure) => Err(failure),
-                Ok(Reply { body, .. }) => {
+                Ok(RawReply { body, .. }) => {
                     let says_no =
                         serde_json::from_slice(&body).is_ok_and(|body: serde_json::Value| body["ready"] == false);
                     ready_if(!says_no, model)
@@ -54,7 +54,7 @@ impl Remote for OverHttp {
         })
     }
 
-    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
         Box::pin(async {
             let reply = call.fetch_json(model_path(ROOT, model, "")).await?;
             let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
@@ -80,7 +80,7 @@ fn items(list: &serde_json::Value) -> impl Iterator<Item = &serde_json::Value> {
 }
 
 /// KServe's own server has the extension, and does not list it. A gateway may let only inference through.
-async fn takes_binary(call: &Call) -> Result<bool> {
+async fn takes_binary(call: &ClientCall) -> Result<bool> {
     match call.fetch_json("/v2".into()).await {
         Ok(server) => {
             Ok(server["name"] == "kserve" || items(&server["extensions"]).any(|name| name == "binary_tensor_data"))
@@ -157,7 +157,7 @@ fn unclosed(object: &serde_json::Value) -> Vec<u8> {
     text
 }
 
-fn read_reply(Reply { mut headers, body }: Reply, allowance: &mut Allowance) -> Result<Answer> {
+fn read_reply(RawReply { mut headers, body }: RawReply, allowance: &mut Allowance) -> Result<Answer> {
     let json_bytes = json_length(&headers)?.unwrap_or(body.len());
     headers.remove(JSON_LENGTH);
     let (json, mut binary) =

@@ -14,13 +14,13 @@ use parking_lot::Mutex;
 use prost::Message as _;
 
 use super::grpc::{OverGrpc, metadata};
-use crate::client::Call;
+use crate::client::ClientCall;
 use crate::codec::kserve::{read_raw, type_of, type_with_code};
 use crate::codec::{Direction, Header, Parameter, Parameters};
 use crate::protocols::common::client::{
     Answer, Asked, Description, Recent, Remote, Request, TensorSpec, model_path, unsendable,
 };
-use crate::protocols::kserve::PROTOCOL;
+use crate::protocols::kserve::PREDICT;
 use crate::protocols::kserve::extensions::{ALL_OUTPUTS, BYTE_SIZE, OFFSET, REGION, raw_bytes};
 use crate::schema::kserve::inference::infer_parameter::ParameterChoice;
 use crate::schema::kserve::inference::model_infer_request::InferInputTensor;
@@ -29,10 +29,10 @@ use crate::schema::kserve::inference::{
     InferParameter, ModelInferRequest, ModelInferResponse, SystemSharedMemoryRegisterRequest,
     SystemSharedMemoryUnregisterRequest,
 };
-use crate::tensor::{DType, Dims, element_count};
-use crate::transport::grpc::{Framed, Reply, prefix};
+use crate::tensor::{Array, Arrays, DType, Dims, element_count};
+use crate::transport::grpc::{Framed, RawReply, prefix};
 use crate::transport::shared_memory::{Region, Regions, Span};
-use crate::transport::{Array, Arrays, Code, Lease, Result, Status, own_arrays, status};
+use crate::transport::{Code, Lease, Result, Status, own_arrays, status};
 
 const SLOT_BYTES: u64 = 2 << 30;
 const ALIGNMENT: u64 = 64;
@@ -58,30 +58,30 @@ impl Drop for InUse<'_> {
 
 impl Remote for OverSharedMemory {
     /// A retry takes another region, since the server may yet write to that of the attempt before.
-    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
         Box::pin(async move {
-            request.check(PROTOCOL.format)?;
-            let once = Call { may_retry: false, ..call.clone() };
+            request.check(PREDICT.format)?;
+            let once = ClientCall { may_retry: false, ..call.clone() };
             call.with_retries(|| async { (self.attempt(&once, &request).await, None) }).await
         })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
         OverGrpc.check_ready(call, model)
     }
 
-    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
         OverGrpc.describe(call, model)
     }
 
-    fn release<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, ()> {
+    fn release<'a>(&'a self, call: &'a ClientCall) -> BoxFuture<'a, ()> {
         self.idle.lock().clear();
         Box::pin(self.unregister(call, self.registered.lock().iter().cloned().collect()))
     }
 }
 
 impl OverSharedMemory {
-    async fn attempt(&self, call: &Call, request: &Request) -> Result<Answer> {
+    async fn attempt(&self, call: &ClientCall, request: &Request) -> Result<Answer> {
         let abandoned = mem::take(&mut *self.abandoned.lock());
         self.unregister(call, abandoned).await;
         let fetch =
@@ -110,7 +110,7 @@ impl OverSharedMemory {
     }
 
     /// The region has a name in the file system only until the server has opened it.
-    async fn register(&self, call: &Call, size: u64) -> Result<Arc<Region>> {
+    async fn register(&self, call: &ClientCall, size: u64) -> Result<Arc<Region>> {
         let name = format!("tensorwire-{}-{:016x}", process::id(), fastrand::u64(..));
         let (key, _file, own) = (format!("/{name}"), NamedFile::create(&name, size)?, Regions::default());
         own.register(name.clone(), key.clone(), 0, size)?;
@@ -128,7 +128,7 @@ impl OverSharedMemory {
     }
 
     /// A name that cannot be given back now is tried again when the client is closed.
-    async fn unregister(&self, call: &Call, names: Vec<String>) {
+    async fn unregister(&self, call: &ClientCall, names: Vec<String>) {
         let unregister = |name: String| async move {
             let request = SystemSharedMemoryUnregisterRequest { name: name.clone() };
             let outcome = call.ask::<()>("/inference.GRPCInferenceService/SystemSharedMemoryUnregister", request).await;
@@ -180,7 +180,7 @@ fn placed_outputs<'a>(declared: &'a [TensorSpec], header: &Header) -> Vec<&'a St
     sized.map(|spec| &spec.name).filter(|name| header.outputs.is_empty() || header.outputs.contains(name)).collect()
 }
 
-async fn infer(call: &Call, request: &Request, declared: &[TensorSpec], region: &Arc<Region>) -> Result<Answer> {
+async fn infer(call: &ClientCall, request: &Request, declared: &[TensorSpec], region: &Arc<Region>) -> Result<Answer> {
     let (mut header, placed) = (request.header.clone(), placed_outputs(declared, &request.header));
     let slot = |(index, &name): (usize, &&String)| (name.clone(), place(region, output_offset(index), SLOT_BYTES - 1));
     header.output_parameters = placed.iter().enumerate().map(slot).collect();
@@ -191,9 +191,9 @@ async fn infer(call: &Call, request: &Request, declared: &[TensorSpec], region: 
     let (inputs, request) = (&request.inputs, Request { header, inputs: Arrays::new(), typed: request.typed });
     // Two messages, one after the other, read as one.
     let tensors = ModelInferRequest { inputs: write_inputs(inputs, region)?, ..Default::default() }.encode_to_vec();
-    let mut message = request.encode(PROTOCOL.format, |len| prefix(len + tensors.len()))?;
+    let mut message = request.encode(PREDICT.format, |len| prefix(len + tensors.len()))?;
     message.push(tensors.into());
-    let Reply { headers, body } = call.exchange(PROTOCOL.predict_path, Framed(message), PROTOCOL.payload_depth).await?;
+    let RawReply { headers, body } = call.exchange(PREDICT.path, Framed(message), PREDICT.payload_depth).await?;
 
     let mut reply =
         ModelInferResponse::decode(body).map_err(|error| status::unreadable(Status::internal(error.to_string())))?;
@@ -204,7 +204,7 @@ async fn infer(call: &Call, request: &Request, declared: &[TensorSpec], region: 
         reply.raw_output_contents.retain(|_| slots.next() == Some(None));
     }
     reply.outputs = tensors.iter().filter(|tensor| slot_of(tensor).is_none()).cloned().collect();
-    let mut answer = Answer::decode(PROTOCOL.format, Reply { headers, body: reply.encode_to_vec().into() }, call)?;
+    let mut answer = Answer::decode(PREDICT.format, RawReply { headers, body: reply.encode_to_vec().into() }, call)?;
     for (index, tensor) in tensors.iter().enumerate() {
         if let Some(slot) = slot_of(tensor) {
             let output = read_output(call, tensor, region, output_offset(slot)).map_err(status::unreadable)?;
@@ -235,7 +235,12 @@ fn write_inputs(inputs: &Arrays, region: &Arc<Region>) -> Result<Vec<InferInputT
     inputs.iter().map(write).collect()
 }
 
-fn read_output(call: &Call, tensor: &InferOutputTensor, region: &Arc<Region>, offset: u64) -> Result<(String, Array)> {
+fn read_output(
+    call: &ClientCall,
+    tensor: &InferOutputTensor,
+    region: &Arc<Region>,
+    offset: u64,
+) -> Result<(String, Array)> {
     let dtype = type_with_code(&tensor.datatype)?.dtype;
     let dims = || {
         let mut dims = Dims::default();

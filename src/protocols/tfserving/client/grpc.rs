@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use prost::Message as _;
 
 use super::replies::{classes, dtype_of, examples_of, method_of, regressions};
-use crate::client::Call;
+use crate::client::ClientCall;
 use crate::codec::{Header, Version};
 use crate::protocols::common::client::{
     Answer, Asked, Description, Remote, Request, Signature, TensorSpec, ready_if, unsendable,
 };
 use crate::protocols::standard::client::check_health;
-use crate::protocols::tfserving::PROTOCOL;
+use crate::protocols::tfserving::PREDICT;
 use crate::protocols::tfserving::metadata::SIGNATURE_DEF;
 use crate::scheduler::Method;
 use crate::schema::tfserving::tensorflow::TensorInfo;
@@ -27,11 +27,11 @@ use crate::transport::{Result, status};
 pub struct OverGrpc;
 
 impl Remote for OverGrpc {
-    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer> {
-        Box::pin(async move { Answer::decode(PROTOCOL.format, PROTOCOL.exchange(call, &request).await?, call) })
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
+        Box::pin(async move { Answer::decode(PREDICT.format, PREDICT.exchange(call, &request).await?, call) })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
         Box::pin(async {
             match (&*model.model, &model.label) {
                 ("", _) => check_health(call).await,
@@ -42,7 +42,7 @@ impl Remote for OverGrpc {
         })
     }
 
-    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
         Box::pin(async {
             let mut reply = metadata(call, model).await?;
             let packed = reply.metadata.remove(SIGNATURE_DEF).unwrap_or_default().value;
@@ -63,7 +63,7 @@ impl Remote for OverGrpc {
         })
     }
 
-    fn judge<'a>(&'a self, call: &'a Call, method: Method, request: Request) -> Asked<'a, Answer> {
+    fn classify_or_regress<'a>(&'a self, call: &'a ClientCall, method: Method, request: Request) -> Asked<'a, Answer> {
         Box::pin(async move {
             let examples = examples_of(&request).map(<[u8]>::to_vec).collect();
             let input = Holder { fields: vec![Holder { fields: examples }.encode_to_vec()] };
@@ -124,13 +124,13 @@ fn header_of(spec: Option<ModelSpec>) -> Header {
     Header { model: name, version, signature: signature_name, ..Header::default() }
 }
 
-async fn metadata(call: &Call, model: &Header) -> Result<GetModelMetadataResponse> {
+async fn metadata(call: &ClientCall, model: &Header) -> Result<GetModelMetadataResponse> {
     let request =
         GetModelMetadataRequest { model_spec: Some(spec(model)?), metadata_field: vec![SIGNATURE_DEF.into()] };
     call.ask("/tensorflow.serving.PredictionService/GetModelMetadata", request).await
 }
 
-async fn available_versions(call: &Call, spec: ModelSpec) -> Result<Vec<String>> {
+async fn available_versions(call: &ClientCall, spec: ModelSpec) -> Result<Vec<String>> {
     let request = GetModelStatusRequest { model_spec: Some(spec) };
     let reply: GetModelStatusResponse = call.ask("/tensorflow.serving.ModelService/GetModelStatus", request).await?;
     let available = reply.model_version_status.iter().filter(|status| status.state() == State::Available);

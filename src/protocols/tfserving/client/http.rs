@@ -4,7 +4,7 @@
 use bytes::Bytes;
 
 use super::replies::{classes, dtype_of, examples_of, method_of};
-use crate::client::{Call, HttpRequest};
+use crate::client::{ClientCall, HttpRequest};
 use crate::codec::Header;
 use crate::json::{
     Allowance, Column, ElementWriter, StringForm, Value, guess_dtype, write_float, write_string, write_text,
@@ -13,14 +13,14 @@ use crate::protocols::common::client::{
     Answer, Asked, Description, Recent, Remote, Request, Signature, TensorSpec, model_path, ready_if, unsendable,
 };
 use crate::protocols::common::http::{JSON, writing_cost};
-use crate::protocols::tfserving::PROTOCOL;
+use crate::protocols::tfserving::PREDICT;
 use crate::protocols::tfserving::metadata::SIGNATURE_DEF;
 use crate::scheduler::Method;
 use crate::schema::tfserving::tensorflow::feature::Kind as FeatureList;
 use crate::schema::tfserving::tensorflow::{DataType, Example};
-use crate::tensor::{self, DType, invalid};
-use crate::transport::grpc::{Message, Reply};
-use crate::transport::{Arrays, Code, Lease, Number, Result, Status, status, unblocking};
+use crate::tensor::{self, Arrays, DType, invalid};
+use crate::transport::grpc::{Message, RawReply};
+use crate::transport::{Code, Lease, Number, Result, Status, status, unblocking};
 
 const ROOT: &str = "/v1/models";
 const DEFAULT_SIGNATURE: &str = "serving_default";
@@ -33,7 +33,7 @@ pub struct OverHttp {
 }
 
 impl OverHttp {
-    async fn declared_outputs(&self, call: &Call, model: &Header) -> Result<Vec<TensorSpec>> {
+    async fn declared_outputs(&self, call: &ClientCall, model: &Header) -> Result<Vec<TensorSpec>> {
         let signatures = match self.signatures.get(model_path(ROOT, model, ""), signatures(call, model)).await {
             // A gateway may let only predictions through. If the model is missing, that call will say so.
             Err(failure) if matches!(failure.code(), Code::NotFound | Code::Unimplemented) => return Ok(Vec::new()),
@@ -45,19 +45,19 @@ impl OverHttp {
 }
 
 impl Remote for OverHttp {
-    fn predict<'a>(&'a self, call: &'a Call, request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
         Box::pin(async move {
-            request.check(PROTOCOL.format)?;
+            request.check(PREDICT.format)?;
             let body = unblocking(writing_cost(&request.inputs), || write_inputs(&request)).map_err(unsendable)?;
             let declared = self.declared_outputs(call, &request.header).await?;
-            let Reply { headers, body } = post(call, &request.header, ":predict", body).await?;
+            let RawReply { headers, body } = post(call, &request.header, ":predict", body).await?;
             let read = || read_outputs(&body, &declared, &mut Allowance::new(call.limit(), &mut Lease::default()));
             let outputs = unblocking(body.len(), read).map_err(status::unreadable)?;
             Answer { header: Header::default(), outputs, metadata: headers }.pick(&request.header.outputs)
         })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
         Box::pin(async {
             match (&*model.model, &model.label) {
                 // Upstream has no probe, and listens only once its models are loaded. Our server has this one.
@@ -71,7 +71,7 @@ impl Remote for OverHttp {
         })
     }
 
-    fn describe<'a>(&'a self, call: &'a Call, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
         Box::pin(async {
             let (name, signatures) = (model.model.clone(), signatures(call, model).await?);
             let versions = available_versions(call, &Header { model: name.clone(), ..Header::default() }).await?;
@@ -79,7 +79,7 @@ impl Remote for OverHttp {
         })
     }
 
-    fn judge<'a>(&'a self, call: &'a Call, method: Method, request: Request) -> Asked<'a, Answer> {
+    fn classify_or_regress<'a>(&'a self, call: &'a ClientCall, method: Method, request: Request) -> Asked<'a, Answer> {
         Box::pin(async move {
             let reply = post(call, &request.header, &format!(":{}", method.name()), write_examples(&request)?).await?;
             let outputs = read_verdicts(method, &reply.body, &mut Allowance::new(call.limit(), &mut Lease::default()));
@@ -89,18 +89,18 @@ impl Remote for OverHttp {
     }
 }
 
-async fn post(call: &Call, model: &Header, verb: &str, body: Vec<u8>) -> Result<Reply> {
+async fn post(call: &ClientCall, model: &Header, verb: &str, body: Vec<u8>) -> Result<RawReply> {
     call.fetch(HttpRequest::post(model_path(ROOT, model, verb), JSON, [Bytes::from(body)])).await
 }
 
-async fn available_versions(call: &Call, model: &Header) -> Result<Vec<String>> {
+async fn available_versions(call: &ClientCall, model: &Header) -> Result<Vec<String>> {
     let reply = call.fetch_json(model_path(ROOT, model, "")).await?;
     let statuses = reply["model_version_status"].as_array().into_iter().flatten();
     let available = statuses.filter(|status| status["state"] == "AVAILABLE");
     Ok(available.filter_map(|status| Some(int64(&status["version"])?.to_string())).collect())
 }
 
-async fn signatures(call: &Call, model: &Header) -> Result<Vec<Signature>> {
+async fn signatures(call: &ClientCall, model: &Header) -> Result<Vec<Signature>> {
     let reply = call.fetch_json(model_path(ROOT, model, "/metadata")).await?;
     let spec = |(name, info): (&String, &serde_json::Value)| {
         let shape = Some(&info["tensor_shape"]).filter(|shape| shape["unknown_rank"] != true);

@@ -4,8 +4,8 @@ use crate::codec::tfserving::type_of;
 use crate::protocols::common::client::Request;
 use crate::protocols::tfserving::metadata::METHOD_PREFIX;
 use crate::schema::tfserving::tensorflow::DataType;
-use crate::tensor::{DType, Shape};
-use crate::transport::{Array, Arrays, Buffer, Data, Result, Status};
+use crate::tensor::{Array, Arrays, DType, Data, Shape};
+use crate::transport::{Buffer, Result, Status};
 
 pub fn examples_of(request: &Request) -> impl Iterator<Item = &[u8]> {
     let strings = request.inputs.iter().filter_map(|(_, array)| match &array.data {

@@ -7,8 +7,8 @@ use crate::python::array::Borrowed;
 use crate::python::errors::{Failure, encode_error};
 use crate::python::gil::detach_if_large;
 use crate::python::rpc::arrays::keep_alive;
-use crate::tensor::{self, Tensor, invalid};
-use crate::transport::{Array, Arrays, Data, SENT_IN_PLACE_FROM};
+use crate::tensor::{self, Array, Arrays, Data, Tensor, invalid};
+use crate::transport::SENT_IN_PLACE_FROM;
 use crate::wire::MAX_MESSAGE_BYTES;
 
 /// The inputs as arrays, and whether any of those lies in the caller's memory. The others are copies.

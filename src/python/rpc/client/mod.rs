@@ -23,7 +23,7 @@ use results::Outcome;
 
 use super::headers::header_map;
 use super::process::{ThisProcess, process_id};
-use crate::client::{Call, Channel, Driver, Transport};
+use crate::client::{Channel, ClientCall, Driver, Transport};
 use crate::protocols::common::client::{Remote, Request, means_not_ready, wait_until_ready};
 use crate::protocols::{self, Protocol, kserve};
 use crate::python::exit;
@@ -75,7 +75,7 @@ impl Client {
         let Open { protocol, remote, channel, engine } = self.0.lock().get("client")?.clone();
         let Question { header, typed, headers, timeout, wait_for_ready } = Question::read(question)?;
         let timeout = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let mut call = Call {
+        let mut call = ClientCall {
             channel,
             headers: header_map(headers)?,
             deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
@@ -103,7 +103,7 @@ impl Client {
             "predict" => async move { call.within(remote.predict(&call, request)).await.map(Outcome::Outputs) }.boxed(),
             "classify" | "regress" => {
                 let method = if method == "classify" { Method::Classify } else { Method::Regress };
-                async move { call.within(remote.judge(&call, method, request)).await.map(Outcome::Outputs) }.boxed()
+                async move { call.within(remote.classify_or_regress(&call, method, request)).await.map(Outcome::Outputs) }.boxed()
             }
             "describe" => {
                 async move { call.within(remote.describe(&call, &request.header)).await.map(Outcome::Description) }
@@ -149,8 +149,8 @@ fn advised(failure: Status, advice: impl FnOnce() -> String) -> Status {
 }
 
 fn other_protocols(own: &Protocol) -> String {
-    let own = own.format.name();
-    let others = protocols::ALL.iter().map(|protocol| protocol.format.name()).filter(|&name| name != own);
+    let own = own.name;
+    let others = protocols::with_clients().map(|(protocol, _)| protocol.name).filter(|&name| name != own);
     let others: Vec<_> = others.map(|name| format!("protocol={name:?}")).collect();
     format!(
         "this client speaks {own}, so check the address or try {} (Triton and MLServer speak kserve)",

@@ -45,13 +45,12 @@ impl Options {
     }
 
     pub fn remote(&self) -> PyResult<(&'static Protocol, Box<dyn Remote>)> {
-        let protocol = protocols::ALL.iter().find(|protocol| protocol.format.name() == self.protocol);
-        let protocol = protocol.ok_or_else(|| {
-            let names: Vec<_> = protocols::ALL.iter().map(|protocol| protocol.format.name()).collect();
+        let protocol = protocols::with_clients().find(|(protocol, _)| protocol.name == self.protocol);
+        let (protocol, new_remote) = protocol.ok_or_else(|| {
+            let names: Vec<_> = protocols::with_clients().map(|(protocol, _)| protocol.name).collect();
             PyValueError::new_err(format!("protocol must be one of {names:?}, not {:?}", self.protocol))
         })?;
-        let remote =
-            (protocol.remote)(RemoteOptions { transport: self.transport(), shared_memory: self.shared_memory });
+        let remote = new_remote(RemoteOptions { transport: self.transport(), shared_memory: self.shared_memory });
         Ok((protocol, remote.map_err(PyValueError::new_err)?))
     }
 

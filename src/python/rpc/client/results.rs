@@ -16,7 +16,7 @@ use crate::python::rpc::arrays::to_numpy;
 use crate::tensor::DType;
 use crate::transport::{Result, Status};
 
-const RESULTS: &str = "tensorwire._rpc.client_results";
+const RESULTS: &str = "tensorwire._client.results";
 /// These say how a reply travelled, and are no part of its metadata.
 const TRANSPORT_HEADERS: [&str; 10] = [
     "connection",

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._native.rpc import check_dtype
-from . import checks
+from .._rpc import checks
 from .padding import Scalar, padding_bytes
 
 Outputs = Mapping[str, Any]

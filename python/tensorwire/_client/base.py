@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
 from .._errors import EncodeError, RpcError
 from .._native import rpc
-from . import checks
-from .call import Parameter
-from .client_addresses import Target, to_targets
-from .metadata import Headers, Metadata, to_headers
-from .tls import PemParts, Tls, read_pem
+from .._rpc import checks
+from .._rpc.metadata import Headers, Metadata, to_headers
+from .._rpc.tls import PemParts, Tls, read_pem
+from .._server.call import Parameter
+from .addresses import Target, to_targets
 
 # gRPC servers drop a client that pings more often than every five minutes.
 _KEEPALIVE_SECONDS = 330

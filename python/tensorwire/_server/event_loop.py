@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._native.rpc import Batch, Queue, Waker
+from .._rpc.wakeup import open_wakeups
 from .call import describe
 from .failures import fail
 from .model import Model
-from .wakeup import open_wakeups
 
 # A generator that never awaits gives the other tasks a turn after this many replies.
 REPLIES_IN_A_ROW = 64

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .call import Parameter
+from .._server.call import Parameter
 
 Tensors = dict[str, tuple[str | None, list[int | None] | None]]
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from .listener import unix_path
-from .tls import Tls
+from .._rpc.tls import Tls
+from .._server.listener import unix_path
 
 _GRPC_PORT = 443
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, Self, Unpack, cast
 
 from .._native import rpc
-from .client_base import BaseClient, CallOptions, ExampleOptions, PredictOptions
-from .client_results import ModelInfo, Outputs
-from .wakeup import Wakeup
+from .._rpc.wakeup import Wakeup
+from .base import BaseClient, CallOptions, ExampleOptions, PredictOptions
+from .results import ModelInfo, Outputs
 
 # A stream whose replies have all arrived lets other tasks run after this many.
 _REPLIES_AT_ONCE = 32

@@ -11,25 +11,27 @@ use tokio::time::Instant;
 
 use super::access_log::Entry;
 use super::host::Host;
+use super::table::Protocol;
 use crate::codec::{Direction, Format, Header};
 use crate::json::Allowance;
 use crate::scheduler::{Call, Method, Model, Origin};
+use crate::tensor::Arrays;
 use crate::transport::grpc::{self, Framed};
-use crate::transport::{self, Arrays, Code, Lease, Received, Result, Status, status};
+use crate::transport::{self, Code, Lease, Received, Result, Status, status};
 
 /// The headers that may hold a request's id, where its message has none.
 const ID_HEADERS: [&str; 2] = ["x-request-id", "x-ms-client-request-id"];
 
 /// An inference call is counted and logged when this is dropped, so however it ends.
-pub struct Exchange {
+pub struct RequestContext {
     pub host: Arc<Host>,
     pub origin: Arc<Origin>,
     /// Pays for the request and its arrays.
     pub lease: Lease,
     /// Whether the call got as far as its model.
     pub was_queued: bool,
-    /// The name of the protocol, if the request asks for inference.
-    pub counted_as: Option<&'static str>,
+    /// The protocol, if the request asks for inference.
+    pub counted_as: Option<&'static Protocol>,
     transport: &'static str,
     model: Option<Arc<Model>>,
     /// Kept only for the access log.
@@ -38,14 +40,14 @@ pub struct Exchange {
     code: Option<Code>,
 }
 
-impl Exchange {
+impl RequestContext {
     pub fn new(host: Arc<Host>, origin: Arc<Origin>, transport: &'static str) -> Self {
         let (lease, started) = (Lease::default(), Instant::now());
         let (counted_as, model, code) = (None, None, None);
         Self { host, origin, lease, was_queued: false, counted_as, transport, model, id: String::new(), started, code }
     }
 
-    /// Another exchange on the same request, which is not counted until it is told to be.
+    /// Another context on the same request, which is not counted until it is told to be.
     pub fn fork(&self) -> Self {
         let mut fork = Self::new(self.host.clone(), self.origin.clone(), self.transport);
         fork.lease = self.lease.sibling();
@@ -78,7 +80,7 @@ impl Exchange {
     }
 
     /// The call, and the lease that goes with its inputs.
-    fn prepare(&mut self, model: &Model, format: &'static dyn Format, header: Header) -> Result<(Call, Lease)> {
+    fn prepare(&mut self, model: &Model, header: Header) -> Result<(Call, Lease)> {
         if self.host.access_log.is_some() {
             self.id.clone_from(&header.id);
         }
@@ -86,28 +88,22 @@ impl Exchange {
         self.was_queued = true;
         self.lease.charge_to(&model.share)?;
         let rest = self.lease.sibling();
-        Ok((Call::new(self.origin.clone(), format, signature, header), mem::replace(&mut self.lease, rest)))
+        let (protocol, format) =
+            self.counted_as.map_or(("", None), |own| (own.name, own.predict.map(|own| own.format)));
+        Ok((Call::new(self.origin.clone(), protocol, format, signature, header), mem::replace(&mut self.lease, rest)))
     }
 
     /// Runs a model's handler. Dropping the future withdraws the call.
     pub fn infer<'a>(
         &'a mut self,
         model: &'a Model,
-        format: &'static dyn Format,
         header: Header,
         inputs: Arrays,
     ) -> impl Future<Output = Result<Arrays>> + 'a {
-        self.infer_by(Method::Predict, model, format, header, inputs)
+        self.infer_by(Method::Predict, model, header, inputs)
     }
 
-    pub async fn infer_by(
-        &mut self,
-        method: Method,
-        model: &Model,
-        format: &'static dyn Format,
-        header: Header,
-        inputs: Arrays,
-    ) -> Result<Arrays> {
+    pub async fn infer_by(&mut self, method: Method, model: &Model, header: Header, inputs: Arrays) -> Result<Arrays> {
         if model.is_streaming {
             return Err(Status::failed_precondition(format!(
                 "model {:?} streams its replies: call it with Client.stream over the protocol \"kserve\", with \
@@ -115,7 +111,7 @@ impl Exchange {
                 model.name, model.name
             )));
         }
-        let (call, lease) = self.prepare(model, format, header)?;
+        let (call, lease) = self.prepare(model, header)?;
         model.run(call.by(method), inputs, lease).await
     }
 
@@ -123,19 +119,18 @@ impl Exchange {
     pub fn into_replies(
         mut self,
         model: Arc<Model>,
-        format: &'static dyn Format,
         header: Header,
         inputs: Arrays,
     ) -> BoxStream<'static, Result<Arrays>> {
         if !model.is_streaming {
             let reply = async move {
-                let reply = self.infer(&model, format, header, inputs).await;
+                let reply = self.infer(&model, header, inputs).await;
                 self.note(&reply);
                 reply
             };
             return reply.into_stream().boxed();
         }
-        let replies = self.prepare(&model, format, header).and_then(|(call, lease)| model.stream(call, inputs, lease));
+        let replies = self.prepare(&model, header).and_then(|(call, lease)| model.stream(call, inputs, lease));
         let mut replies = match replies {
             Ok(replies) => replies,
             Err(refusal) => {
@@ -162,7 +157,7 @@ impl Exchange {
     }
 }
 
-impl Drop for Exchange {
+impl Drop for RequestContext {
     fn drop(&mut self) {
         let Some(protocol) = self.counted_as else { return };
         let (now, model) = (Instant::now(), self.model.as_deref());
@@ -175,7 +170,7 @@ impl Drop for Exchange {
         log.add(Entry {
             model: model.map(|model| model.name.clone()).unwrap_or_default(),
             version: model.map(|model| model.version),
-            protocol,
+            protocol: protocol.name,
             transport: self.transport,
             code,
             duration: now - self.started,

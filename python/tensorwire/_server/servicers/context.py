@@ -7,8 +7,8 @@ from urllib.parse import quote
 import grpc
 
 from ..._native.rpc import Rpc
+from ..._rpc.metadata import Headers, from_headers, to_headers
 from ..failures import logger
-from ..metadata import Headers, from_headers, to_headers
 from .identity import auth_context, identity_key
 
 # grpcio keeps these from servicers.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from .._native.rpc import Batch, Caller
-from .metadata import Metadata, from_headers, to_headers
+from .._rpc.metadata import Metadata, from_headers, to_headers
 from .regrouping import SharedMetadata, Watch
 
 Parameter = bool | int | float | str | None

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from .._native import rpc
-from . import checks
+from .._rpc import checks
+from .._rpc.tls import PemParts, Tls, read_pem
 from .listener import Listener
 from .model import Declared, Handler, Model, default_workers, describe_handler, redeclared
 from .padding import Scalar
 from .repository import Repository, repository_models
 from .running import Running
 from .signals import sigterm_as_interrupt
-from .tls import PemParts, Tls, read_pem
 from .uploads import loader_model
 from .workers import Workers
 
