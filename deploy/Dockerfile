@@ -11,6 +11,7 @@ FROM python:3.13-slim-bookworm
 # "tensorflow" for SavedModels.
 ARG EXTRAS=onnxruntime
 RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[$EXTRAS]"
+ENV ORT_DISABLE_TELEMETRY=1
 USER 65532
 EXPOSE 8500
 ENTRYPOINT ["tensorwire", "serve", "--host=0.0.0.0"]

@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from . import onnx as onnx
     from . import pb2 as pb2
     from . import tfserving as tfserving
+    from ._backends.loading import load_model
     from ._client.client import AsyncClient, Client
     from ._client.results import ModelInfo, Outputs
-    from ._hosting.sources import load_model
     from ._rpc.tls import Tls
     from ._server.call import Call
     from ._server.server import Server
@@ -48,6 +48,6 @@ else:
             "Outputs": "._client.results",
             "Server": "._server.server",
             "Tls": "._rpc.tls",
-            "load_model": "._hosting.sources",
+            "load_model": "._backends.loading",
         },
     )

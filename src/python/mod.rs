@@ -10,7 +10,6 @@ mod examples;
 mod exit;
 mod gil;
 mod message;
-mod onnx_file;
 #[cfg(feature = "server")]
 mod rpc;
 mod weights;
@@ -61,7 +60,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_submodule(module, "examples", examples::register)?;
     add_submodule(module, "compiler", compiler::register)?;
     add_submodule(module, "config", config::register)?;
-    add_submodule(module, "onnx_file", onnx_file::register)?;
     add_submodule(module, "weights", weights::register)?;
     add_submodule(module, "message", message::register)
 }

@@ -6,7 +6,6 @@ mod merged;
 mod output;
 pub mod packed;
 mod reader;
-mod skim;
 pub mod varint;
 
 use bytes::Bytes;
@@ -16,7 +15,6 @@ pub use fields::{Field, Fields};
 pub use merged::Merged;
 pub use output::{Full, Output};
 pub use reader::{Reader, Token, open_field_offset};
-pub use skim::skim;
 
 /// Protobuf's limit on a serialized message.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;

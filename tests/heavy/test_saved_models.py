@@ -104,7 +104,6 @@ def test_names_tables_and_assets_of_tensorflow_2_in_a_worker_process(tmp_path, c
     vocabulary.unlink()
     write(tmp_path / "models/m/config.pbtxt", 'platform: "tensorflow_savedmodel" input { name: "User/Words" dims: -1 }')
     with serving(f"--model-repository={tmp_path / 'models'}", "--processes=1", "--port=0") as server:
-        write(tmp_path / "models/m/1/model.savedmodel/assets/note.txt", "changed")
         outputs = connect(server).predict({"User/Words": ["b", "c"]})
         server.process.terminate()
         assert server.process.wait(60) == 0

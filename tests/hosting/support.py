@@ -1,5 +1,7 @@
 """Model files and folders for the tests of `tensorwire serve`."""
 
+from pathlib import Path
+
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 from server.support import X, fetch, onnx_model
@@ -35,6 +37,12 @@ def factor(server, model):
 def versions(server, model):
     statuses = fetch(server, f"/v1/models/{model}").json.get("model_version_status", [])
     return sorted(int(status["version"]) for status in statuses)
+
+
+def workers(server):
+    """The ids of the command's worker processes."""
+    children = " ".join(file.read_text() for file in Path(f"/proc/{server.process.pid}/task").glob("*/children"))
+    return [int(pid) for pid in children.split() if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()]
 
 
 def is_running(pid):

@@ -14,8 +14,9 @@ from onnx import TensorProto, helper
 from server.support import X, assert_arrays, eventually, fails, fetch, metric, serving, steady_load
 from server.test_security import CA, CLIENT, SERVER
 from tensorwire._cli import main
-from tensorwire._hosting import tfserving_config, triton_config
-from tensorwire._hosting.entries import Entry, VersionPolicy
+from tensorwire._repository.config import tfserving as tfserving_config
+from tensorwire._repository.config import triton as triton_config
+from tensorwire._repository.entries import Entry, VersionPolicy
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 MODELS = """

@@ -1,5 +1,7 @@
 """`tensorwire.load_model` on ONNX files, and on the folders that hold them."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from hosting.support import save, vector, write
 from onnx import TensorProto as T
 from onnx import helper, numpy_helper
 from onnx.helper import make_node as node
-from server.support import X, assert_arrays, fails, fetch
+from server.support import X, assert_arrays, fails, fetch, run_python
 
 ONES = np.ones(2, np.float32)
 
@@ -141,3 +143,23 @@ def test_a_loaded_model_brings_its_signature(tmp_path, serve):
     metadata = fetch(serve(tw.load_model(write(tmp_path / "m.onnx", 2))), "/v2/models/m").json
     assert metadata["platform"] == "onnx_onnxv1"
     assert metadata["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, 3]}]
+
+
+@pytest.mark.parametrize("contents", [b"PK\x03\x04", b"\x80\x04\x95", b"\x08\x01\0\0\0\0\0\0{", b""])
+def test_a_file_that_no_back_end_takes_is_refused(tmp_path, contents):
+    with pytest.raises(ValueError, match=r"no back end takes .*model\.pt2, which is not a SavedModel or an ONNX file"):
+        tw.load_model(write(tmp_path / "model.pt2", contents))
+
+
+def test_an_onnx_file_is_known_by_its_contents_too(tmp_path):
+    assert_arrays(tw.load_model(write(tmp_path / "blob", 2))({"x": X}), {"y": X * 2})
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
+def test_telemetry_is_off_before_onnxruntime_is_imported_unless_the_user_has_chosen(tmp_path, given, expected):
+    # A stand-in, so that the real one never starts with its telemetry on.
+    write(tmp_path / "onnxruntime.py", "import os; print(os.environ.get('ORT_DISABLE_TELEMETRY')); raise SystemExit")
+    write(tmp_path / "m.onnx", 2)
+    variables = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | given
+    program = "import sys; sys.path.insert(0, '.'); import tensorwire; tensorwire.load_model('m.onnx')"
+    assert run_python("-c", program, cwd=tmp_path, env=variables).stdout == f"{expected}\n"

@@ -10,9 +10,9 @@ from urllib.request import urlopen
 
 import numpy as np
 import pytest
-from hosting.support import is_running, save, vector, write
+from hosting.support import factor, is_running, save, vector, workers, write
 from onnx import helper
-from server.support import X, eventually, fails, serving
+from server.support import X, eventually, fails, serving, steady_load
 
 HANDLER = """
 import asyncio, os, re, signal, subprocess, time
@@ -20,7 +20,7 @@ from pathlib import Path
 import tensorwire as tw
 from factors import FACTOR
 
-OFFSET = int(Path("offset").read_text())
+OFFSET = int(Path("data/offset").read_text())
 
 def run(inputs, call):
     if call.id == "fork and die":
@@ -46,10 +46,6 @@ def run(inputs, call):
     call.set_reply_metadata({"members": str(len(call.members))})
     return {"y": FACTOR + OFFSET, "pid": os.getpid()}
 
-def late(inputs):
-    import helper
-    return {"y": helper.FACTOR, "pid": os.getpid()}
-
 def tenant(inputs, call):
     return {"y": inputs["x"] * int(call.metadata["factor"]), "own": [member.id for member in call.members]}
 
@@ -71,7 +67,8 @@ async def count_async(inputs):
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write(tmp_path / "app.py", HANDLER), write(tmp_path / "factors.py", "FACTOR = 20"), write(tmp_path / "offset", "1")
+    write(tmp_path / "app.py", HANDLER), write(tmp_path / "factors.py", "FACTOR = 20")
+    write(tmp_path / "data/offset", "1")
 
 
 def test_a_workers_own_processes_neither_hide_its_death_nor_ignore_signals(connect, stack):
@@ -93,61 +90,66 @@ def test_a_workers_own_processes_neither_hide_its_death_nor_ignore_signals(conne
         eventually(lambda: not is_running(worker))
 
 
-def test_a_new_worker_runs_the_code_that_the_first_ran_or_does_not_start(tmp_path, connect):
-    with serving("app:run", "--port=0", "--processes=1") as server:
-        client = connect(server, "kserve")
-        first = client.predict({"x": X})
-        write(tmp_path / "factors.py", "FACTOR = 300"), write(tmp_path / "offset", "4")
-        os.kill(int(first["pid"]), signal.SIGKILL)
-        eventually(lambda: "offset has changed since this version was loaded" in server.log)
-        write(tmp_path / "offset", "1")
-        assert client.predict({"x": X})["y"] == first["y"] == 21
+def kill(server, worker):
+    os.kill(worker, signal.SIGKILL)
+    eventually(lambda: f"worker process {worker} ended" in server.log)
 
 
-def test_all_workers_get_the_module_that_one_imported_during_a_call(tmp_path, connect):
-    write(tmp_path / "helper.py", "FACTOR = 1")
-    with serving("app:late", "--port=0", "--processes=2") as server:
-        client, factors = connect(server, "kserve"), {}
+def answers(client, count):
+    """Call until `count` workers have answered. Gives the answer of each, by its process id."""
+    found = {}
 
-        def workers_seen():
-            outputs = client.predict({"x": X})
-            factors[int(outputs["pid"])] = int(outputs["y"])
-            write(tmp_path / "helper.py", "FACTOR = 22")
-            return len(factors)
+    def have_answered():
+        outputs = client.predict({"x": X})
+        found[int(outputs["pid"])] = int(outputs["y"])
+        return len(found) == count
 
-        eventually(lambda: workers_seen() == 2)
-        os.kill(min(factors), signal.SIGKILL)
-        eventually(lambda: "starting another" in server.log)
-        eventually(lambda: workers_seen() == 3)
-        assert set(factors.values()) == {1}
+    eventually(have_answered)
+    return found
 
 
-def test_a_new_worker_loads_the_weights_that_the_first_loaded(tmp_path, connect):
-    def export(value):
-        Path("weights").unlink(missing_ok=True)
-        graph = [helper.make_node("Add", ["x", "w"], ["y"])], [vector("x")], [vector("y")]
-        save(
-            tmp_path / "m.onnx",
-            *graph,
-            {"w": np.full(999, value, "f4")},
-            save_as_external_data=True,
-            location="weights",
-        )
+def test_a_dead_worker_is_replaced_alone_while_nothing_has_changed(tmp_path, connect):
+    write(tmp_path / "server.log", "")
+    with serving("app:run", "--port=0", "--processes=2") as server:
+        dead, survivor = answers(client := connect(server, "kserve"), 2)
+        write(tmp_path / "server.log", "busy"), write(tmp_path / "new", "")
+        kill(server, dead)
+        assert survivor in answers(client, 2) and is_running(survivor)
 
-    export(1)
-    abandoned = write(tmp_path / "tmp/tensorwire-snapshot-killed/m.onnx", 1).parent
-    with serving("m.onnx", "--port=0", "--processes=1", env=os.environ | {"TMPDIR": str(abandoned.parent)}) as server:
-        export(2)
-        children = [file.read_text() for file in Path(f"/proc/{server.process.pid}/task").glob("*/children")]
-        (worker,) = (
-            pid for pid in " ".join(children).split() if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
-        )
-        os.kill(int(worker), signal.SIGKILL)
-        eventually(lambda: "starting another" in server.log)
-        assert set(connect(server).predict({"x": np.float32([0])})["y"]) == {1}
-        server.process.terminate()
-        assert server.process.wait(60) == 0
-    assert list(abandoned.parent.glob("tensorwire-*")) == []
+
+@pytest.mark.parametrize(("file", "text", "y"), [("factors.py", "FACTOR = 300", 301), ("data/offset", "4", 24)])
+def test_all_workers_are_replaced_with_a_dead_one_if_the_users_files_have_changed(tmp_path, connect, file, text, y):
+    with serving("app:run", "--port=0", "--processes=2") as server:
+        dead, survivor = answers(client := connect(server, "kserve"), 2)
+        write(tmp_path / file, text)
+        kill(server, dead)
+        with steady_load(lambda: int(client.predict({"x": X})["y"])) as replies:
+            eventually(lambda: not is_running(survivor))
+            assert set(answers(client, 2).values()) == {y}
+        assert replies == sorted(replies)
+        assert f"{file}' has changed, so all the model's worker processes are replaced" in server.log
+
+
+def test_all_workers_are_replaced_with_a_dead_one_if_the_weights_have_changed(tmp_path, connect):
+    graph = [helper.make_node("Add", ["x", "w"], ["y"])], [vector("x")], [vector("y")], {"w": np.full(999, 1, "f4")}
+    save(tmp_path / "m.onnx", *graph, save_as_external_data=True, location="weights")
+    with serving("m.onnx", "--port=0", "--processes=2", "--poll=0") as server:
+        dead, survivor = workers(server)
+        write(tmp_path / "weights", np.full(999, 2, "f4").tobytes())
+        kill(server, dead)
+        eventually(lambda: not is_running(survivor))
+        assert {connect(server).predict({"x": np.float32([0])})["y"][0] for _ in range(4)} == {2}
+
+
+def test_an_old_versions_workers_end_without_the_cycle_collector(tmp_path):
+    write(tmp_path / "m/1/model.onnx", 1)
+    program = ["-c", "import gc, sys; gc.disable(); from tensorwire._cli import main; sys.exit(main())", "serve"]
+    with serving("m", "--port=0", "--processes=1", "--poll=0.05", program=program) as server:
+        (old,) = workers(server)
+        assert factor(server, "m") == 1
+        write(tmp_path / "m/2/model.onnx", 2)
+        eventually(lambda: not is_running(old))
+        assert factor(server, "m") == 2
 
 
 def test_a_batch_in_a_worker_keeps_its_callers_apart(connect):

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import coreml, onnx
+from .._backends.folders import numbered_folders
+from .._backends.saved_model import is_saved_model
 from .._errors import DecodeError
-from .._hosting import layout
 from .._native.weights import list_message, read_file
 from .._npz import write_npz
 from .._weights import Weights, stored_tensors
@@ -84,7 +85,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _show_signatures(options: argparse.Namespace) -> None:
-    from .._hosting.signatures import list_signatures
+    from .._backends.saved_model.signatures import list_signatures
 
     if options.stats or options.npz:
         raise ValueError("--stats and --npz need values, and of a SavedModel only the signatures are read")
@@ -111,10 +112,10 @@ def _count(number: int, noun: str) -> str:
 
 
 def _recognize(path: Path) -> str:
-    if path.name.startswith("saved_model.pb") or (path.is_dir() and layout.is_saved_model(path)):
+    if path.name.startswith("saved_model.pb") or (path.is_dir() and is_saved_model(path)):
         return "tfserving-model"
     if path.is_dir():
-        if versions := layout.numbered_folders(path):
+        if versions := numbered_folders(path):
             raise ValueError(f"{path} holds versions; name one, such as {versions[max(versions)]}")
         return "coreml-model"
     if path.suffix.lower() in _SUFFIXES:

@@ -8,9 +8,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from .._hosting import logs, sources
-from .._hosting.catalog import Catalog
+from .._repository.catalog import Catalog
+from .._repository.importing import import_target
 from .._rpc import checks
+from .._server.processes import logs
 from .._server.server import Server
 from .._server.signals import sigterm_as_interrupt
 from . import printable, security, serve_sources, upstream_flags
@@ -67,7 +68,7 @@ def run(options: argparse.Namespace) -> None:
     server.ready = False
     server._holds_calls = True
     server._repository = catalog
-    interval, stop_following = serve_sources.poll_interval(options), threading.Event()
+    intervals, stop_following = serve_sources.poll_intervals(options), threading.Event()
     with sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         cleanup.callback(server.stop, grace)
         cleanup.callback(stop_following.set)
@@ -86,9 +87,10 @@ def run(options: argparse.Namespace) -> None:
             _adopt(server := own, given, options)
         else:
             server.ready = True
-        if interval and not own:
-            follow = functools.partial(catalog.follow, interval, stop_following, follows_folders=options.poll > 0)
-            threading.Thread(target=follow, name="tensorwire catalog", daemon=True).start()
+        for interval, follows_folders in zip(intervals, (True, False), strict=True):
+            if interval and not own:
+                follow = functools.partial(catalog.follow, interval, stop_following, follows_folders=follows_folders)
+                threading.Thread(target=follow, name="tensorwire catalog", daemon=True).start()
         server._run(grace, lambda: _announce(server, names))
 
 
@@ -98,20 +100,20 @@ def _server(options: argparse.Namespace) -> Server:
     }
     tls = security.tls(options)
     if options.ssl_config_file or options.monitoring_config_file:
-        from .._hosting import tfserving_config
+        from .._repository.config import tfserving
 
         if options.ssl_config_file and tls:
             raise ValueError("--ssl_config_file takes the place of --tls-cert, --tls-key and --tls-ca")
         if options.ssl_config_file:
-            tls = tfserving_config.read_tls(options.ssl_config_file)
+            tls = tfserving.read_tls(options.ssl_config_file)
         if options.monitoring_config_file:
-            settings["metrics_path"] = tfserving_config.read_metrics_path(options.monitoring_config_file)
+            settings["metrics_path"] = tfserving.read_metrics_path(options.monitoring_config_file)
     token = security.tokens(options) or None
     return Server(options.host, options.port, http_port=options.http_port, tls=tls, token=token, **settings)
 
 
 def _own_server(app: str | None) -> Server | None:
-    target = app and sources.import_target(app)
+    target = app and import_target(app)
     return target if isinstance(target, Server) else None
 
 

@@ -7,10 +7,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from .._hosting import repository, sources
-from .._hosting.catalog import Listing
-from .._hosting.entries import Entry, Settings, VersionPolicy
-from .._hosting.runtime import RuntimeOptions
+from .._backends.backend import RuntimeOptions
+from .._backends.saved_model import GRAPH_FILES
+from .._repository import scanning
+from .._repository.catalog import Listing
+from .._repository.entries import Entry, Settings, VersionPolicy
+from .._repository.importing import is_importable
 from .._rpc import checks
 
 _SOURCE_HELP = (
@@ -59,9 +61,9 @@ def listings(options: argparse.Namespace) -> list[Listing]:
     if options.model and len(options.sources) != 1:
         raise ValueError("--model names one model; with several, write NAME=SOURCE")
     found = [_listing(argument, options.model, template) for argument in options.sources]
-    found += [functools.partial(repository.list_repository, path, template) for path in options.model_repository]
+    found += [functools.partial(scanning.list_repository, path, template) for path in options.model_repository]
     if options.model_config_file:
-        from .._hosting.tfserving_config import ModelList
+        from .._repository.config.tfserving import ModelList
 
         found.append(ModelList(options.model_config_file, template, options.model_config_file_poll_wait_seconds))
     entries = [entry for listing in found for entry in listing()]
@@ -78,11 +80,14 @@ def on_request(options: argparse.Namespace) -> list[str] | None:
     return None
 
 
-def poll_interval(options: argparse.Namespace) -> float:
-    """How often anything is looked at again."""
+def poll_intervals(options: argparse.Namespace) -> tuple[float, float]:
+    """How often to look at the folders, and how often at the config file alone. 0 is never."""
     folders = checks.seconds("--poll", options.poll)
     config = checks.seconds("--model_config_file_poll_wait_seconds", options.model_config_file_poll_wait_seconds)
-    return 0 if options.model_control_mode == "explicit" else folders or config
+    if options.model_control_mode == "explicit":
+        return 0, 0
+    # A look at the folders also reads the config file if it is due, so frequent ones do for both.
+    return folders, 0 if 0 < folders <= min(config, 1) else config
 
 
 def possible_app(options: argparse.Namespace) -> str | None:
@@ -139,7 +144,7 @@ def _listing(argument: str, name: str | None, template: Entry) -> Listing:
         )
     if isinstance(source, str) or not source.is_dir():
         return lambda: [entry]
-    return repository.Folder(entry, source, is_named=name is not None)
+    return scanning.Folder(entry, source, is_named=name is not None)
 
 
 def _parse(argument: str) -> tuple[str | None, Path | str]:
@@ -150,8 +155,8 @@ def _parse(argument: str) -> tuple[str | None, Path | str]:
     path, module = Path(os.path.expanduser(argument)), argument.removesuffix(":")
     if argument and path.exists() and not (path.suffix == ".py" and path.is_file()):
         # The file within a SavedModel stands for its folder.
-        return name, path.parent if path.name in ("saved_model.pb", "saved_model.pbtxt") else path
-    if sources.is_importable(argument):
+        return name, path.parent if path.name in GRAPH_FILES else path
+    if is_importable(argument):
         return name, argument
     if os.path.isfile(os.path.expanduser(module.removesuffix(".py") + ".py")):
         raise ValueError(f"name the function to serve, as in: tensorwire serve {module}:predict")

@@ -152,7 +152,7 @@ def _translate_polling(options: argparse.Namespace) -> None:
 def _translate_batching(options: argparse.Namespace) -> None:
     """Our own flags win over the file."""
     if file := options.batching_parameters_file:
-        from .._hosting.tfserving_config import read_batching
+        from .._repository.config.tfserving import read_batching
 
         if options.enable_batching is False:
             raise ValueError("--batching_parameters_file contradicts --enable_batching=false")

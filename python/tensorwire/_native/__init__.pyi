@@ -9,7 +9,6 @@ from . import compiler as compiler
 from . import config as config
 from . import examples as examples
 from . import message as message
-from . import onnx_file as onnx_file
 from . import rpc as rpc
 from . import weights as weights
 

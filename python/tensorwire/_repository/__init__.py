@@ -1,0 +1,1 @@
+"""The models of `tensorwire serve`: scanning folders, choosing versions, and hot reload."""

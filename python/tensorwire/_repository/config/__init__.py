@@ -1,0 +1,1 @@
+"""The config files of TensorFlow Serving and Triton."""

@@ -1,0 +1,1 @@
+"""Worker processes, for a handler that holds the GIL."""

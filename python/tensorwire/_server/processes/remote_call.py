@@ -1,0 +1,97 @@
+"""A `Call` in a worker process. Its values are copied there; what acts on the callers is asked of the parent."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from ..call import Call, Parameter, served
+from ..regrouping import Regrouped, Watch
+
+
+class Question(NamedTuple):
+    about: Literal["is_cancelled", "set_reply_headers", "regroup"]
+    caller: int = 0
+    arguments: tuple[Any, ...] = ()
+
+
+Ask = Callable[[Question], Any]
+
+
+@dataclass
+class _Caller:
+    """Stands for the native `Caller`."""
+
+    index: int
+    rows: int
+    protocol: str
+    method: str
+    signature: str
+    id: str
+    outputs: list[str]
+    parameters: dict[str, Parameter]
+    headers: list[tuple[str, bytes]]
+    deadline: float | None
+    ask: Any = None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+
+    def is_cancelled(self) -> bool:
+        # A call that has ended gets no answer.
+        return self.ask(Question("is_cancelled", self.index)) is not False
+
+    def set_reply_headers(self, headers: list[tuple[str, bytes]]) -> None:
+        self.ask(Question("set_reply_headers", self.index, (headers,)))
+
+
+class _Batch(NamedTuple):
+    """Stands for the native `Batch`."""
+
+    ask: Ask
+
+    def regroup(self, field: str, key: str | None) -> bool:
+        return bool(self.ask(Question("regroup", arguments=(field, key))))
+
+
+class PackedCall(NamedTuple):
+    model: str
+    version: int
+    callers: list[_Caller]
+
+    @classmethod
+    def of(cls, call: Call) -> "PackedCall":
+        callers = [
+            _Caller(
+                index=index,
+                rows=caller.rows,
+                protocol=caller.protocol,
+                method=caller.method,
+                signature=caller.signature,
+                id=caller.id,
+                outputs=caller.outputs,
+                parameters=caller.parameters,
+                headers=caller.headers,
+                deadline=None if (left := caller.seconds_left) is None else time.monotonic() + left,
+            )
+            for index, caller in enumerate(call._callers)
+        ]
+        return cls(call.model, call.version, callers)
+
+    def unpack(self, ask: Ask) -> Call:
+        callers: Any = self.callers
+        batch: Any = _Batch(ask)
+        for caller in callers:
+            caller.ask = ask
+        return served(callers, self.model, self.version, Watch(batch) if len(callers) > 1 else None)
+
+
+def answer(call: Call, question: Question) -> Any:
+    if question.about != "regroup":
+        return getattr(call._callers[question.caller], question.about)(*question.arguments)
+    try:
+        vars(call)["_watch"].read(*question.arguments)
+    except Regrouped:
+        return True
+    return False
