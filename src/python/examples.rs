@@ -11,7 +11,6 @@ use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString};
 use super::array::{Borrowed, copy_numbers, dtypes, new_strings, split};
 use super::bytes_object::contents;
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
-use super::exit;
 use super::gil::detach_if_large;
 use crate::codec::examples::{Column, ExampleWriter, FeatureType, read_examples};
 use crate::tensor::{DType, Error, MAX_RANK, invalid};
@@ -26,7 +25,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// Serialize `rows` Examples. Each column is a list of rows, or an array of int64, float32, float64 or objects.
 #[pyfunction]
 fn encode<'py>(py: Python<'py>, columns: Vec<(String, Bound<'py, PyAny>)>, rows: usize) -> PyResult<Bound<'py, PyAny>> {
-    exit::protect_thread();
     let mut owners = Owners::default();
     let collect = |(name, values): (String, Bound<'py, PyAny>)| {
         let mut collector = Collector { column: Column::new(name), owners: &mut owners };
@@ -185,7 +183,6 @@ fn decode(
     wanted: Option<Vec<String>>,
     max_bytes: usize,
 ) -> PyResult<Vec<DecodedFeature>> {
-    exit::protect_thread();
     let rows: Vec<&[u8]> = rows.iter().map(contents).collect();
     let size = rows.iter().map(|row| row.len()).sum();
     let columns = detach_if_large(py, size, || read_examples(&rows, wanted.as_deref(), max_bytes));
@@ -213,7 +210,6 @@ fn split_rows<'py>(
     values: &Bound<'py, PyUntypedArray>,
     lengths: &Bound<'py, PyArray1<usize>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    exit::protect_thread();
     let rows = split(values, &lengths.to_vec()?).map_err(Failure::while_decoding)?;
     Ok(PyArray1::from_vec(values.py(), rows).into_any())
 }

@@ -1,75 +1,66 @@
 //! Keeps a daemon thread from aborting the process when the interpreter exits.
 //!
 //! Before 3.14, CPython ends a thread that wants the GIL during finalization with `pthread_exit`.
-//! glibc then unwinds the stack, and aborts on meeting a Rust frame. Such a frame can lie under any
-//! Python code that we call, and under a finalizer that an allocation starts. So the thread is
-//! parked before the unwinding begins, as CPython 3.14 parks it. Other C libraries do not unwind.
+//! glibc then unwinds the stack by force, which aborts the process if it has to pass Rust code. Our
+//! code can lie under any Python code: a conversion of an argument, a callback or a finalizer.
+//!
+//! The unwinder asks a *personality routine* what to do at each Rust frame that has cleanup to run.
+//! Ours parks the thread there, as CPython 3.14 parks it. That holds for every entry and every
+//! thread, costs a call nothing, and keeps no state that a `longjmp` could drop. It affects this
+//! library's frames alone. Other C libraries do not unwind.
 
-/// Protects the calling thread for the rest of its life. Every entry from Python that can run
-/// Python code calls this first; after the first time it costs one thread-local load.
-#[inline]
-pub fn protect_thread() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // This fails only while the thread's storage is being destroyed, when it runs no more Python.
-    let _ = glibc::HANDLER.try_with(|_| ());
+/// Called once, before anything else in the module can run.
+pub fn park_threads_that_python_ends() {
+    #[cfg(all(target_os = "linux", target_env = "gnu", not(target_arch = "arm")))]
+    glibc::replace_personality();
 }
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
+/// The former name, which goes with its last caller.
+pub fn protect_thread() {
+    park_threads_that_python_ends();
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_arch = "arm")))]
 #[allow(unsafe_code)]
 mod glibc {
     use std::ffi::{c_int, c_void};
-    use std::{mem, ptr, thread};
+    use std::sync::OnceLock;
+    use std::thread;
 
-    /// Room for a `struct _pthread_cleanup_buffer`.
-    type Buffer = [usize; 4];
+    /// As the Itanium C++ ABI defines it. 32-bit Arm has an ABI of its own.
+    type Personality = unsafe extern "C" fn(c_int, c_int, u64, *mut c_void, *mut c_void) -> c_int;
+    const UA_FORCE_UNWIND: c_int = 8;
 
     unsafe extern "C" {
-        fn _pthread_cleanup_push(buffer: *mut Buffer, routine: extern "C" fn(*mut c_void), argument: *mut c_void);
-        fn _pthread_cleanup_pop(buffer: *mut Buffer, execute: c_int);
+        /// The pointer through which this library's unwind tables name their routine. The compiler makes
+        /// it writable and hidden, so each library has its own. Should it be renamed, linking fails.
+        #[link_name = "DW.ref.rust_eh_personality"]
+        static mut PERSONALITY: Personality;
     }
 
-    thread_local! {
-        pub static HANDLER: CleanupHandler = CleanupHandler::push();
+    static RUST_PERSONALITY: OnceLock<Personality> = OnceLock::new();
+
+    pub fn replace_personality() {
+        let slot = &raw mut PERSONALITY;
+        // SAFETY: only the unwinder reads the pointer, and only for a thread that is in our code. No
+        // other thread is when the module is first imported, which is the one time that this runs.
+        RUST_PERSONALITY.get_or_init(|| unsafe { slot.replace(park_if_forced) });
     }
 
-    /// glibc runs a handler once the unwinding has left its buffer behind. This buffer is on the
-    /// heap, which counts as left behind before the first frame.
-    pub struct CleanupHandler(*mut Buffer);
-
-    impl CleanupHandler {
-        fn push() -> Self {
-            let buffer = Box::into_raw(Box::default());
-            // SAFETY: the buffer stays in place until this thread pops it.
-            unsafe { _pthread_cleanup_push(buffer, park_if_finalizing, ptr::null_mut()) };
-            Self(buffer)
-        }
-    }
-
-    impl Drop for CleanupHandler {
-        fn drop(&mut self) {
-            // SAFETY: this thread pushed the buffer, which came from a box, and is now ending.
-            unsafe {
-                _pthread_cleanup_pop(self.0, 0);
-                drop(Box::from_raw(self.0));
-            }
-        }
-    }
-
-    /// A thread that ends for any other reason goes on ending.
-    extern "C" fn park_if_finalizing(_: *mut c_void) {
-        // The stable ABI has the function only from 3.13 on.
-        let is_finalizing = [c"Py_IsFinalizing", c"_Py_IsFinalizing"].iter().any(|name| {
-            // SAFETY: where CPython exports either name, it is this function, which needs no GIL.
-            unsafe {
-                let function: Option<extern "C" fn() -> c_int> =
-                    mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
-                function.is_some_and(|function| function() != 0)
-            }
-        });
-        if is_finalizing {
+    /// A panic goes on to Rust's own routine.
+    unsafe extern "C" fn park_if_forced(
+        version: c_int,
+        actions: c_int,
+        class: u64,
+        exception: *mut c_void,
+        context: *mut c_void,
+    ) -> c_int {
+        if actions & UA_FORCE_UNWIND != 0 {
             loop {
                 thread::park();
             }
         }
+        // SAFETY: these are the unwinder's arguments, for a frame that the routine was compiled for.
+        unsafe { RUST_PERSONALITY.wait()(version, actions, class, exception, context) }
     }
 }

@@ -11,7 +11,6 @@ use pyo3::types::{PyBytes, PyTuple};
 use super::array::{ArrayMaker, Memory, Ownership};
 use super::bytes_object::new_bytes;
 use super::errors::{Failure, decode_error};
-use super::exit;
 use crate::codec::{Decoded, Direction, Format, Located, Stored, Text, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, Error, invalid};
 use crate::weights::{self, FileError, Folder, MappedFile, Weight, records};
@@ -87,7 +86,6 @@ impl StoredTensor {
     }
 
     pub fn to_array<'py>(&self, py: Python<'py>, ownership: Ownership) -> Result<Bound<'py, PyAny>, Failure> {
-        exit::protect_thread();
         // SAFETY: `base` keeps the bytes of `stored` alive.
         unsafe { ArrayMaker::new(self.base.bind(py), ownership) }.make_one(self.stored())
     }
@@ -130,7 +128,6 @@ type Listed = (String, StoredTensor, Option<(StoredTensor, Vec<usize>)>);
 #[pyfunction]
 #[allow(unsafe_code)]
 fn list_model(py: Python<'_>, format: &str, path: PathBuf) -> PyResult<Vec<Listed>> {
-    exit::protect_thread();
     let read = match format {
         "onnx" => weights::onnx::read,
         "coreml" => weights::coreml::read,
@@ -156,7 +153,6 @@ fn list_model(py: Python<'_>, format: &str, path: PathBuf) -> PyResult<Vec<Liste
 #[pyfunction]
 #[allow(unsafe_code)]
 fn list_message(format: &str, kind: &str, data: &Bound<'_, PyBytes>, path: PathBuf) -> PyResult<Vec<Listed>> {
-    exit::protect_thread();
     let format = <dyn Format>::by_name(format).ok_or_else(|| PyValueError::new_err(format!("no format {format}")))?;
     let (message, mut folder) = (Fields::new(data.as_bytes()), Folder::around(&path));
     let mut list = || -> Result<Vec<Listed>, Failure> {
@@ -186,7 +182,6 @@ fn locate_all<'a>(format: &dyn Format, kind: &str, message: Fields<'a>) -> Resul
 /// The path of `relative`, if that stays inside the folder of `file`.
 #[pyfunction]
 fn find_beside(file: PathBuf, relative: &str) -> PyResult<PathBuf> {
-    exit::protect_thread();
     let found = Folder::around(&file).find(relative);
     found.map_err(|error| Failure::from(error).map(|error| error.in_file(&file)).while_decoding())
 }
@@ -194,7 +189,6 @@ fn find_beside(file: PathBuf, relative: &str) -> PyResult<PathBuf> {
 /// The contents of a regular file that is not a Git LFS pointer. It is not mapped, so it may change meanwhile.
 #[pyfunction]
 fn read_file(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyBytes>> {
-    exit::protect_thread();
     let mut file = weights::open_file(&path)?;
     let size = file.metadata().map_err(FileError::io(&path))?.len() as usize;
     PyBytes::new_with(py, size, |contents| match py.detach(|| file.read_exact(contents)) {
@@ -217,7 +211,6 @@ struct Records {
 impl Records {
     #[new]
     fn new(path: PathBuf) -> PyResult<Self> {
-        exit::protect_thread();
         Ok(Self { file: MappedFile::open(&path)?, next: Mutex::default() })
     }
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -18,45 +19,76 @@ def run(program):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        "tfserving.encode_request({'x': Slow()})",
-        "tfserving.encode_tensor(Slow(), dtype='int4')",
-        "tfserving.encode_request({}, version=Slow())",
-        "tfserving.decode_tensor(Slow())",
-        "tfserving.encode_tensor(large)",
-    ],
-)
-def test_daemon_threads_inside_a_call_do_not_abort_the_exit(call):
-    run(f"""
-        import sys, threading, time, numpy as np
-        from tensorwire import tfserving
+ENTRIES = [
+    "tfserving.encode_request({'x': Slow()})",
+    "tfserving.encode_request(Slow())",
+    "tfserving.encode_tensor(Slow(), dtype='int4')",
+    "tfserving.encode_request({}, version=Slow())",
+    "tfserving.encode_request({}, outputs=Slow())",
+    "tfserving.decode_tensor(Slow())",
+    "tfserving.decode_request(b'', max_bytes=Slow())",
+    "tfserving.decode_examples([], max_bytes=Slow())",
+    "onnx.decode_tensor(b'', folder=Slow())",
+    "onnx.load_weights(Slow())",
+    "_native.weights.Records(Slow())",
+    "tw.Request({}, parameters={'a': Slow()})",
+    "TensorProto(data_type=Slow())",
+    "TensorProto().dims.extend(Slow())",
+    "TensorProto(dims=[1]).dims[Slow()]",
+    "tfserving.encode_tensor(large)",
+]
 
-        large, entered = np.zeros(1 << 20), threading.Semaphore(0)
+# Pillow jumps so on a damaged JPEG. glibc then forgets the thread's cleanup handlers that lie on the heap.
+LONGJMP = """
+#include <setjmp.h>
+void jump(void) { jmp_buf start; if (!setjmp(start)) longjmp(start, 1); }
+"""
+
+
+def exit_during(calls, jump="lambda: None"):
+    """End a program while a daemon thread is inside each of `calls`."""
+    run(f"""
+        import ctypes, sys, threading, time, numpy as np, tensorwire as tw
+        from tensorwire import _native, onnx, tfserving
+        from tensorwire.onnx.onnx_ml_pb2 import TensorProto
+
+        large, entered, jump = np.zeros(1 << 20), threading.Semaphore(0), {jump}
 
         class Slow:
             def stay(self, *arguments, **options):
+                jump()
                 entered.release()
                 while True:
                     time.sleep(0.001)
-            __array__ = __index__ = stay
+            __array__ = __index__ = __fspath__ = __iter__ = __getitem__ = items = stay
             DESCRIPTOR = property(stay)
 
-        def work():
+        def work(call):
+            eval(call)
+            entered.release()
             while True:
-                {call}
-                entered.release()
+                eval(call)
 
         class SlowExit:
             def __del__(self, sleep=time.sleep):
                 sleep(0.05)
 
         sys.modules["slow_exit"] = SlowExit()
-        for _ in range(4):
-            threading.Thread(target=work, daemon=True).start()
-            entered.acquire()
+        for call in {calls!r}:
+            threading.Thread(target=work, args=[call], daemon=True).start()
+            assert entered.acquire(timeout=60), call
     """)
+
+
+def test_daemon_threads_inside_calls_do_not_abort_the_exit():
+    exit_during(ENTRIES)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs glibc and a C compiler")
+def test_daemon_threads_do_not_abort_the_exit_after_a_longjmp(tmp_path):
+    library = str(tmp_path / "jump.so")
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=LONGJMP, text=True, check=True)
+    exit_during([f"onnx.encode_tensor(1), jump(), {call}" for call in ENTRIES], f"ctypes.CDLL({library!r}).jump")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no pthread_exit")

@@ -14,7 +14,6 @@ use super::dtypes;
 use crate::codec::{Direction, Named};
 use crate::python::bytes_object::contents;
 use crate::python::errors::{EncodeError, Failure};
-use crate::python::exit;
 use crate::tensor::{DType, Elements, Error, ErrorKind, Shape, Strided, Tensor, invalid};
 use crate::wire::MAX_MESSAGE_BYTES;
 
@@ -46,7 +45,6 @@ impl<'py> Borrowed<'py> {
 
     /// Borrows one tensor, whose name is empty.
     pub fn one(value: &Bound<'py, PyAny>) -> Result<Self, Failure> {
-        exit::protect_thread();
         let (mut borrowed, mut value) = (Self::default(), value.clone());
         make_plain(&mut value)?;
         // SAFETY: `value` moves into `entries` below, so it lives as long as the tensor.
@@ -59,7 +57,6 @@ impl<'py> Borrowed<'py> {
     /// Borrows each value of a mapping from names, or each column of a table. `self` is empty so far.
     #[inline(always)]
     pub fn fill(&mut self, mapping: &Bound<'py, PyAny>, direction: Direction) -> Result<(), Failure> {
-        exit::protect_thread();
         let role = direction.role();
         let mut push_all = |dict: &Bound<'py, PyDict>| dict.iter().for_each(|entry| self.entries.push(entry));
         match mapping.cast_exact() {
@@ -131,8 +128,9 @@ unsafe fn borrow<'py>(value: &Bound<'py, PyAny>, strings: &mut Vec<Bound<'py, Py
     let elements = if count == 0 {
         Elements::Dense(&[])
     } else if array.is_c_contiguous() && !big_endian {
-        // SAFETY: a contiguous array holds its elements from `first` on, and numpy does not
-        // resize an array that has other references.
+        // SAFETY: a contiguous array holds its elements from `first` on. Our reference keeps them in place,
+        // provided that nobody calls `resize(refcheck=False)` or `__setstate__` on the array or its base
+        // meanwhile. Those free the memory under every view, numpy's own too; docs/codec.md forbids them.
         Elements::Dense(unsafe { slice::from_raw_parts(first, count * dtype.size()) })
     } else {
         let extent = Strided::extent(shape, array.strides(), dtype.size());

@@ -12,7 +12,7 @@ use pyo3::{ffi, intern};
 use crate::python::array::{Memory, Ownership};
 use crate::python::bytes_object::contents;
 use crate::python::errors::DecodeError;
-use crate::python::{exit, message};
+use crate::python::message;
 use crate::wire::Fields;
 
 /// Calls `decode` with the message in `data`, and an object that keeps its bytes alive in place.
@@ -23,7 +23,6 @@ pub fn with_message<'py, T>(
     ownership: Ownership,
     decode: impl FnOnce(Fields, &Bound<'py, PyAny>) -> PyResult<T>,
 ) -> PyResult<T> {
-    exit::protect_thread();
     match data.cast_exact::<PyBytes>() {
         Ok(bytes) => decode(Fields::new(contents(bytes)), data),
         Err(_) => with_other(data, full_name, ownership, Box::new(decode)),
