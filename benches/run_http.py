@@ -1,17 +1,13 @@
 """A JSON image request, beside FastAPI."""
 
 import json
-import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 from urllib.request import Request, urlopen
 
 import numpy as np
-from harness import Table, duration, figure, ratio, save
+from harness import Table, figure, ratio, save
 from load import Load, running, server_command, take_turns
 from servers import model
-
-READERS = ["cargo", "bench", "--quiet", "--locked", "--bench", "json_reader"]
 
 
 def main() -> None:
@@ -21,11 +17,6 @@ def main() -> None:
         "row format, as `json.dumps` writes `x.tolist()`. FastAPI runs on uvicorn with uvloop and httptools, reads "
         "the body with orjson and numpy, and validates nothing.",
         ["Request", "Body, MB", "tensorwire", "FastAPI", "Ratio"],
-    )
-    readers = Table(
-        "Our JSON reader beside jiter",
-        "The median time from the same bodies to float32, in Rust. jiter is told the size, and checks no shape.",
-        ["Request", "tensorwire", "jiter", "Ratio"],
     )
     for shape in [(1, 3, 224, 224), (1, 224, 224, 3)]:
         x = np.random.default_rng(0).random(shape, np.float32)
@@ -40,9 +31,7 @@ def main() -> None:
             rates = take_turns(loads)
         lead, label = rates["tensorwire"] / rates["FastAPI"], f"float32[{','.join(map(str, shape))}]"
         table.add(label, figure(len(body) / 1e6), *map(figure, rates.values()), ratio(lead))
-        ours, jiter = map(float, subprocess.check_output(READERS, input=body, cwd=Path(__file__).parent).split())
-        readers.add(label, duration(ours), duration(jiter), ratio(jiter / ours))
-    save("http", [table, readers], peers=["fastapi", "uvicorn", "orjson"])
+    save("http", [table], peers=["fastapi", "uvicorn", "orjson"])
 
 
 if __name__ == "__main__":

@@ -23,11 +23,11 @@ fuzz_target!(|body: &[u8]| {
         check_float32(text);
     }
     let (lease, mut arrays) = (&mut Lease::default(), Vec::new());
-    if let Ok(fields) = tfserving::Request::read(body) {
-        let inputs = tfserving::read_inputs(&fields, &Signature::default(), &mut Allowance::new(LIMIT, lease));
+    if let Ok(request) = tfserving::Request::read(body, &mut Allowance::new(LIMIT, lease)) {
+        let inputs = request.read_inputs(|_| None, || Ok("x"), &mut Allowance::new(LIMIT, lease));
         arrays.extend(inputs.into_iter().flatten());
     }
-    if let Ok(message) = onnx::to_protobuf(body, &mut Allowance::new(LIMIT, lease)) {
+    if let Ok((message, _)) = onnx::to_protobuf(body, &mut Allowance::new(LIMIT, lease)) {
         let request = decode_arrays(&Onnx, Direction::Request, &message, LIMIT, lease);
         arrays.extend(request.into_iter().flat_map(|request| request.arrays));
     }
@@ -40,12 +40,11 @@ fuzz_target!(|body: &[u8]| {
     arrays.iter().for_each(|(_, array)| check(array));
 });
 
-/// Room after the number lets the reader take its shortcut.
 fn check_float32(number: &str) {
     let is_json = serde_json::from_str::<f64>(number).is_ok();
     let Some(expected) = number.parse().ok().filter(|number: &f32| is_json && number.is_finite()) else { return };
     let (text, mut column, lease) =
-        (format!("[{number}{:40}]", ""), Column::new(DType::Float32), &mut Lease::default());
+        (format!("[{number}]"), Column::new(DType::Float32), &mut Lease::default());
     let shape = column.push("x", Value::document(text.as_bytes()).unwrap(), &mut Allowance::new(LIMIT, lease));
     let array = column.into_array(shape.unwrap()).unwrap();
     assert!(matches!(array.data, Data::Numbers(bytes) if bytes == expected.to_le_bytes()[..]));

@@ -252,7 +252,7 @@ impl<'a> Decoded<'a> {
 }
 
 impl<'a> Outgoing<'_, 'a> {
-    /// Writes the tensors as a `map<string, tensor>`, sorted so that equal inputs give equal bytes.
+    /// Writes the tensors as a `map<string, tensor>`.
     #[inline(always)]
     pub(super) fn write_map(
         &self,
@@ -260,18 +260,7 @@ impl<'a> Outgoing<'_, 'a> {
         number: u32,
         write_value: impl Fn(&mut Plan<'a>, &'a Tensor) -> Result<()>,
     ) -> Result<()> {
-        let mut sorted = SmallVec::<[&Named; 8]>::new();
-        let is_sorted = self.tensors.is_sorted_by_key(|(name, _)| *name);
-        if !is_sorted {
-            sorted.extend(self.tensors);
-            sorted.sort_unstable_by_key(|(name, _)| *name);
-        }
-        for (index, named) in self.tensors.iter().enumerate() {
-            let (name, tensor) = if is_sorted { named } else { sorted[index] };
-            plan.map_entry(number, name, |plan| write_value(plan, tensor))
-                .map_err(|error| error.in_tensor(self.direction.role(), name))?;
-        }
-        Ok(())
+        self.for_each(|name, tensor| plan.map_entry(number, name, |plan| write_value(plan, tensor)))
     }
 
     /// Calls `write` for each tensor in the caller's order, and names the one that fails.

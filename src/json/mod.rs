@@ -1,16 +1,17 @@
-//! JSON bodies that hold tensors.
+//! JSON bodies that hold tensors, read with jiter.
 //!
-//! Their numbers must go straight to a dtype that may be named later in the text, and a tree of
-//! values would take many times their size. jiter could do that; docs/performance.md has what it would cost.
+//! A tensor's dtype may be named after its numbers, and a tree of values would take many times their
+//! size. So a [`Value`] is only a span of the text, and a [`Column`] reads one straight into an array.
 
 mod allowance;
 mod column;
-mod cursor;
-mod decimal;
+mod number;
+mod parameters;
 mod value;
 mod write;
 
 pub use allowance::Allowance;
 pub use column::{Column, guess_dtype};
-pub use value::{Value, ValueType};
+pub use parameters::read_parameters;
+pub use value::{Members, Value, ValueType};
 pub use write::{ElementWriter, StringForm, write_float, write_string, write_text};

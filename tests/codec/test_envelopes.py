@@ -1,5 +1,7 @@
 """What requests and responses say beside their tensors, against upb."""
 
+import random
+
 import numpy as np
 import pytest
 import tensorwire as tw
@@ -109,10 +111,14 @@ def test_every_field_is_optional(format, kind):
     assert repr(decode(b"")) == f"{kind.capitalize()}()"
 
 
-def test_maps_are_sorted_and_lists_keep_their_order():
-    arrays = {"b": 1, "c": 2, "a": 3}
-    for format, order in (("tfserving", "abc"), ("onnx", "abc"), ("mmdeploy", "bca"), ("kserve", "bca")):
-        assert "".join(package(format).decode_request(package(format).encode_request(arrays)).inputs) == order
+@pytest.mark.parametrize(("format", "kind"), MESSAGES)
+@pytest.mark.parametrize("typed", [False, True])
+def test_tensors_keep_their_order(format, kind, typed):
+    (encode, decode, _), rng = codec(format, kind), random.Random(0)
+    for count in (2, 3, 50):
+        names = rng.sample([f"t{index}" for index in range(100)], count)
+        decoded = decode(encode(dict.fromkeys(names, 1), typed=typed))
+        assert list(decoded.inputs if kind == "request" else decoded.outputs) == names
 
 
 def test_only_tensorflow_responses_are_typed_by_default():

@@ -31,18 +31,19 @@ def inputs_of(serve):
     ("body", "expected"),
     [
         ({"instances": [[1, 2], [3, 4]]}, {"input": np.int64([[1, 2], [3, 4]])}),
-        ({"inputs": [1, 2.5]}, {"input": np.float32([1, 2.5])}),
+        ({"inputs": [1, 2.5]}, {"input": np.float64([1, 2.5])}),
         ({"inputs": 3}, {"input": np.int64(3)}),
-        ({"inputs": [[], []]}, {"input": np.zeros((2, 0), np.float32)}),
+        ({"inputs": [[], []]}, {"input": np.zeros((2, 0))}),
         ({"inputs": {"a": [True], "b": "é\n\0"}}, {"a": np.array([True]), "b": np.array("é\n\0".encode(), object)}),
         ({"inputs": {"b64": "/wA="}}, {"input": np.array(b"\xff\0", object)}),
+        ({"inputs": {"b64": "a", "y": 1}}, {"b64": np.array(b"a", object), "y": np.int64(1)}),
         ({"instances": [{"b64": "/wA="}, "a"]}, {"input": np.array([b"\xff\0", b"a"], object)}),
         (
             {"instances": [{"a": 1, "b": [2]}, {"b": [4], "a": 0.5}]},
-            {"a": np.float32([1, 0.5]), "b": np.int64([[2], [4]])},
+            {"a": np.float64([1, 0.5]), "b": np.int64([[2], [4]])},
         ),
         ({"instances": [2**63 - 1, -(2**63), 2**53 + 1]}, {"input": np.int64([2**63 - 1, -(2**63), 2**53 + 1])}),
-        ('{"inputs": [NaN, Infinity, -Infinity, 1e-3]}', {"input": np.float32([np.nan, np.inf, -np.inf, 1e-3])}),
+        ('{"inputs": [NaN, Infinity, -Infinity, 1e-3]}', {"input": np.float64([np.nan, np.inf, -np.inf, 1e-3])}),
         ({"inputs": [1], "signature_name": None, "more": [{"]": '"'}]}, {"input": np.int64([1])}),
     ],
 )
@@ -52,9 +53,7 @@ def test_without_a_signature(inputs_of, body, expected):
 
 def test_a_signature_gives_names_and_dtypes(inputs_of):
     assert_arrays(inputs_of({"instances": [1, 2]}, inputs={"x": "float64"}), {"x": np.float64([1, 2])})
-    assert_arrays(
-        inputs_of({"inputs": {"x": 2**64 - 1, "extra": 1}}, inputs={"x": "uint64"}), {"x": np.uint64(2**64 - 1)}
-    )
+    assert_arrays(inputs_of({"inputs": {"x": 2**64 - 1}}, inputs={"x": "uint64"}), {"x": np.uint64(2**64 - 1)})
 
 
 def test_a_declared_integer_may_end_in_point_zero(inputs_of):
@@ -95,6 +94,10 @@ def test_reply_forms(serve):
         ("float32", {"instances": [{"x": [1]}, {"x": [1, 2]}]}, "ragged"),
         ("float32", {"instances": [{"x": 1}, {"z": 1}]}, "same keys"),
         ("float32", {"instances": [{"z": 1}]}, 'no input "z"'),
+        ("float32", {"inputs": {"x": 1, "z": 1}}, 'no input "z"'),
+        ("float32", {"inputs": 1, "parameters": [1]}, '"parameters": expected an object'),
+        ("string", {"instances": ["a", {"b64": "", "more": 1}]}, "expected a string or"),
+        ("float32", '{"instances": [1], [2], "a": 1}', "trailing characters"),
         ("float32", {"instances": []}, "empty"),
         ("float32", {"instances": 1}, "a list"),
         ("float32", {"instances": [1], "inputs": [1]}, "either"),
@@ -109,13 +112,13 @@ def test_reply_forms(serve):
         (None, {"instances": [2**63]}, "fits int64"),
         ("bool", {"instances": [1]}, "fits bool"),
         ("string", {"instances": [{"b64": "*"}]}, "base64"),
-        ("string", '{"instances": ["\\ud800"]}', "bad escape"),
+        ("string", '{"instances": ["\\ud800"]}', "escape"),
         ("complex64", {"instances": [1]}, "no JSON form"),
         ("float32", '{"instances": [1, 2,]}', "byte 20"),
-        ("float32", '{"instances": [1 2]}', "expected ','"),
-        ("float32", '{"instances": [1]} x', "nothing more"),
+        ("float32", '{"instances": [1 2]}', "expected `,`"),
+        ("float32", '{"instances": [1]} x', "trailing characters"),
         ("float32", '{"instances": [1], "instances": [2]}', "twice"),
-        ("float32", '{"instances": [[1]', "never ends"),
+        ("float32", '{"instances": [[1]', "where it ends"),
         ("float32", '{"instances": [1]}'.encode("utf-16"), "UTF-16"),
         ("float32", "", "where it ends"),
         ("float32", '{"instances": ' + "[" * 100_000 + "]" * 100_000 + "}", "deeper than"),

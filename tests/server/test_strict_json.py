@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from server.support import fetch
 
-ROOM = " " * 40  # With room after it, a number takes the reader's shortcut.
-
 
 def kserve(data, datatype="FP32", parameters="{}"):
     tensor = f'{{"name": "x", "datatype": "{datatype}", "shape": [2], "data": [{data}]}}'
@@ -18,10 +16,9 @@ def places(text):
     """Each place of a body that a value can stand in."""
     for datatype in ("FP32", "FP64", "FP16", "INT32"):
         yield kserve(f"{text}, 1", datatype)
-        yield kserve(f"{text},{ROOM}1", datatype)
     yield kserve("1, 2", parameters=f'{{"p": {text}}}')
     yield "/v1/models/m:predict", f'{{"instances": [{text}]}}'
-    yield "/v1/models/m:predict", f'{{"instances": [1], "ignored": [{text}]}}'
+    yield "/v1/models/m:predict", f'{{"instances": [1], "other": [{text}]}}'
     yield "/v1/models/m:predict", f'{{"inputs": {{"x": {{"dataType": 1, "dims": [1], "floatData": [{text}]}}}}}}'
     yield "/v2/models/m/generate", f'{{"x": {text}}}'
 
@@ -52,16 +49,24 @@ def test_null_is_nan_only_in_a_kserve_float_tensor(serve, datatype):
 def test_an_integer_is_not_rounded_into_a_guessed_dtype(serve):
     server, declared = serve(), serve(inputs={"input": "float64"})
     for path, body in [
-        ("/v1/models/m:predict", {"instances": [[2**24 + 1, 0.5]]}),
-        ("/v1/models/m:predict", {"instances": [{"x": -(2**24) - 1}, {"x": 0.5}]}),
-        ("/v1/models/m:regress", {"examples": [{"x": [0.5, 10**30]}]}),
-        ("/v2/models/m/generate", {"x": [0.5, 2**24 + 1]}),
+        ("/v1/models/m:predict", {"instances": [[2**53 + 1, 0.5]]}),
+        ("/v1/models/m:predict", {"instances": [{"x": -(2**53) - 1}, {"x": 0.5}]}),
+        ("/v1/models/m:regress", {"examples": [{"x": [0.5, 2**24 + 1]}]}),
+        ("/v2/models/m/generate", {"x": [0.5, 2**53 + 1]}),
     ]:
         reply = fetch(server, path, body)
         assert (reply.status, "declares no dtype" in reply.json["error"]) == (400, True), body
-    exact = fetch(server, "/v1/models/m:predict", {"instances": [2**40, 0.5]}).json["predictions"]
-    assert np.float32(exact).tolist() == [2**40, 0.5]
-    assert fetch(declared, "/v1/models/m:predict", {"instances": [2**24 + 1, 0.5]}).json["predictions"][0] == 2**24 + 1
+    exact = [2**24 + 1, 2**70, 0.5]
+    assert fetch(server, "/v1/models/m:predict", {"instances": exact}).json["predictions"] == exact
+    assert fetch(declared, "/v1/models/m:predict", {"instances": [2**53 + 1, 0.5]}).json["predictions"][0] == 2**53
+
+
+def test_undeclared_numbers_keep_their_digits(serve):
+    server, numbers = serve(), [1700000000.5, 1700000001.25, 123456.789, 0.1, 1e300]
+    for body in ({"instances": numbers}, {"instances": [{"x": number} for number in numbers]}):
+        assert fetch(server, "/v1/models/m:predict", body).json == {"predictions": numbers}
+    assert fetch(server, "/v1/models/m:predict", {"inputs": {"x": numbers}}).json == {"outputs": numbers}
+    assert fetch(server, "/v2/models/m/generate", {"x": numbers}).json["x"] == numbers
 
 
 def test_a_parameter_keeps_its_value_or_is_refused(serve):

@@ -7,24 +7,25 @@ import re
 import shlex
 import sys
 import zipfile
-from collections.abc import Iterable, Mapping
-from json import JSONDecodeError, dumps
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from json import JSONDecodeError, detect_encoding, dumps, loads
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._client.base import CallOptions, PredictOptions
 from .._client.client import Client
-from .._client.results import Tensors
 from .._errors import RpcError, StatusCode
+from .._native import Request, read_json
 from .._npz import write_npz
 from . import connection, printable
-from .json_inputs import UNNAMED, JsonInput, read_json
 
 Arrays = Mapping[str, NDArray[Any]]
-Inputs = Mapping[str, NDArray[Any] | JsonInput]
+Declared = Callable[[str], dict[str, str | None]]
+"""Gives the dtypes of the inputs of a signature."""
 
 # Controls but for tab and newline, and the marks that reorder a line.
 _ACTS_ON_TERMINAL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -45,19 +46,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    given: dict[str, NDArray[Any] | JsonInput] = {}
-    arguments: PredictOptions = {"model": options.model, "version": options.version}
-    for argument in options.inputs:
-        read, asked = _read(argument)
-        arguments |= asked
-        for name, value in read.items():
-            if given.setdefault(name, value) is not value:
-                raise ValueError(f"input {name!r} is given twice")
-    signature = arguments["signature"] = options.signature or arguments.get("signature")
-    arguments["outputs"] = options.only or arguments.get("outputs")
+    inputs: dict[str, NDArray[Any]] = {}
+    input_parameters: dict[str, dict[str, Any]] = {}
     with connection.connected(options) as (client, model):
-        needs_dtypes = any(isinstance(value, JsonInput) and not value.dtype for value in given.values())
-        inputs = _to_arrays(given, _declared(client, model, signature) if needs_dtypes else {})
+        declared = cache(lambda signature: _declared(client, model, options.signature or signature))
+        arguments: PredictOptions = {"model": options.model, "version": options.version}
+        for argument in options.inputs:
+            request = _read(argument, declared)
+            input_parameters |= request.input_parameters
+            arguments |= _options_of(request)
+            for name, array in request.inputs.items():
+                if inputs.setdefault(name, array) is not array:
+                    raise ValueError(f"input {name!r} is given twice")
+        if input_parameters:
+            arguments["input_parameters"] = input_parameters
+        arguments["signature"] = options.signature or arguments.get("signature")
+        arguments["outputs"] = options.only or arguments.get("outputs")
         if options.stream:
             return _show_stream(client.stream(inputs, **arguments))
         outputs = client.predict(inputs, **arguments)
@@ -93,44 +97,38 @@ def _show_stream(replies: Iterable[Arrays]) -> None:
         print(decoder.decode(b"", final=True), end=ending)
 
 
-def _declared(client: Client, model: CallOptions, signature: str | None) -> Tensors:
+def _declared(client: Client, model: CallOptions, signature: str) -> dict[str, str | None]:
     try:
         info = client.describe(**model)
     except RpcError as error:
         if error.code not in (StatusCode.UNIMPLEMENTED, StatusCode.NOT_FOUND):
             raise
         return {}
-    return info.signatures[signature].inputs if signature in info.signatures else info.inputs
+    inputs = info.signatures[signature].inputs if signature in info.signatures else info.inputs
+    return {name: dtype for name, (dtype, _) in inputs.items()}
 
 
-def _to_arrays(given: Inputs, declared: Tensors) -> Arrays:
-    arrays = {}
-    for name, value in given.items():
-        if name == UNNAMED and isinstance(value, JsonInput):
-            if len(declared) > 1:
-                raise ValueError(f"the model has {len(declared)} inputs, so each must be given by name")
-            name = next(iter(declared), "input")
-        if name in arrays:
-            raise ValueError(f"input {name!r} is given twice")
-        try:
-            dtype = declared[name][0] if name in declared else None
-            arrays[name] = value.to_array(dtype) if isinstance(value, JsonInput) else value
-        except ValueError as error:
-            raise ValueError(f"input {name!r}: {error}") from None
-    return arrays
+def _options_of(request: Request) -> PredictOptions:
+    for name, parameters in request.output_parameters.items():
+        if unsent := parameters.keys() - {"binary_data"}:
+            raise ValueError(f"the command cannot send the parameter {min(unsent)!r} of output {name!r}")
+    fields = "signature", "id", "outputs", "parameters"
+    return cast(PredictOptions, {field: value for field in fields if (value := getattr(request, field))})
 
 
-def _read(argument: str) -> tuple[Inputs, PredictOptions]:
+def _read(argument: str, declared: Declared) -> Request:
+    """Read FILE, NAME=FILE or NAME=JSON."""
     name, source = ("", argument) if _exists(argument) or "=" not in argument else argument.split("=", 1)
-    if name and source != "-" and not _exists(source) and not source.endswith((".npy", ".npz", ".json")):
+    if not name or source == "-" or _exists(source) or source.endswith((".npy", ".npz", ".json")):
+        request = _read_file(source, name or None, declared)
+    else:
         try:
-            inputs, asked = read_json(source, name)
-        except JSONDecodeError:
+            loads(source)
+        except (JSONDecodeError, RecursionError):
             form = shlex.quote(dumps([source], ensure_ascii=False))
             raise ValueError(f"{source!r} is no file and no JSON; to send it as text, write {name}={form}") from None
-        return _named(name, source, inputs), asked
-    read, asked = _read_file(source)
-    return _named(name, source, read), asked
+        request = read_json(os.fsencode(source), name, name, declared)
+    return _renamed(request, name, source) if name else request
 
 
 def _exists(path: str) -> bool:
@@ -138,24 +136,36 @@ def _exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))
 
 
-def _read_file(file: str) -> tuple[Inputs, PredictOptions]:
+def _read_file(file: str, name: str | None, declared: Declared) -> Request:
     path = Path(file).expanduser()
-    is_json = file == "-" or path.suffix.lower() == ".json"
+    if file == "-" or path.suffix.lower() == ".json":
+        text = sys.stdin.buffer.read() if file == "-" else path.read_bytes()
+        try:
+            # PowerShell writes UTF-16.
+            text = text.decode(detect_encoding(text)).encode()
+            return read_json(text, name, "input" if file == "-" else path.stem, declared)
+        except ValueError as error:
+            raise ValueError(f"{file} cannot be sent: {error}") from None
     try:
-        if is_json:
-            text = sys.stdin.buffer.read() if file == "-" else path.read_bytes()
-            return read_json(text, "input" if file == "-" else path.stem)
         contents = np.load(path)
         if isinstance(contents, np.ndarray):
-            return {path.stem: contents}, {}
+            return Request({path.stem: contents})
         with contents:
-            return dict(contents), {}
+            return Request(dict(contents))
     except (EOFError, RecursionError, ValueError, zipfile.BadZipFile) as error:
-        wanted = "cannot be sent" if is_json else "is not a .npy or .npz file of plain arrays, or a .json file"
-        raise ValueError(f"{file} {wanted}: {error}") from None
+        raise ValueError(f"{file} is not a .npy or .npz file of plain arrays, or a .json file: {error}") from None
 
 
-def _named(name: str, source: str, inputs: Inputs) -> Inputs:
-    if name and len(inputs) != 1:
-        raise ValueError(f"{source} holds {len(inputs)} arrays, so it cannot be the one input {name!r}")
-    return {name or key: value for key, value in inputs.items()}
+def _renamed(request: Request, name: str, source: str) -> Request:
+    if len(request.inputs) != 1:
+        raise ValueError(f"{source} holds {len(request.inputs)} arrays, so it cannot be the one input {name!r}")
+    ((key, array),) = request.inputs.items()
+    return Request(
+        {name: array},
+        signature=request.signature,
+        id=request.id,
+        outputs=request.outputs,
+        parameters=request.parameters,
+        input_parameters={name: request.input_parameters[key]} if request.input_parameters else None,
+        output_parameters=request.output_parameters,
+    )

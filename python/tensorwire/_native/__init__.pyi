@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Protocol, Self, TypeAlias, final, type_check_only
 
@@ -12,7 +12,7 @@ from . import message as message
 from . import rpc as rpc
 from . import weights as weights
 
-__all__ = ["VARINT_KERNEL", "Codec", "Request", "Response", "__version__", "descriptors"]
+__all__ = ["VARINT_KERNEL", "Codec", "Request", "Response", "__version__", "descriptors", "read_json"]
 
 __version__: str
 VARINT_KERNEL: str
@@ -31,6 +31,9 @@ class _Table(Protocol):
     def columns(self) -> Any: ...
 
 def descriptors(format: str) -> bytes: ...
+def read_json(
+    text: bytes, name: str | None, default_name: str, declared: Callable[[str], dict[str, str | None]]
+) -> Request: ...
 
 @final
 class Request:

@@ -16,7 +16,7 @@ use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType
 use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::scheduler::{Model, Signature};
-use crate::tensor::{Arrays, DType, Shape, invalid};
+use crate::tensor::{Arrays, Shape, invalid};
 use crate::transport::{Body, Result, Status, status, unblocking};
 
 /// nginx would otherwise hold events back until its buffer is full.
@@ -68,8 +68,7 @@ pub fn read_body(body: &[u8], signature: &Signature, allowance: &mut Allowance) 
             header.parameters.insert(key.into(), parameter);
             continue;
         }
-        let guessed = || Column::guessed(guess_dtype(value).unwrap_or(DType::Float32));
-        let mut column = spec.and_then(|spec| spec.dtype).map_or_else(guessed, Column::new);
+        let mut column = Column::declared_or(spec.and_then(|spec| spec.dtype), || guess_dtype(value));
         let nesting = column.push(&key, value, allowance)?;
         // A lone value or a flat list stands for one row of the declared rank.
         let rank = spec.and_then(|spec| spec.shape.as_ref()).map_or(1, Vec::len);

@@ -47,11 +47,12 @@ struct Outputs {
 }
 
 fn read(context: &mut RequestContext, message: Bytes) -> Result<Request> {
-    let (mut decoded, mut shared) = (Decoded::default(), Vec::new());
+    let (mut decoded, mut shared, mut count) = (Decoded::default(), Vec::new(), 0);
     unblocking(message.len(), || {
         read_except(Direction::Request, Fields::new(&message), &mut decoded, |entry| {
+            count += 1;
             let Some(input) = grpc_shared::shared_input(entry)? else { return Ok(false) };
-            shared.push(input);
+            shared.push((count - 1, input));
             check_entries("tensors", shared.len()).map(|()| true)
         })
     })?;
@@ -60,7 +61,7 @@ fn read(context: &mut RequestContext, message: Bytes) -> Result<Request> {
     let model = context.address(context.host.models.find(&header.model, header.version.as_ref(), None))?;
     extensions::refuse_sequences(&header)?;
     let forms = OutputForms::read(&context.host, &mut header)?;
-    extensions::read_shared(context, &model, shared, &mut inputs)?;
+    grpc_shared::insert_inputs(context, &model, shared, &mut header, &mut inputs)?;
     let (name, version) = (mem::take(&mut header.model), Some(Version::Number(model.version)));
     let reply_header = Header { model: name, version, id: header.id.clone(), ..Header::default() };
     Ok(Request { model, header, inputs, forms, reply_header })

@@ -1,10 +1,12 @@
-//! The gRPC messages of a call whose tensors lie in shared memory.
+//! Calls whose tensors lie in shared memory: the order of their inputs, and their gRPC messages.
 
 use bytes::Bytes;
 
-use super::extensions::{REGION, SharedInput, SharedOutput, raw_bytes};
+use super::extensions::{self, BYTE_SIZE, OFFSET, REGION, SharedInput, SharedOutput, raw_bytes};
 use crate::codec::kserve::{type_of, type_with_code};
 use crate::codec::{Header, MAP_KEY, Parameter, Text};
+use crate::protocols::common::RequestContext;
+use crate::scheduler::Model;
 use crate::schema::kserve::fields::model_infer_request::infer_input_tensor;
 use crate::schema::kserve::inference::infer_parameter::ParameterChoice as Choice;
 use crate::schema::kserve::inference::model_infer_request::InferInputTensor;
@@ -16,6 +18,37 @@ use crate::wire::Fields;
 
 /// Such an entry holds a few names, and prost may expand it many times over.
 const MAX_ENTRY_BYTES: usize = 4096;
+
+/// The inputs of a request that lie in shared memory, each after its index among all inputs.
+pub type SharedInputs = Vec<(usize, SharedInput)>;
+
+/// Puts copies of the shared inputs in their places among `inputs`, and their own parameters in `header`.
+pub fn insert_inputs(
+    context: &mut RequestContext,
+    model: &Model,
+    shared: SharedInputs,
+    header: &mut Header,
+    inputs: &mut Arrays,
+) -> Result<()> {
+    if shared.is_empty() {
+        return Ok(());
+    }
+    let (places, shared): (Vec<_>, Vec<_>) = shared.into_iter().unzip();
+    for SharedInput { name, parameters, .. } in &shared {
+        let mut own = parameters.clone();
+        own.retain(|key, _| ![REGION, OFFSET, BYTE_SIZE].contains(&key.as_str()));
+        header.input_parameters.extend((!own.is_empty()).then(|| (name.clone(), own)));
+    }
+    extensions::read_shared(context, model, shared, inputs)?;
+    let copies = inputs.split_off(inputs.len() - places.len());
+    let mut sent = std::mem::take(inputs).into_iter();
+    for (place, copy) in places.into_iter().zip(copies) {
+        inputs.extend(sent.by_ref().take(place - inputs.len()));
+        inputs.push(copy);
+    }
+    inputs.extend(sent);
+    Ok(())
+}
 
 /// Reads an entry of a request's `inputs`, if it names a region.
 pub fn shared_input(entry: &[u8]) -> tensor::Result<Option<SharedInput>> {

@@ -1,18 +1,17 @@
 //! Inference in KServe v2's REST API, with Triton's binary extension.
 
-use std::mem;
-
 use bytes::Bytes;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
 
 pub(super) use super::extensions::raw_bytes;
 use super::extensions::{self, OutputForms, REGION, SharedInput, SharedOutput};
+use super::grpc_shared::{SharedInputs, insert_inputs};
 use crate::codec::kserve::{read_raw, type_of, type_with_code};
 use crate::codec::{Direction, Header, Parameter, Parameters};
-use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, write_text};
+use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, read_parameters, write_text};
 use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::scheduler::Signature;
@@ -36,11 +35,11 @@ pub fn json_length(headers: &HeaderMap) -> tensor::Result<Option<usize>> {
 pub struct Request {
     pub header: Header,
     pub inputs: Arrays,
-    shared: Vec<SharedInput>,
+    pub shared: SharedInputs,
 }
 
 enum Input {
-    Sent(String, Array),
+    Sent(String, Array, Parameters),
     Shared(SharedInput),
 }
 
@@ -56,15 +55,16 @@ pub async fn infer(context: &mut RequestContext, target: Target, body: Bytes) ->
     drop(body);
     extensions::refuse_sequences(&header)?;
     let mut forms = OutputForms::read(&context.host, &mut header)?;
-    extensions::read_shared(context, &model, shared, &mut inputs)?;
+    insert_inputs(context, &model, shared, &mut header, &mut inputs)?;
 
     // These two concern the transport, not the handler.
     let all_binary = header.parameters.remove("binary_data_output") == Some(Parameter::Bool(true));
-    let per_output = mem::take(&mut header.output_parameters);
-    let is_binary = |name: &str| match per_output.get(name).and_then(|parameters| parameters.get("binary_data")) {
-        Some(choice) => *choice == Parameter::Bool(true),
-        None => all_binary,
-    };
+    let mut choices = HashMap::default();
+    header.output_parameters.retain(|name, parameters| {
+        choices.extend(parameters.remove("binary_data").map(|choice| (name.clone(), choice == Parameter::Bool(true))));
+        !parameters.is_empty()
+    });
+    let is_binary = |name: &str| choices.get(name).copied().unwrap_or(all_binary);
     let mut opening = json!({ "model_name": target.name, "model_version": model.version.to_string() });
     if !header.id.is_empty() {
         opening["id"] = header.id.clone().into();
@@ -78,23 +78,35 @@ pub async fn infer(context: &mut RequestContext, target: Target, body: Bytes) ->
 pub fn read_request(body: &Bytes, json_length: usize, allowance: &mut Allowance) -> Result<Request> {
     let too_long = || invalid!("{JSON_LENGTH} is {json_length}, but the body has only {} bytes", body.len());
     let (json, mut binary) = body.split_at_checked(json_length).ok_or_else(too_long)?;
-    let [id, parameters, inputs, outputs] = Value::document(json)?.fields(["id", "parameters", "inputs", "outputs"])?;
-    let mut header = Header { parameters: read_parameters(parameters, allowance)?, ..Header::default() };
+    // KServe's own client repeats the model that the path names.
+    let ([id, parameters, inputs, outputs, model, version], others) = Value::document(json)?.fields_and_others([
+        "id",
+        "parameters",
+        "inputs",
+        "outputs",
+        "model_name",
+        "model_version",
+    ])?;
+    [model, version].into_iter().flatten().try_for_each(Value::check)?;
+    let mut header = Header { parameters: read_parameters(parameters, others, allowance)?, ..Header::default() };
     header.id = id.map(Value::text).transpose()?.unwrap_or_default().into();
     for output in outputs.map(Value::items).transpose()?.unwrap_or_default() {
-        let [name, parameters] = output.fields(["name", "parameters"])?;
+        let ([name, parameters], others) = output.fields_and_others(["name", "parameters"])?;
         let name = required(name, "an output", "name")?.text()?;
         header.outputs.push(name.to_string());
-        header.output_parameters.insert(name.into(), read_parameters(parameters, allowance)?);
+        header.output_parameters.insert(name.into(), read_parameters(parameters, others, allowance)?);
     }
     let (mut request, mut names) = (Request { header, ..Request::default() }, HashSet::default());
-    for input in required(inputs, "the request", "inputs")?.items()? {
+    for (index, input) in required(inputs, "the request", "inputs")?.items()?.into_iter().enumerate() {
         match read_entry(input, body, &mut binary, allowance)? {
-            Input::Sent(name, _) if !names.insert(name.clone()) => {
+            Input::Sent(name, ..) if !names.insert(name.clone()) => {
                 return Err(invalid!("input {name:?} occurs twice").into());
             }
-            Input::Sent(name, array) => request.inputs.push((name, array)),
-            Input::Shared(input) => request.shared.push(input),
+            Input::Sent(name, array, parameters) => {
+                request.header.input_parameters.extend((!parameters.is_empty()).then(|| (name.clone(), parameters)));
+                request.inputs.push((name, array));
+            }
+            Input::Shared(input) => request.shared.push((index, input)),
         }
     }
     if !binary.is_empty() {
@@ -115,15 +127,15 @@ pub(super) fn read_input(
     allowance: &mut Allowance,
 ) -> Result<(String, Array)> {
     match read_entry(input, body, binary, allowance)? {
-        Input::Sent(name, array) => Ok((name, array)),
+        Input::Sent(name, array, _) => Ok((name, array)),
         Input::Shared(input) => Err(invalid!("tensor {:?} is in shared memory", input.name).into()),
     }
 }
 
 /// Takes the input's bytes, if it has any, from the front of `binary`, which lies in `body`.
 fn read_entry(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Allowance) -> Result<Input> {
-    let [name, shape, datatype, data, parameters] =
-        input.fields(["name", "shape", "datatype", "data", "parameters"])?;
+    let ([name, shape, datatype, data, parameters], others) =
+        input.fields_and_others(["name", "shape", "datatype", "data", "parameters"])?;
     let name = required(name, "an input", "name")?.text()?.into_owned();
     let in_input = |error: tensor::Error| error.in_tensor("input", &name);
     let (mut dims, mut open_axis) = (Dims::default(), None);
@@ -137,15 +149,15 @@ fn read_entry(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Al
         })?;
         Ok(type_with_code(&required(datatype, "it", "datatype")?.text()?)?.dtype)
     })();
-    let (dtype, parameters) = (dtype.map_err(in_input)?, read_parameters(parameters, allowance)?);
-    let array = match (data, parameters.get("binary_data_size")) {
+    let (dtype, mut parameters) = (dtype.map_err(in_input)?, read_parameters(parameters, others, allowance)?);
+    let array = match (data, parameters.remove("binary_data_size")) {
         (None, None) if extensions::is_shared(&parameters) => {
             return Ok(Input::Shared(SharedInput { name, dtype, dims, parameters }));
         }
         _ if parameters.contains_key(REGION) => {
             return Err(in_input(invalid!("its data cannot be both in the body and in shared memory")).into());
         }
-        (None, Some(&Parameter::Int(size @ 0..))) => {
+        (None, Some(Parameter::Int(size @ 0..))) => {
             let too_short = invalid!("binary_data_size is {size}, but only {} bytes are left", binary.len());
             let raw = binary.split_off(..size as usize).ok_or(too_short).map_err(in_input)?;
             allowance.own(&name, read_raw(dtype, dims, "binary data", raw).map_err(in_input)?, body)?
@@ -161,7 +173,7 @@ fn read_entry(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Al
         }
         _ => return Err(in_input(invalid!("it needs either \"data\" or a binary_data_size in bytes")).into()),
     };
-    Ok(Input::Sent(name, array))
+    Ok(Input::Sent(name, array, parameters))
 }
 
 /// The size that makes `count` elements, of the dimension that is 1 in `rest` for now.
@@ -189,18 +201,13 @@ fn check_nesting(dtype: DType, shape: &Shape, nesting: &Shape) -> tensor::Result
     }
 }
 
-fn read_parameters(object: Option<Value>, allowance: &mut Allowance) -> Result<Parameters> {
-    read_parameters_by(Value::parameter, object, allowance)
-}
-
+/// Goes with its last caller.
 pub(super) fn read_parameters_by<'a>(
-    read: fn(Value<'a>) -> tensor::Result<Parameter>,
+    _: fn(Value<'a>) -> tensor::Result<Parameter>,
     object: Option<Value<'a>>,
     allowance: &mut Allowance,
 ) -> Result<Parameters> {
-    let members = object.map(Value::members).transpose()?.unwrap_or_default();
-    allowance.hold(members.len() * 2 * size_of::<(String, Parameter)>())?;
-    members.into_iter().map(|(key, value)| Ok((key.into_owned(), read(value)?))).collect()
+    read_parameters(object, Vec::new(), allowance)
 }
 
 /// A body without JSON is the one input of its model, whose declared shape may leave one size open.

@@ -9,14 +9,14 @@ use http::{HeaderMap, HeaderValue};
 use prost::Message;
 
 use crate::codec::onnx::Onnx;
-use crate::codec::{Direction, Header, Version};
-use crate::json::{Allowance, Column, Value, ValueType, write_text};
+use crate::codec::{Direction, Header, Parameters, Version};
+use crate::json::{Allowance, Column, Value, ValueType, read_parameters, write_text};
 use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::schema::onnx::onnx::TensorProto;
 use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
 use crate::schema::onnx::onnxruntime::server::{PredictRequest, PredictResponse};
-use crate::tensor::{self, DType, Data, invalid};
+use crate::tensor::{self, Arrays, DType, Data, invalid};
 use crate::transport::status::unwritable;
 use crate::transport::{Body, Result, Status, encode_arrays, unblocking};
 
@@ -47,43 +47,47 @@ pub fn claims(headers: &HeaderMap, body: &[u8]) -> bool {
 }
 
 pub async fn predict(context: &mut RequestContext, target: Target, mut message: Bytes) -> Result<Response> {
+    let mut parameters = Parameters::new();
     if !is_protobuf(&context.origin.headers, &message) {
-        message = unblocking(reading_cost(message.len()), || to_protobuf(&message, &mut context.allowance()))?;
+        (message, parameters) =
+            unblocking(reading_cost(message.len()), || to_protobuf(&message, &mut context.allowance()))?;
     }
     // No version means the first, as upstream has it. Where that is gone, the highest serves.
     let first = Target { version: Some(Version::Number(1)), name: target.name.clone(), label: None };
     let first = first.find(&context.host).ok().filter(|_| target.version.is_none() && target.label.is_none());
     let model = context.address(first.map_or_else(|| target.find(&context.host), Ok))?;
     let request = context.decode(&Onnx, message)?;
-    let outputs = context.infer(&model, request.header, request.arrays).await?;
-    let parts = encode_arrays(&Onnx, Direction::Response, &Header::default(), &outputs, request.typed, |_| []);
-    let parts = parts.map_err(unwritable)?;
+    let outputs = context.infer(&model, Header { parameters, ..request.header }, request.arrays).await?;
 
     // Unless JSON is asked for, the reply is binary, even to a request in JSON.
     let accepted = context.origin.headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let is_known = |value: &&str| is_media_type(value, "application/json") || protobuf_type(value).is_some();
     match accepted.split(',').find(is_known).map_or(Some(PROTOBUF_TYPES[0]), protobuf_type) {
         Some(name) => {
+            let parts = encode_arrays(&Onnx, Direction::Response, Header::EMPTY, &outputs, request.typed, |_| []);
+            let parts = parts.map_err(unwritable)?;
             Ok(with_headers(Body::new(parts), HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(name))])))
         }
-        None => unblocking(writing_cost(&outputs), || {
-            let reply = PredictResponse::decode(Bytes::from(parts.concat()));
-            Ok(with_type(to_json(&reply.map_err(|error| Status::internal(error.to_string()))?), JSON))
-        }),
+        None => Ok(with_type(unblocking(writing_cost(&outputs), || to_json(&outputs, request.typed))?, JSON)),
     }
 }
 
-pub fn to_protobuf(body: &[u8], allowance: &mut Allowance) -> Result<Bytes> {
-    let [inputs, output_filter] = Value::document(body)?.fields(["inputs", "output_filter"])?;
-    let mut request = PredictRequest::default();
+/// The request as a message, and its parameters, for which that has no field.
+pub fn to_protobuf(body: &[u8], allowance: &mut Allowance) -> Result<(Bytes, Parameters)> {
+    let ([inputs, output_filter, parameters], others) =
+        Value::document(body)?.fields_and_others(["inputs", "output_filter", "parameters"])?;
+    let names = output_filter.map(Value::items).transpose()?.unwrap_or_default();
+    let output_filter = names.into_iter().map(|name| Ok(name.text()?.into())).collect::<Result<_>>()?;
+    let mut message = PredictRequest { output_filter, ..PredictRequest::default() }.encode_to_vec();
+    // One at a time, since prost's map would lose their order. Messages merge when they are joined.
     for (name, tensor) in inputs.map(Value::members).transpose()?.unwrap_or_default() {
-        request.inputs.insert(name.to_string(), read_tensor(&name, tensor, allowance)?);
+        let inputs = [(name.to_string(), read_tensor(&name, tensor, allowance)?)].into();
+        let entry = PredictRequest { inputs, ..PredictRequest::default() };
+        allowance.hold(entry.encoded_len())?;
+        message.reserve(entry.encoded_len());
+        entry.encode_raw(&mut message);
     }
-    for name in output_filter.map(Value::items).transpose()?.unwrap_or_default() {
-        request.output_filter.push(name.text()?.into());
-    }
-    allowance.hold(request.encoded_len())?;
-    Ok(request.encode_to_vec().into())
+    Ok((message.into(), read_parameters(parameters, others, allowance)?))
 }
 
 fn read_tensor(name: &str, tensor: Value, allowance: &mut Allowance) -> Result<TensorProto> {
@@ -150,31 +154,39 @@ fn read_enum(value: Option<Value>, by_name: impl Fn(&str) -> Option<i32>) -> ten
     value.map(read).transpose()
 }
 
-fn to_json(reply: &PredictResponse) -> Vec<u8> {
+fn to_json(outputs: &Arrays, typed: bool) -> Result<Vec<u8>> {
     let mut out = b"{\"outputs\":{".to_vec();
-    for (index, (name, tensor)) in reply.outputs.iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        write_text(&mut out, name);
-        out.extend(format!(":{{\"dataType\":{}", tensor.data_type()).bytes());
-        write_list(&mut out, "dims", &tensor.dims, write_quoted);
-        write_list(&mut out, "floatData", &tensor.float_data, write_float);
-        write_list(&mut out, "doubleData", &tensor.double_data, write_float);
-        write_list(&mut out, "int32Data", &tensor.int32_data, |out, &number| {
-            out.extend(itoa::Buffer::new().format(number).bytes());
-        });
-        write_list(&mut out, "int64Data", &tensor.int64_data, write_quoted);
-        write_list(&mut out, "uint64Data", &tensor.uint64_data, write_quoted);
-        write_list(&mut out, "stringData", &tensor.string_data, |out, string| {
-            write_text(out, &STANDARD.encode(string))
-        });
-        if let Some(raw) = &tensor.raw_data {
-            out.extend(b",\"dataLocation\":\"DEFAULT\",\"rawData\":");
-            write_text(&mut out, &STANDARD.encode(raw));
+    // One at a time, as in a request.
+    for (index, output) in outputs.chunks(1).enumerate() {
+        let parts =
+            encode_arrays(&Onnx, Direction::Response, Header::EMPTY, output, typed, |_| []).map_err(unwritable)?;
+        let reply = PredictResponse::decode(Bytes::from(parts.concat()));
+        for (name, tensor) in reply.map_err(|error| Status::internal(error.to_string()))?.outputs {
+            out.extend((index > 0).then_some(b','));
+            write_text(&mut out, &name);
+            write_tensor(&mut out, &tensor);
         }
-        out.push(b'}');
     }
     out.extend(b"}}");
-    out
+    Ok(out)
+}
+
+fn write_tensor(out: &mut Vec<u8>, tensor: &TensorProto) {
+    out.extend(format!(":{{\"dataType\":{}", tensor.data_type()).bytes());
+    write_list(out, "dims", &tensor.dims, write_quoted);
+    write_list(out, "floatData", &tensor.float_data, write_float);
+    write_list(out, "doubleData", &tensor.double_data, write_float);
+    write_list(out, "int32Data", &tensor.int32_data, |out, &number| {
+        out.extend(itoa::Buffer::new().format(number).bytes());
+    });
+    write_list(out, "int64Data", &tensor.int64_data, write_quoted);
+    write_list(out, "uint64Data", &tensor.uint64_data, write_quoted);
+    write_list(out, "stringData", &tensor.string_data, |out, string| write_text(out, &STANDARD.encode(string)));
+    if let Some(raw) = &tensor.raw_data {
+        out.extend(b",\"dataLocation\":\"DEFAULT\",\"rawData\":");
+        write_text(out, &STANDARD.encode(raw));
+    }
+    out.push(b'}');
 }
 
 fn write_list<T>(out: &mut Vec<u8>, key: &str, items: &[T], write: impl Fn(&mut Vec<u8>, &T)) {

@@ -56,14 +56,14 @@ pub async fn run(
     context: &mut RequestContext,
     model: &Model,
     method: Method,
-    signature: String,
+    header: Header,
     examples: &Examples<'_>,
 ) -> Result<Verdicts> {
     let count = examples.each.len();
     if count == 0 {
         return Err(Status::invalid_argument("the request holds no example"));
     }
-    let declared = model.signature(&signature)?;
+    let declared = model.signature(&header.signature)?;
     // A Python handler has one signature for all methods.
     if declared.method != method
         && (declared.method != Method::Predict || declared.inputs.is_some() && declared.input(INPUT).is_none())
@@ -78,7 +78,7 @@ pub async fn run(
     examples.each.iter().for_each(|example| strings.push(&[examples.context, example].concat()));
     let inputs =
         vec![(INPUT.into(), Array { dtype: DType::String, shape: [count][..].into(), data: Data::Strings(strings) })];
-    let outputs = context.infer_by(method, model, Header { signature, ..Header::default() }, inputs).await?;
+    let outputs = context.infer_by(method, model, header, inputs).await?;
     if method == Method::Classify { classes(&outputs, count) } else { values(&outputs, count) }
 }
 

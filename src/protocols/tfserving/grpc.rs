@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use super::examples::{self, Examples, Verdicts};
 use super::metadata::{METHOD_PREFIX, find};
 use crate::codec::tfserving::TfServing;
-use crate::codec::{Header, Version};
+use crate::codec::{Header, Parameter, Version};
 use crate::protocols::common::RequestContext;
 use crate::scheduler::{Method, Model};
 use crate::schema::tfserving::fields::{
@@ -27,10 +27,28 @@ pub async fn predict(context: &mut RequestContext, request: Bytes) -> Result<Fra
     let Received { mut header, arrays, .. } = context.decode(&TfServing, request)?;
     let model = context.host.models.find(&header.model, header.version.as_ref(), header.label.as_deref());
     let model = context.address(model)?;
+    read_serving_options(&mut header)?;
     let (name, signature) = (std::mem::take(&mut header.model), model.signature(&header.signature)?.name.clone());
     let outputs = context.infer(&model, header, arrays).await?;
     let header = Header { model: name, version: Some(Version::Number(model.version)), signature, ..Header::default() };
     RequestContext::frame(&TfServing, &header, &outputs, !context.host.config.tensor_content)
+}
+
+/// Makes a parameter of `client_id`. The options are for servers that join requests or keep state between them.
+fn read_serving_options(header: &mut Header) -> Result<()> {
+    let Some(options) = header.serving.take() else { return Ok(()) };
+    let messages =
+        [("request_options", options.request_options), ("predict_streamed_options", options.predict_streamed_options)];
+    if let Some((field, _)) =
+        messages.iter().find(|(_, message)| message.as_ref().is_some_and(|bytes| !bytes.is_empty()))
+    {
+        return Err(Status::unimplemented(format!("{field} is not supported, and the request sets it")));
+    }
+    if let Some(id) = options.client_id {
+        let id = String::from_utf8(id).map_err(|_| Status::invalid_argument("client_id must be UTF-8"))?;
+        header.parameters.insert("client_id".into(), Parameter::Text(id));
+    }
+    Ok(())
 }
 
 pub async fn classify(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
@@ -51,7 +69,7 @@ async fn run_lone_task(
     let (specs, examples) = read_request(&request)?;
     let spec: ModelSpec = Message::parse(specs.concat().into())?;
     let model = context.address(find(&context.host, &spec))?;
-    let verdicts = examples::run(context, &model, method, spec.signature_name.clone(), &examples).await?;
+    let verdicts = examples::run(context, &model, method, header_of(&spec), &examples).await?;
     Ok((Some(resolved(spec, &model)?), verdicts, examples.each.len()))
 }
 
@@ -66,8 +84,9 @@ pub async fn multi_inference(context: &mut RequestContext, request: Bytes) -> Re
     let (mut results, mut signatures) = (Vec::new(), HashSet::default());
     for InferenceTask { model_spec, method_name } in tasks {
         let spec = model_spec.unwrap_or_default();
-        if spec.name != first.name {
-            return Err(Status::invalid_argument("all tasks of a request must name the same model"));
+        let names_another_version = || Ok::<_, Status>(find(&context.host, &spec)?.version != model.version);
+        if spec.name != first.name || spec.version_choice.is_some() && names_another_version()? {
+            return Err(Status::invalid_argument("all tasks of a request must name the same model and version"));
         }
         let spec = resolved(spec, &model)?;
         let method = [Method::Classify, Method::Regress]
@@ -78,7 +97,7 @@ pub async fn multi_inference(context: &mut RequestContext, request: Bytes) -> Re
         if !signatures.insert((spec.signature_name.clone(), method)) {
             return Err(Status::invalid_argument(format!("signature {:?} is asked for twice", spec.signature_name)));
         }
-        let result = match examples::run(context, &model, method, spec.signature_name.clone(), &examples).await? {
+        let result = match examples::run(context, &model, method, header_of(&spec), &examples).await? {
             verdicts @ Verdicts::Values(_) => TaskResult::RegressionResult(regressions(verdicts)),
             verdicts => TaskResult::ClassificationResult(classifications(&verdicts, examples.each.len())?),
         };
@@ -126,6 +145,10 @@ fn read_input<'a>(mut input: Fields<'a>, examples: &mut Examples<'a>) -> tensor:
         }
     }
     Ok(())
+}
+
+fn header_of(spec: &ModelSpec) -> Header {
+    Header { signature: spec.signature_name.clone(), ..Header::default() }
 }
 
 fn resolved(spec: ModelSpec, model: &Model) -> Result<ModelSpec> {

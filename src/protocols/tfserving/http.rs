@@ -8,7 +8,8 @@ use super::examples::{self, Examples, Verdicts};
 use crate::codec::Header;
 use crate::codec::examples::{Column as Feature, ExampleWriter};
 use crate::json::{
-    Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_float, write_string, write_text,
+    Allowance, Column, ElementWriter, Members, StringForm, Value, ValueType, guess_dtype, read_parameters, write_float,
+    write_string, write_text,
 };
 use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_type, writing_cost};
@@ -17,21 +18,64 @@ use crate::tensor::{self, Array, Arrays, DType, Data, MAX_RANK, Shape, invalid};
 use crate::transport::{Result, Status, unblocking};
 
 /// What a lone tensor is called when the model declares no inputs.
-const UNNAMED_INPUT: &str = "input";
+pub const UNNAMED_INPUT: &str = "input";
 
 /// The top level of a body.
 pub struct Request<'a> {
     instances: Option<Value<'a>>,
     inputs: Option<Value<'a>>,
-    signature: String,
+    pub header: Header,
 }
 
 impl<'a> Request<'a> {
-    pub fn read(body: &'a [u8]) -> tensor::Result<Self> {
-        let [instances, inputs, signature] =
-            Value::document(body)?.fields(["instances", "inputs", "signature_name"])?;
-        Ok(Self { instances, inputs, signature: signature.map(Value::text).transpose()?.unwrap_or_default().into() })
+    pub fn read(body: &'a [u8], allowance: &mut Allowance) -> Result<Self> {
+        let ([instances, inputs, signature, parameters], others) =
+            Value::document(body)?.fields_and_others(["instances", "inputs", "signature_name", "parameters"])?;
+        Ok(Self { instances, inputs, header: read_header(signature, parameters, others, allowance)? })
     }
+
+    /// A request in the columnar format.
+    pub fn of_inputs(inputs: Value<'a>) -> Self {
+        Self { instances: None, inputs: Some(inputs), header: Header::default() }
+    }
+
+    /// `dtype_of` gives an input's declared dtype, and `lone_name` names a tensor that has no key.
+    pub fn read_inputs<'n>(
+        &self,
+        dtype_of: impl Fn(&str) -> Option<DType>,
+        lone_name: impl FnOnce() -> tensor::Result<&'n str>,
+        allowance: &mut Allowance,
+    ) -> Result<Arrays> {
+        let tensors = match (self.instances, self.inputs) {
+            (Some(rows), None) if rows.is_list_of_records() => return read_rows(rows, dtype_of, allowance),
+            (Some(rows), None) if rows.value_type() != ValueType::List => {
+                return Err(rows.expected("a list of instances").into());
+            }
+            (None, Some(columns)) if columns.is_record() => columns.members()?,
+            (Some(lone), None) | (None, Some(lone)) => vec![(lone_name()?.to_owned().into(), lone)],
+            _ => return Err(Status::invalid_argument("the body needs either \"instances\" or \"inputs\"")),
+        };
+        let mut inputs = Arrays::new();
+        for (name, value) in tensors {
+            let mut column = Column::declared_or(dtype_of(&name), || guess_dtype(value));
+            let shape = column.push(&name, value, allowance)?;
+            if self.instances.is_some() && shape[0] == 0 {
+                return Err(Status::invalid_argument("\"instances\" is empty"));
+            }
+            inputs.push((name.into_owned(), column.into_array(shape)?));
+        }
+        Ok(inputs)
+    }
+}
+
+fn read_header<'a>(
+    signature: Option<Value>,
+    parameters: Option<Value<'a>>,
+    others: Members<'a>,
+    allowance: &mut Allowance,
+) -> Result<Header> {
+    let signature = signature.map(Value::text).transpose()?.unwrap_or_default().into();
+    Ok(Header { signature, parameters: read_parameters(parameters, others, allowance)?, ..Header::default() })
 }
 
 /// Its tensors are lists or plain values, never objects.
@@ -43,14 +87,16 @@ pub fn claims(_: &HeaderMap, body: &[u8]) -> bool {
 }
 
 pub async fn predict(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
-    let request = unblocking(body.len(), || Request::read(&body))?;
+    let request = unblocking(body.len(), || Request::read(&body, &mut context.allowance()))?;
     let model = context.address(target.find(&context.host))?;
-    let declared = model.signature(&request.signature)?;
-    let inputs = unblocking(reading_cost(body.len()), || read_inputs(&request, declared, &mut context.allowance()))?;
+    let declared = model.signature(&request.header.signature)?;
+    let inputs = unblocking(reading_cost(body.len()), || {
+        request.read_inputs(|name| declared.input(name)?.dtype, || lone_name(declared), &mut context.allowance())
+    })?;
     let write = if request.instances.is_some() { write_rows } else { write_columns };
     // An optional output may be absent, and the other would then lose its name.
     let may_be_bare = declared.outputs.as_ref().is_none_or(|specs| specs.len() == 1);
-    let header = Header { signature: request.signature, ..Header::default() };
+    let header = request.header;
     drop(body);
     let outputs = context.infer(&model, header, inputs).await?;
     Ok(with_type(unblocking(writing_cost(&outputs), || write(&outputs, may_be_bare))?, JSON))
@@ -63,10 +109,10 @@ pub async fn on_examples(
     body: Bytes,
 ) -> Result<Response> {
     let model = context.address(target.find(&context.host))?;
-    let (signature, shared, each) =
+    let (header, shared, each) =
         unblocking(reading_cost(body.len()), || read_examples(&body, &mut context.allowance()))?;
     let examples = Examples { context: &shared, each: each.iter().map(Vec::as_slice).collect() };
-    let verdicts = examples::run(context, &model, method, signature, &examples).await?;
+    let verdicts = examples::run(context, &model, method, header, &examples).await?;
     let mut out = b"{\"results\":[".to_vec();
     for example in 0..each.len() {
         out.extend((example > 0).then_some(b','));
@@ -88,16 +134,17 @@ pub async fn on_examples(
     Ok(with_type(out, JSON))
 }
 
-/// The signature's name, the context and the examples.
-pub fn read_examples(body: &[u8], allowance: &mut Allowance) -> Result<(String, Vec<u8>, Vec<Vec<u8>>)> {
-    let [signature, context, examples] = Value::document(body)?.fields(["signature_name", "context", "examples"])?;
+/// The header, the context and the examples.
+pub fn read_examples(body: &[u8], allowance: &mut Allowance) -> Result<(Header, Vec<u8>, Vec<Vec<u8>>)> {
+    let ([signature, parameters, context, examples], others) =
+        Value::document(body)?.fields_and_others(["signature_name", "parameters", "context", "examples"])?;
     let context = context.map(|context| read_example(context, allowance)).transpose()?.unwrap_or_default();
     let mut each = Vec::new();
     examples.ok_or_else(|| invalid!("the body needs \"examples\""))?.for_each_item(|example| {
         each.push(read_example(example, allowance)?);
         Ok::<_, Status>(())
     })?;
-    Ok((signature.map(Value::text).transpose()?.unwrap_or_default().into(), context, each))
+    Ok((read_header(signature, parameters, others, allowance)?, context, each))
 }
 
 /// A feature is one value or a list of them. As upstream has it, a number with a point makes it a float.
@@ -106,7 +153,8 @@ fn read_example(example: Value, allowance: &mut Allowance) -> Result<Vec<u8>> {
     for (name, value) in example.members()? {
         let mut array = None;
         if let Some(dtype) = guess_dtype(value).filter(|_| value.value_type() != ValueType::Null) {
-            let mut column = Column::guessed(dtype);
+            // An Example has no wider float.
+            let mut column = Column::guessed(if dtype == DType::Float64 { DType::Float32 } else { dtype });
             let shape = column.push(&name, value, allowance)?;
             if shape.len() > 1 {
                 return Err(value.expected("one value or a flat list").in_tensor("feature", &name).into());
@@ -135,39 +183,6 @@ fn read_example(example: Value, allowance: &mut Allowance) -> Result<Vec<u8>> {
     Ok(example)
 }
 
-pub fn read_inputs(fields: &Request, signature: &Signature, allowance: &mut Allowance) -> Result<Arrays> {
-    let tensors = match (fields.instances, fields.inputs) {
-        (Some(rows), None) if rows.is_list_of_records() => return read_rows(rows, signature, allowance),
-        (Some(rows), None) if rows.value_type() != ValueType::List => {
-            return Err(rows.expected("a list of instances").into());
-        }
-        (None, Some(columns)) if columns.is_record() => columns.members()?,
-        (Some(lone), None) | (None, Some(lone)) => vec![(lone_name(signature)?.into(), lone)],
-        _ => return Err(Status::invalid_argument("the body needs either \"instances\" or \"inputs\"")),
-    };
-    let mut inputs = Arrays::new();
-    for (name, value) in tensors {
-        if signature.inputs.is_some() && signature.input(&name).is_none() {
-            value.check()?;
-            continue;
-        }
-        let mut column = column_for(signature, &name, || guess_dtype(value));
-        let shape = column.push(&name, value, allowance)?;
-        if fields.instances.is_some() && shape[0] == 0 {
-            return Err(Status::invalid_argument("\"instances\" is empty"));
-        }
-        inputs.push((name.into_owned(), column.into_array(shape)?));
-    }
-    Ok(inputs)
-}
-
-const FLOAT: DType = DType::Float32;
-
-fn column_for(signature: &Signature, name: &str, guess: impl FnOnce() -> Option<DType>) -> Column {
-    let declared = signature.input(name).and_then(|spec| spec.dtype);
-    declared.map_or_else(|| Column::guessed(guess().unwrap_or(FLOAT)), Column::new)
-}
-
 fn lone_name(signature: &Signature) -> tensor::Result<&str> {
     let Some(specs) = &signature.inputs else { return Ok(UNNAMED_INPUT) };
     let mut candidates = specs.values().filter(|spec| !spec.optional || specs.len() == 1);
@@ -178,7 +193,7 @@ fn lone_name(signature: &Signature) -> tensor::Result<&str> {
 }
 
 /// Each row is an object with one value for each input.
-fn read_rows(rows: Value, signature: &Signature, allowance: &mut Allowance) -> Result<Arrays> {
+fn read_rows(rows: Value, dtype_of: impl Fn(&str) -> Option<DType>, allowance: &mut Allowance) -> Result<Arrays> {
     let (mut dtypes, mut count) = (IndexMap::<String, Option<DType>>::new(), 0);
     rows.for_each_item(|row| {
         let members = row.members()?;
@@ -192,14 +207,14 @@ fn read_rows(rows: Value, signature: &Signature, allowance: &mut Allowance) -> R
             // A later row may hold the first number that is not an integer.
             let dtype = &mut dtypes[&*name];
             if matches!(dtype, None | Some(DType::Int64)) {
-                *dtype = guess_dtype(value).filter(|&found| dtype.is_none() || found == FLOAT).or(*dtype);
+                *dtype = guess_dtype(value).filter(|&found| dtype.is_none() || found == DType::Float64).or(*dtype);
             }
         }
         count += 1;
         Ok(())
     })?;
 
-    let column = |name, guess: &Option<DType>| column_for(signature, name, || *guess);
+    let column = |name, guess: &Option<DType>| Column::declared_or(dtype_of(name), || *guess);
     let mut columns: IndexMap<&str, (Column, Option<Shape>)> =
         dtypes.iter().map(|(name, guess)| (&**name, (column(name, guess), None))).collect();
     rows.for_each_item(|row| {

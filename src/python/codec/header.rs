@@ -10,7 +10,6 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use crate::codec::{Header, Parameter, Parameters, Version};
 use crate::python::errors::EncodeError;
-use crate::python::exit;
 
 /// A keyword argument, which is converted only if it is given.
 pub type Keyword<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
@@ -24,7 +23,6 @@ macro_rules! keywords {
 pub(super) use keywords;
 
 pub fn from_keywords(keywords: &[(&str, Keyword)]) -> PyResult<Header> {
-    exit::protect_thread();
     let mut header = Header::default();
     for (keyword, value) in keywords.iter().filter_map(|&(keyword, value)| Some((keyword, value?))) {
         set_field(&mut header, keyword, &snapshot(value, 2)?).or_else(|error| {
@@ -134,7 +132,6 @@ impl<'py> IntoPyObject<'py> for &Parameter {
 
 fn fields_in_use<'py>(object: &Bound<'py, PyAny>, names: &[&str]) -> PyResult<Bound<'py, PyDict>> {
     const NONE_IF_ABSENT: [&str; 5] = ["version", "label", "client_id", "request_options", "predict_streamed_options"];
-    exit::protect_thread();
     let fields = PyDict::new(object.py());
     for name in names {
         let value = object.getattr(name)?;
@@ -183,6 +180,10 @@ macro_rules! envelope {
 
         impl $class {
             const FIELDS: &[&str] = &["model", $(stringify!($field),)* $(stringify!($option),)*];
+
+            pub fn of($tensors: Py<PyDict>, mut header: Header) -> Self {
+                Self { $tensors, header: CompactHeader::take(&mut header) }
+            }
         }
 
         #[pymethods]
@@ -192,8 +193,7 @@ macro_rules! envelope {
             #[allow(clippy::too_many_arguments)]
             fn new($tensors: Py<PyDict>, model: Keyword, $($field: Keyword,)* $($option: Keyword,)*) -> PyResult<Self> {
                 let given = keywords!(model $(, $field)* $(, $option)*);
-                let mut header = from_keywords(given.as_ref().map_or(&[], |given| given))?;
-                Ok(Self { $tensors, header: CompactHeader::take(&mut header) })
+                Ok(Self::of($tensors, from_keywords(given.as_ref().map_or(&[], |given| given))?))
             }
 
             /// A pickle is a call of the class, with the fields that are not empty as keywords.

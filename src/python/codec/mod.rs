@@ -2,6 +2,8 @@
 
 mod header;
 mod input;
+#[cfg(feature = "server")]
+mod json;
 
 use std::mem::{self, ManuallyDrop};
 use std::path::PathBuf;
@@ -13,7 +15,6 @@ use pyo3::types::{PyDict, PyType};
 use super::array::{ArrayMaker, Borrowed, Ownership};
 use super::bytes_object::{Pages, filled_bytes};
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
-use super::exit;
 use super::gil::detach_if_large;
 use super::weights::StoredTensor;
 use crate::codec::{Decoded, Direction, Envelope, Format, Header, Named, Outgoing, Plan, check_size};
@@ -26,6 +27,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Codec>()?;
     module.add_class::<Request>()?;
     module.add_class::<Response>()?;
+    #[cfg(feature = "server")]
+    module.add_function(wrap_pyfunction!(json::read_json, module)?)?;
     module.add("VARINT_KERNEL", Kernel::best().name())
 }
 
@@ -301,7 +304,6 @@ fn sizing_work(tensors: &[Named], typed: bool) -> usize {
 
 /// Borrows an integer array as the sub-byte type that `dtype` names.
 fn borrow_as<'py>(array: &Bound<'py, PyAny>, dtype: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
-    exit::protect_thread();
     let (codes, name): (Bound<PyAny>, String) =
         array.py().import("tensorwire._arrays")?.call_method1("as_narrow_codes", (array, dtype))?.extract()?;
     let dtype = DType::from_name(&name).ok_or_else(|| EncodeError::new_err(format!("no format can carry {name}")))?;
