@@ -1,17 +1,17 @@
 """The server beside Triton, MLServer and KServe, each with the best of its settings for each row."""
 
 import argparse
+import os
 import re
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from harness import Table, duration, figure, ratio, save
 from huggingface_hub import hf_hub_download
 from kserve_load import FUNCTION, Arrays, Callers, over_socket, peers, serving, through_shared_memory
@@ -75,7 +75,7 @@ class Subject:
 class Entrant:
     server: str
     setting: Setting
-    address: str
+    running: peers.Peer
     model: str
 
 
@@ -90,9 +90,12 @@ def function_subject(folder: Path, shape: Sequence[int]) -> Subject:
     return Subject(f"{folder / 'function.py'}:predict", model, {"x": x}, {"y": function(x)})
 
 
-def onnx_subject() -> Subject:
+def onnx_subject(length: int = TOKENS) -> Subject:
+    os.environ.update(peers.NO_TELEMETRY)
+    import onnxruntime
+
     path = hf_hub_download(MINILM, "onnx/model.onnx")
-    ids = np.random.default_rng(0).integers(1000, 20_000, (1, TOKENS))
+    ids = np.random.default_rng(0).integers(1000, 20_000, (1, length))
     tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     inputs, outputs = dict.fromkeys(tokens, ("INT64", [-1, -1])), {"last_hidden_state": ("FP32", [-1, -1, 384])}
 
@@ -106,26 +109,40 @@ def onnx_subject() -> Subject:
 
 def enter(stack: ExitStack, subject: Subject, settings: Sequence[Setting]) -> list[Entrant]:
     """Start every server. A peer is slow to start, so one process of it holds a model for each setting."""
-    entrants = [Entrant(OURS, each, stack.enter_context(subject.start(OURS, each)).grpc, "m") for each in settings]
+    entrants = [Entrant(OURS, each, stack.enter_context(subject.start(OURS, each)), "m") for each in settings]
     for server, start in PEERS.items():
         offered = [each for each in settings if each.is_offered_by(server)]
-        address = stack.enter_context(start(*map(subject.model, offered))).grpc
-        entrants += [Entrant(server, each, address, each.name) for each in offered]
+        running = stack.enter_context(start(*map(subject.model, offered)))
+        entrants += [Entrant(server, each, running, each.name) for each in offered]
     return entrants
 
 
 def socket_loads(entrants: Iterable[Entrant], subject: Subject, callers: Callers) -> dict[Entrant, Load]:
-    return {each: over_socket(each.address, each.model, subject.inputs, subject.expected, callers) for each in entrants}
+    return {
+        each: over_socket(each.running.grpc, each.model, subject.inputs, subject.expected, callers) for each in entrants
+    }
 
 
 def race(table: Table, label: str, loads: Mapping[Entrant, Load], seconds: float) -> float:
-    """Add a row, and return our lead. A first turn picks each server's setting, and is not counted."""
+    """Add a row of rates and one of CPU time, and return our lead. A first turn picks each server's setting."""
     trials = {entrant: load.rate(seconds) for entrant, load in loads.items()}
     best = {entrant.server: entrant for entrant in sorted(trials, key=trials.__getitem__)}
-    rates = take_turns({server: loads[entrant].rate for server, entrant in best.items()}, rounds=3)
+    costs: dict[str, list[float]] = {server: [] for server in best}
+
+    def turn(entrant: Entrant) -> float:
+        before, rate = entrant.running.cpu_seconds(), loads[entrant].rate()
+        costs[entrant.server].append((entrant.running.cpu_seconds() - before) / loads[entrant].calls)
+        return rate
+
+    rates = take_turns({server: partial(turn, entrant) for server, entrant in best.items()}, rounds=3)
     lead = rates[OURS] / max(rate for server, rate in rates.items() if server != OURS)
     cells = {server: f"{figure(rates[server])} ({best[server].setting})".removesuffix(" ()") for server in best}
     table.add(label, *(cells.get(server, "not offered") for server in SERVERS), ratio(lead))
+    cpu = {server: statistics.median(samples) for server, samples in costs.items()}
+    saving = min(cost for server, cost in cpu.items() if server != OURS) / cpu[OURS]
+    table.add(
+        "CPU for each call", *(duration(cpu[server]) if server in cpu else "" for server in SERVERS), ratio(saving)
+    )
     return lead
 
 
@@ -134,7 +151,8 @@ def functions(folder: Path, seconds: float) -> Table:
         "A Python function",
         "Calls per second of KServe's ModelInfer under h2load, which shares the cores; the median of three turns. Each "
         "server runs `x.reshape(len(x), -1)[:, :1000] * 2` with the best of its settings for that row, which is in "
-        "brackets unless it is one worker without batching. All keep freed memory (`MALLOC_TRIM_THRESHOLD_`).",
+        "brackets unless it is one worker without batching. All keep freed memory (`MALLOC_TRIM_THRESHOLD_`). "
+        "Under each row is the CPU time of all the server's processes in the same turns.",
         ["Request; connections x streams", *SERVERS, "Over the best peer"],
     )
     unbatched, batched = [Setting(), Setting(workers=2)], [Setting(rows=32), Setting(rows=32, workers=2)]
@@ -151,7 +169,7 @@ def functions(folder: Path, seconds: float) -> Table:
         entrants = [each for each in entrants if not each.setting.rows]
         race(table, "float32[32,3,224,224]; 2 x 1", socket_loads(entrants, batch, (2, 1)), seconds)
         share = partial(through_shared_memory, stack, x=batch.inputs["x"], y=batch.expected["y"], callers=(2, 1))
-        loads = {each: share(each.address, each.model) for each in entrants if each.server in (OURS, "Triton")}
+        loads = {each: share(each.running.grpc, each.model) for each in entrants if each.server in (OURS, "Triton")}
         lead = race(table, "the same, through shared memory", loads, seconds)
         table.chart["Serve 19 MB through shared memory, over Triton"] = lead
     return table
@@ -175,13 +193,9 @@ def onnx_models(subject: Subject, seconds: float) -> Table:
     return table
 
 
-def peak_megabytes(group: int) -> float:
-    total = 0
-    for path in Path("/proc").glob("[0-9]*/status"):
-        with suppress(OSError):
-            fields = dict(re.findall(r"^(NSpgid|VmHWM):\s*(\d+)", path.read_text(), re.MULTILINE))
-            total += int(fields.get("VmHWM", 0)) if int(fields["NSpgid"]) == group else 0
-    return total / 1024
+def peak_megabytes(server: peers.Peer) -> float:
+    statuses = "".join((process / "status").read_text() for process in server.processes())
+    return sum(map(int, re.findall(r"^VmHWM:\s*(\d+)", statuses, re.MULTILINE))) / 1024
 
 
 def footprints(subjects: Mapping[str, Subject], seconds: float) -> Table:
@@ -200,7 +214,7 @@ def footprints(subjects: Mapping[str, Subject], seconds: float) -> Table:
                     starts.append(peer.seconds_to_ready)
                     if turn == 0:
                         over_socket(peer.grpc, "m", subject.inputs, subject.expected, (4, 2)).rate(seconds)
-                        peaks.append(peak_megabytes(peer.pid))
+                        peaks.append(peak_megabytes(peer))
             times.append(statistics.median(starts))
         table.add(label, "time to ready", *map(duration, times), ratio(min(times[1:]) / times[0]))
         table.add(label, "peak MiB", *map(figure, peaks), ratio(min(peaks[1:]) / peaks[0]))

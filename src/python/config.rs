@@ -19,7 +19,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// Parse protobuf's text format. A mistake raises `ValueError(reason, offset)`, with the offset in UTF-8 bytes.
 #[pyfunction]
 fn parse_text<'py>(py: Python<'py>, message: &str, text: &str) -> PyResult<Bound<'py, PyAny>> {
-    super::exit::protect_thread();
     let parsed = DynamicMessage::parse_text_format(descriptor(message)?, text).map_err(|error| {
         let offset = error.labels().and_then(|mut labels| labels.next()).map(|label| label.offset());
         PyValueError::new_err((error.to_string(), offset.unwrap_or(text.trim_end().len())))
@@ -30,7 +29,6 @@ fn parse_text<'py>(py: Python<'py>, message: &str, text: &str) -> PyResult<Bound
 /// Parse a serialized message.
 #[pyfunction]
 fn parse_binary<'py>(py: Python<'py>, message: &str, data: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    super::exit::protect_thread();
     let parsed = DynamicMessage::decode(descriptor(message)?, data);
     to_dict(py, &parsed.map_err(|error| PyValueError::new_err(error.to_string()))?)
 }

@@ -1,4 +1,4 @@
-"""Installs the real Triton, KServe, MLServer and perf_analyzer, and runs Python functions on them, on loopback.
+"""Installs the real Triton, KServe, MLServer, mosec and perf_analyzer, and runs Python functions on them on loopback.
 
 Each is installed on first use into a folder of its own under `$TENSORWIRE_PEERS`, or else `.peers`. The benchmarks
 use this module too, so each server is set up for its best speed.
@@ -27,9 +27,10 @@ SITE = f"lib/python{sysconfig.get_python_version()}/site-packages"
 UV = [sys.executable, "-m", "uv", "--quiet"]
 LOOPBACK = "127.0.0.1"
 LARGEST_MESSAGE = 2**31 - 1
-VERSIONS = {"Triton": "2.51", "KServe": "0.21.0", "MLServer": "1.7.1", "onnxruntime": "1.32.0"}
+VERSIONS = {"Triton": "2.51", "KServe": "0.21.0", "MLServer": "1.7.1", "mosec": "0.9.8", "onnxruntime": "1.32.0"}
 # glibc then keeps large buffers between calls, where it would fault fresh pages in for each.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+NO_TELEMETRY = {"OTEL_SDK_DISABLED": "true", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Model:
     """`source` is a module that defines `predict`, from a dict of arrays to a dict of arrays.
 
     `inputs` and `outputs` map a name to KServe's datatype and a shape. With a `max_batch_size`, which KServe ignores,
-    the first dimension holds the rows. On Triton, `predict` may yield if the model `streams`.
+    the first dimension holds the rows. On Triton, `predict` may yield if the model `streams`, and `config` is
+    added to its config.pbtxt.
     """
 
     name: str
@@ -47,6 +49,7 @@ class Model:
     max_batch_size: int = 0
     instances: int = 1
     streams: bool = False
+    config: str = ""
 
 
 DOUBLE = Model(
@@ -62,6 +65,22 @@ class Peer:
     http: str
     pid: int
     seconds_to_ready: float
+
+    def processes(self) -> list[Path]:
+        """The folder in /proc of each of its processes."""
+        found = []
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                found += [folder] * (os.getpgid(int(folder.name)) == self.pid)
+        return found
+
+    def cpu_seconds(self) -> float:
+        """The CPU time so far of all its threads that are still running."""
+        nanoseconds = 0
+        for file in (file for process in self.processes() for file in process.glob("task/*/schedstat")):
+            with suppress(OSError):
+                nanoseconds += int(file.read_text().split()[0])
+        return nanoseconds / 1e9
 
 
 @contextmanager
@@ -148,6 +167,21 @@ def mlserver(*models: Model) -> Iterator[Peer]:
             yield peer
 
 
+@contextmanager
+def mosec(model: Model, *flags: str) -> Iterator[Peer]:
+    """It speaks only HTTP, and has its one model at /inference. Only the benchmarks use it."""
+    home = _installed("mosec", lambda home: _environment(home, f"mosec=={VERSIONS['mosec']}", "msgpack"))
+    (port,) = free_ports(1)
+    with tempfile.TemporaryDirectory() as folder:
+        source = _write_source(Path(folder, model.name), model)
+        command = [
+            *(home / "bin/python", ADAPTERS / "for_mosec.py", source, str(model.instances)),
+            *(f"--address={LOOPBACK}", f"--port={port}", f"--path={folder}/sockets", "--log-level=error", *flags),
+        ]
+        with started(command, port, port, [model.name], {"PATH": f"{home / 'bin'}:{os.environ['PATH']}"}, "/") as peer:
+            yield peer
+
+
 def perf_analyzer() -> list[str]:
     """The command that runs NVIDIA's load generator."""
     home = _installed("perf_analyzer", _install_perf_analyzer)
@@ -173,15 +207,16 @@ def started(
     http_port: int,
     names: Sequence[str],
     environment: Mapping[str, str] | None = None,
+    probe: str = "/v2/models/{}/ready",
 ) -> Iterator[Peer]:
-    """Run a server of KServe's protocol, and wait until the models of these names are ready."""
-    variables = {**os.environ, **KEEP_MEMORY, "OTEL_SDK_DISABLED": "true", **(environment or {})}
+    """Run a server, and wait until the `probe` of each of these model names answers."""
+    variables = {**os.environ, **KEEP_MEMORY, **NO_TELEMETRY, **(environment or {})}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each start would compile every module anew.
     with tempfile.TemporaryFile("w+") as log:
         start = time.monotonic()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=variables, process_group=0)
         try:
-            while not _is_ready(grpc_port, http_port, names):
+            while not _is_ready(grpc_port, http_port, [probe.format(name) for name in names]):
                 if process.poll() is not None or time.monotonic() > start + 180:
                     log.seek(0)
                     raise RuntimeError(f"{command[0]} did not become ready:\n{log.read()}")
@@ -193,10 +228,10 @@ def started(
             process.wait()
 
 
-def _is_ready(grpc_port: int, http_port: int, names: Sequence[str]) -> bool:
+def _is_ready(grpc_port: int, http_port: int, probes: Sequence[str]) -> bool:
     with suppress(OSError), closing(http.client.HTTPConnection(LOOPBACK, http_port, timeout=60)) as connection:
-        for name in names:
-            connection.request("GET", f"/v2/models/{name}/ready")
+        for probe in probes:
+            connection.request("GET", probe)
             with connection.getresponse() as reply:
                 reply.read()
                 if reply.status != 200:
@@ -222,6 +257,7 @@ def _triton_config(model: Model) -> str:
         f"instance_group {{ kind: KIND_CPU count: {model.instances} }}",
         f"model_transaction_policy {{ decoupled: {str(model.streams).lower()} }}",
         "dynamic_batching {}" if model.max_batch_size else "",
+        model.config,
     ]
     for field, tensors in (("input", model.inputs), ("output", model.outputs)):
         for name, (datatype, shape) in tensors.items():
