@@ -5,7 +5,7 @@ use protox::Compiler;
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 
 /// What a file's name stands for.
-pub enum Source {
+pub enum SchemaInput {
     Text(String),
     /// A serialized `FileDescriptorProto`.
     Compiled(Vec<u8>),
@@ -13,14 +13,14 @@ pub enum Source {
 
 /// The first thing that is wrong with a schema.
 #[derive(Debug)]
-pub struct Mistake {
+pub struct CompileFailure {
     pub file: Option<String>,
     /// The line and the byte within it, both from 1.
     pub place: Option<(usize, usize)>,
     pub message: String,
 }
 
-impl From<protox::Error> for Mistake {
+impl From<protox::Error> for CompileFailure {
     fn from(error: protox::Error) -> Self {
         let message = error.help().map_or_else(|| error.to_string(), |help| format!("{error} ({help})"));
         Self { file: error.file().map(Into::into), place: place(&error), message }
@@ -36,18 +36,21 @@ fn place(error: &protox::Error) -> Option<(usize, usize)> {
 
 struct Lookup<F>(F);
 
-impl<F: Fn(&str) -> Option<Source>> FileResolver for Lookup<F> {
+impl<F: Fn(&str) -> Option<SchemaInput>> FileResolver for Lookup<F> {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         match self.0(name).ok_or_else(|| protox::Error::file_not_found(name))? {
-            Source::Text(text) => File::from_source(name, &text),
-            Source::Compiled(bytes) => File::decode_file_descriptor_proto(&*bytes).map_err(protox::Error::new),
+            SchemaInput::Text(text) => File::from_source(name, &text),
+            SchemaInput::Compiled(bytes) => File::decode_file_descriptor_proto(&*bytes).map_err(protox::Error::new),
         }
     }
 }
 
 /// Returns a serialized `FileDescriptorSet` of the named files, each after its imports, with custom
 /// options and comments. The well-known types need not be known to `find`.
-pub fn compile(names: &[String], find: impl Fn(&str) -> Option<Source> + 'static) -> Result<Vec<u8>, Mistake> {
+pub fn compile(
+    names: &[String],
+    find: impl Fn(&str) -> Option<SchemaInput> + 'static,
+) -> Result<Vec<u8>, CompileFailure> {
     let mut resolver = ChainFileResolver::new();
     resolver.add(GoogleFileResolver::new());
     resolver.add(Lookup(find));

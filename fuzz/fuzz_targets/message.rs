@@ -5,7 +5,8 @@
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
-use tensorwire::message::{File, MessageType, audit, sample_files};
+use tensorwire::message::fuzzing::{audit, sample_files};
+use tensorwire::message::{File, MessageType};
 
 /// A schema is never freed, so this keeps all of each in the leak checker's sight.
 static FILES: LazyLock<Vec<&File>> = LazyLock::new(sample_files);

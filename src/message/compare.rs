@@ -1,16 +1,13 @@
 //! Equality as upb has it: floats compare by their bits, and unknown fields count.
 //!
-//! Regular data is compared where it lies, and is read no further than the first difference.
+//! Canonical data is compared where it lies, and is read no further than the first difference.
 
 use std::ptr;
 
-use super::blob::{Form, Span};
-use super::counted::Rc;
-use super::numbers::load;
-use super::open::Data;
-use super::place::Place;
+use super::memory::Rc;
+use super::parse::{Canonicity, Span, load};
 use super::schema::{Field, MessageType, Shape, wire_type};
-use super::tree::{Entries, Items, Link, List, Map, Node, Value};
+use super::tree::{Data, Entries, Items, Link, Map, Node, Place, RepeatedField, Value};
 use super::unknown::equal_unknown;
 use crate::wire::{Reader, Token, WireType, varint};
 
@@ -22,21 +19,23 @@ impl Node {
 }
 
 fn equal_messages(ty: &MessageType, a: &Value, b: &Value) -> bool {
-    let is_regular = |span: &Span| span.form() != Form::Irregular;
+    let is_canonical = |span: &Span| span.canonicity() != Canonicity::NonCanonical;
     let against = |span: &Span, open: &Value| {
         let mut wire = Cursor::new(ty, span);
         open.peek(ty, |entries| entries.present().all(|entry| wire.takes(entry.field, &entry.value))) && wire.is_done()
     };
     match (a.wire(), b.wire()) {
         (Some(a), Some(b)) if a.bytes() == b.bytes() => true,
-        // Without maps or unknown fields, a value has one regular form.
-        (Some(a), Some(b)) if a.form().max(b.form()) == Form::Regular && !ty.needs_sorting() => false,
-        (Some(a), Some(b)) if is_regular(&a) && is_regular(&b) => {
+        // Without maps or unknown fields, a value has one canonical form.
+        (Some(a), Some(b)) if a.canonicity().max(b.canonicity()) == Canonicity::Canonical && !ty.needs_sorting() => {
+            false
+        }
+        (Some(a), Some(b)) if is_canonical(&a) && is_canonical(&b) => {
             let mut wire = Cursor::new(ty, &a);
             wire.takes_all(Cursor::new(ty, &b)) && wire.is_done()
         }
-        (Some(a), _) if is_regular(&a) => against(&a, b),
-        (_, Some(b)) if is_regular(&b) => against(&b, a),
+        (Some(a), _) if is_canonical(&a) => against(&a, b),
+        (_, Some(b)) if is_canonical(&b) => against(&b, a),
         _ => a.peek(ty, |a| b.peek(ty, |b| equal_entries(ty, a, b))),
     }
 }
@@ -69,7 +68,7 @@ fn equal(field: &Field, a: &Value, b: &Value) -> bool {
     }
 }
 
-fn equal_lists(a: &List, b: &List) -> bool {
+fn equal_lists(a: &RepeatedField, b: &RepeatedField) -> bool {
     match (&*a.items.borrow(), &*b.items.borrow()) {
         (Items::Numbers(ours), Items::Numbers(theirs)) => ours == theirs,
         (Items::Values(ours), Items::Values(theirs)) => {
@@ -88,7 +87,7 @@ fn has_pair(map: &Map, key: &[u8], value: &Value) -> bool {
     pairs.find(key).is_some_and(|index| equal(map.field.entry_fields().1, value, pairs.at(index).1))
 }
 
-/// A position in regular fields of a message. It "takes" a value if that is what comes next.
+/// A position in canonical fields of a message. It "takes" a value if that is what comes next.
 #[derive(Clone, Copy)]
 struct Cursor<'a> {
     ty: &'a MessageType,
@@ -130,7 +129,7 @@ impl<'a> Cursor<'a> {
         self.field().is_none() && equal_unknown(std::mem::replace(&mut self.reader, Reader::new(&[])).rest(), bytes)
     }
 
-    fn takes_list(&mut self, list: &List) -> bool {
+    fn takes_list(&mut self, list: &RepeatedField) -> bool {
         let field = list.field;
         match &*list.items.borrow() {
             Items::Values(values) => values.iter().all(|value| self.takes(field, value)),
@@ -149,7 +148,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// No key repeats in regular data, so counting the entries finds any that are missing.
+    /// No key repeats in canonical data, so counting the entries finds any that are missing.
     fn takes_map(&mut self, map: &Map) -> bool {
         (0..map.len()).all(|_| {
             let pair = self.next(map.field).map(|entry| self.data.pair(map.field, &entry));
@@ -175,7 +174,7 @@ impl<'a> Cursor<'a> {
                     other.reader.skip_valid_run(field.key);
                     let rest = other.data.part(other.reader.since(theirs_from));
                     *self = ours_from;
-                    self.takes_map(&Map::of_run(field, &rest, || Link::new(Place::default())))
+                    self.takes_map(&Map::of_run(field, &rest, Link::new(Place::default())))
                 }
             };
             if !is_equal {

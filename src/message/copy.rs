@@ -1,13 +1,10 @@
 //! Copies. A message is first copied whole, and the copy is then moved into its target, so the two
 //! may be parts of one tree, and no step needs both at once.
 
-use super::blob::{Form, Span};
-use super::counted::Rc;
-use super::memory::{append, try_collect};
-use super::numbers::{Numbers, append_array};
-use super::place::{Place, TooDeep};
+use super::memory::{Rc, append, try_collect};
+use super::parse::{Canonicity, Numbers, Span, append_array};
 use super::schema::{Field, Generation, MessageType};
-use super::tree::{Entries, Entry, Items, Link, List, Map, Node, Value};
+use super::tree::{Entries, Entry, Items, Link, Map, Node, Place, RepeatedField, TooDeep, Value};
 use super::write::freeze;
 
 /// A message of about this many bytes or fewer is copied by serializing it, which takes one
@@ -39,15 +36,15 @@ impl Node {
     /// later, and so was never checked.
     pub(super) fn frozen(&self) -> Option<Span> {
         Some(freeze(&self.entries(), Generation::now()))
-            .filter(|span| span.form() == Form::Regular || !self.ty.reaches_extendable())
+            .filter(|span| span.canonicity() == Canonicity::Canonical || !self.ty.reaches_extendable())
     }
 }
 
 impl Span {
-    /// Irregular data is rewritten. Merged as it stands, it would do more than the message that it
+    /// Non-canonical data is rewritten. Merged as it stands, it would do more than the message that it
     /// parses to: an explicit zero would overwrite a value, for one.
     fn snapshot(&self, ty: &MessageType) -> Self {
-        if self.form() == Form::Irregular {
+        if self.canonicity() == Canonicity::NonCanonical {
             freeze(&Entries::of_wire(ty, self, Place::default()), self.generation())
         } else {
             self.retained()
@@ -55,10 +52,10 @@ impl Span {
     }
 }
 
-impl List {
+impl RepeatedField {
     /// A copy for a message at `place`.
     pub fn snapshot(&self, place: Place) -> Result<Rc<Self>, TooDeep> {
-        let copy = Self::new(self.field, || Link::new(place));
+        let copy = Self::new(self.field, Link::new(place));
         copy.items.replace(match &*self.items.borrow() {
             Items::Numbers(numbers) => {
                 let mut copy = Numbers::new();
@@ -89,7 +86,7 @@ impl Value {
             Self::Node(node) => node.snapshot(place.below()?)?,
             Self::List(list) => Self::List(list.snapshot(place)?),
             Self::Map(map) => {
-                let copy = Map::new(map.field, || Link::new(place));
+                let copy = Map::new(map.field, Link::new(place));
                 for (key, value) in map.pairs.borrow().iter() {
                     copy.pairs.borrow_mut().push(key.retained(), value.snapshot(field.entry_fields().1, place)?);
                 }
@@ -99,7 +96,6 @@ impl Value {
     }
 
     /// What is left of `budget` after roughly this value's size, if anything.
-    #[inline(always)]
     fn weigh(&self, budget: usize) -> Option<usize> {
         match self {
             Self::Bits(_) => budget.checked_sub(2),

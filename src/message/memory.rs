@@ -1,9 +1,13 @@
-//! Growth that the input decides. Two bytes of wire data can open into twenty-four, so a failed
-//! allocation here unwinds, where Rust's own would end the process.
+//! Fallible allocation. Two bytes of wire data can open into twenty-four, so an allocation whose size
+//! depends on the input unwinds when it fails, where Rust's own would end the process.
 //!
-//! Whatever changes a message makes its room first, so the unwinding finds every message whole.
+//! Each change reserves its memory first, so unwinding never leaves a message half changed.
 
-use std::mem::ManuallyDrop;
+// Reference counts are atomic only without the GIL.
+#[cfg(not(Py_GIL_DISABLED))]
+pub use std::rc::{Rc, Weak};
+#[cfg(Py_GIL_DISABLED)]
+pub use std::sync::{Arc as Rc, Weak};
 
 use smallvec::{Array, SmallVec};
 
@@ -32,7 +36,6 @@ pub(super) fn append(bytes: &mut Vec<u8>, more: &[u8]) {
 }
 
 /// Makes room for `more` items, or unwinds with [`OutOfMemory`].
-#[inline(always)]
 pub fn reserve<A: Array>(items: &mut SmallVec<A>, more: usize) {
     if items.capacity() - items.len() < more && !grow(items, more) {
         out_of_memory();
@@ -44,43 +47,9 @@ fn grow<A: Array>(items: &mut SmallVec<A>, more: usize) -> bool {
     items.try_reserve_exact(more.max(items.len())).is_ok()
 }
 
-#[inline(always)]
 pub fn push<A: Array>(items: &mut SmallVec<A>, item: A::Item) {
-    // With no drop to prepare for, the item stays in registers.
-    let item = ManuallyDrop::new(item);
-    if items.len() == items.capacity() && !grow(items, 1) {
-        drop(ManuallyDrop::into_inner(item));
-        out_of_memory();
-    }
-    insert_with(items, items.len(), || ManuallyDrop::into_inner(item));
-}
-
-/// Makes an item in its place. `SmallVec::insert` copies it there from the stack, which stalls the
-/// processor. This ends the process if it must grow and cannot.
-#[inline(always)]
-#[allow(unsafe_code)]
-pub(super) fn insert_with<A: Array>(items: &mut SmallVec<A>, index: usize, make: impl FnOnce() -> A::Item) {
-    let len = items.len();
-    assert!(index <= len);
-    if len == items.capacity() {
-        grow_by_one(items);
-    }
-    let item = make();
-    // SAFETY: there is room for one more, and nothing unwinds while the gap is open.
-    unsafe {
-        let gap = items.as_mut_ptr().add(index);
-        for at in (0..len - index).rev() {
-            gap.add(at + 1).write(gap.add(at).read());
-        }
-        gap.write(item);
-        items.set_len(len + 1);
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn grow_by_one<A: Array>(items: &mut SmallVec<A>) {
-    items.reserve(1);
+    reserve(items, 1);
+    items.push(item);
 }
 
 /// Like `Iterator::collect`, for items that may be errors.

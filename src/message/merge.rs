@@ -3,13 +3,10 @@
 
 use std::cell::RefMut;
 
-use super::blob::{Form, Span};
-use super::counted::Rc;
-use super::memory::{append, reserve_vec};
-use super::place::Place;
+use super::memory::{Rc, append, reserve_vec};
+use super::parse::{Canonicity, Span, Valid};
 use super::schema::{Field, MessageType, Shape};
-use super::tree::{Entries, Entry, Link, List, Map, Node, Value};
-use super::validate::Valid;
+use super::tree::{Entries, Entry, Link, Map, Node, Place, RepeatedField, Value};
 
 impl Value {
     /// The wire data of a message that has not been opened.
@@ -78,7 +75,7 @@ impl Node {
         }
     }
 
-    /// Nothing else refers to `source`.
+    /// The caller must own the only reference to `source`.
     fn merge(&self, source: Value) {
         self.link.release();
         match (source.unopened(), self.is_blank()) {
@@ -96,8 +93,8 @@ impl Entries {
         let Some(span) = source.unopened() else { return measure(&mut source.message().entries.borrow_mut()) };
         let mut opened = Self::of_wire(ty, &span, place);
         measure(&mut opened);
-        // Irregular data is merged field by field, and was opened only to measure it.
-        if span.form() != Form::Irregular {
+        // Non-canonical data is merged field by field, and was opened only to measure it.
+        if span.canonicity() != Canonicity::NonCanonical {
             *source = Value::Node(Node::empty(ty, place));
             source.message().entries.replace(opened);
         }
@@ -132,7 +129,7 @@ impl Entries {
         self.select(field);
         let index = match self.find(field) {
             Ok(index) => index,
-            Err(index) => return self.insert(index, field, || value),
+            Err(index) => return self.insert(index, field, value),
         };
         match (field.shape, &mut value) {
             (_, Value::Unknown(bytes)) => append(self.unknown(), bytes),
@@ -155,15 +152,16 @@ impl Entries {
     }
 
     /// The list that a merge adds to. The message is already present, so a stub need not tell it.
-    pub(super) fn merged_list(&mut self, field: &'static Field, place: Place) -> &Rc<List> {
-        let list =
-            self.slot(field, || Value::List(List::new(field, || Link::new(place)))).list(field, || Link::new(place));
+    pub(super) fn merged_list(&mut self, field: &'static Field, place: Place) -> &Rc<RepeatedField> {
+        let list = self
+            .slot(field, || Value::List(RepeatedField::new(field, Link::new(place))))
+            .list(field, || Link::new(place));
         list.link.release();
         list
     }
 
     pub(super) fn merged_map(&mut self, field: &'static Field, place: Place) -> &Rc<Map> {
-        let map = self.slot(field, || Value::Map(Map::new(field, || Link::new(place)))).map(field, || Link::new(place));
+        let map = self.slot(field, || Value::Map(Map::new(field, Link::new(place)))).map(field, || Link::new(place));
         map.link.release();
         map
     }

@@ -1,87 +1,32 @@
 //! Protobuf's object model, driven by descriptors: the engine of the drop-in message classes.
 //!
-//! Parsing is one pass of [`validate()`], which builds nothing. A [`Node`] then stays a span of the
-//! input until something looks inside it, and opens one level at a time. What was never changed
-//! is written back by copy, provided that it is in the form the writer would have given it, so
-//! reading a message never changes the bytes that it serializes to.
+//! `schema` holds the types. `parse` checks wire data in one pass, and builds nothing. In `tree`, a [`Node`]
+//! stays a span of that data until something looks inside it, and then opens one level at a time. The
+//! other modules are operations on a tree.
 //!
-//! Even a read changes a message's state, so a [`Tree`] belongs to one thread at a time. Trees share
-//! nothing but immutable bytes.
-//!
-//! Each file imports only from those that are listed before it.
+//! Even a read changes a tree's state, so only one thread may use it at a time. Trees share nothing but
+//! immutable bytes.
 
 // The binding's lock on a tree is what makes its cells safe to share.
 #![cfg_attr(Py_GIL_DISABLED, allow(clippy::arc_with_non_send_sync))]
 
-// Schemas.
+mod compare;
+mod copy;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 pub mod memory;
-
-mod descriptor;
-
+mod merge;
+mod parse;
 mod schema;
-
-mod tables;
-
-mod samples;
-
-// Wire data.
-mod counted;
-
-mod blob;
-
-mod numbers;
-
-mod message_set;
-
-mod validate;
-
-// Messages and their parts.
-mod place;
-
+mod text;
 mod tree;
-
-mod link;
-
-mod value;
-
-mod list;
-
-mod map;
-
-mod node;
-
-// Between wire data and messages.
+mod unknown;
+mod walk;
 mod write;
 
-mod open;
-
-mod close;
-
-// Whole trees.
-mod merge;
-
-mod copy;
-
-mod unknown;
-
-mod compare;
-
-mod text;
-
-mod walk;
-
-mod audit;
-
-pub use audit::audit;
-pub use blob::{Blob, Foreign, Storage};
-pub use counted::Rc;
-pub use descriptor::Kind;
-pub use numbers::Numbers;
-pub use place::{MAX_TREE_DEPTH, Place, TooDeep, Tree};
-pub use samples::sample_files;
-pub use schema::{EnumType, Field, MessageType, Shape};
-pub use tables::{Extension, File, Import, SchemaError};
-pub use tree::{Handle, List, Map, Node, Value, Values};
+pub use memory::Rc;
+pub use parse::{Blob, Foreign, Numbers, ParseError, Storage, Valid, validate};
+pub use schema::{EnumType, Extension, Field, FieldType, File, Import, MessageType, SchemaError, Shape};
+pub use tree::{Handle, LockId, MAX_TREE_DEPTH, Map, Node, Place, RepeatedField, TooDeep, Value, Values};
 pub use unknown::{UnknownData, UnknownField};
-pub use validate::{ParseError, Valid, validate};
 pub use write::{Order, Serialized};

@@ -2,9 +2,8 @@
 
 use std::fmt::Write as _;
 
-use super::descriptor::Kind;
 use super::memory::out_of_memory;
-use super::schema::Field;
+use super::schema::{Field, FieldType};
 use super::tree::{Entries, Map, Node, Value};
 
 impl Node {
@@ -81,24 +80,24 @@ impl Printer {
 pub(super) fn write_scalar(field: &Field, value: &Value, out: &mut String) {
     let bits = match value {
         Value::Bits(bits) => *bits,
-        Value::Blob(blob) => return write_quoted(blob, field.kind == Kind::String, out),
+        Value::Blob(blob) => return write_quoted(blob, field.kind == FieldType::String, out),
         _ => unreachable!("the value is a scalar"),
     };
     let name = field.enumeration.and_then(|enumeration| enumeration.name(bits as i32));
     // Writing to a String cannot fail.
     let _ = match field.kind {
-        Kind::Float => {
+        FieldType::Float => {
             let value = f32::from_bits(bits as u32);
             let short = general(value.into(), 6);
             out.write_str(&if short.parse() == Ok(value) { short } else { general(value.into(), 9) })
         }
-        Kind::Double => {
+        FieldType::Double => {
             let value = f64::from_bits(bits);
             let short = general(value, 15);
             out.write_str(&if short.parse() == Ok(value) { short } else { general(value, 17) })
         }
-        Kind::Bool => write!(out, "{}", bits != 0),
-        Kind::Uint64 | Kind::Fixed64 => write!(out, "{bits}"),
+        FieldType::Bool => write!(out, "{}", bits != 0),
+        FieldType::Uint64 | FieldType::Fixed64 => write!(out, "{bits}"),
         _ if name.is_some() => out.write_str(name.unwrap_or_default()),
         _ => write!(out, "{}", bits as i64),
     };

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::memory::{append, collect};
-use super::message_set::{self, Item};
+use super::parse::message_set::{self, Item};
 use super::tree::Node;
 use crate::wire::{Reader, WireType};
 

@@ -3,11 +3,10 @@
 use std::fmt::Write as _;
 use std::ptr;
 
-use super::blob::{Form, Span};
-use super::place::Place;
+use super::parse::{Canonicity, Span};
 use super::schema::{Field, MessageType, Shape, UNKNOWN};
 use super::text::write_scalar;
-use super::tree::{Entries, Entry, Items, Link, Map, Node, Value};
+use super::tree::{Entries, Entry, Items, Link, Map, Node, Place, Value};
 
 impl Node {
     /// Shows `read` the fields. What has to be opened for that does not stay open.
@@ -29,7 +28,7 @@ impl Node {
     }
 
     pub fn discard_unknown(&self) {
-        if self.link.is_stub() || self.wire().is_some_and(|span| span.form() == Form::Regular) {
+        if self.link.is_stub() || self.wire().is_some_and(|span| span.canonicity() == Canonicity::Canonical) {
             return;
         }
         let mut entries = self.entries_mut();
@@ -60,7 +59,7 @@ impl Value {
     }
 
     fn discard_unknown(&mut self, field: &'static Field, place: Place) {
-        if self.wire().is_some_and(|span| span.form() == Form::Regular) {
+        if self.wire().is_some_and(|span| span.canonicity() == Canonicity::Canonical) {
             return;
         }
         if let Self::Unopened(_) | Self::Node(_) = self {

@@ -5,15 +5,10 @@ use std::cell::Cell;
 
 use bytes::Bytes;
 
-use super::blob::{Blob, Form, Span, Storage};
-use super::counted::Rc;
-use super::descriptor::Kind;
-use super::memory::{append, reserve_vec, with_capacity};
-use super::message_set;
-use super::numbers::{encode_many, load};
-use super::place::Place;
-use super::schema::{Field, Generation, MessageType, wire_type};
-use super::tree::{Entries, Entry, Items, List, Map, Node, Value};
+use super::memory::{Rc, append, reserve_vec, with_capacity};
+use super::parse::{Blob, Canonicity, Span, Storage, encode_many, load, message_set};
+use super::schema::{Field, FieldType, Generation, MessageType, wire_type};
+use super::tree::{Entries, Entry, Items, Map, Node, Place, RepeatedField, Value};
 use crate::wire::{Outline, REFERENCE, Reader, WireType, varint};
 
 /// The largest scratch buffer that a thread keeps for its next message.
@@ -33,7 +28,7 @@ pub enum Order {
 
 enum Piece {
     Span(Span),
-    Numbers(Rc<List>),
+    Numbers(Rc<RepeatedField>),
     Varints(Vec<u8>),
 }
 
@@ -50,7 +45,7 @@ pub struct Serialized {
     references: Option<Vec<Bytes>>,
     /// Whether unopened data may be copied at all; the audit turns this off.
     copies: bool,
-    form: Form,
+    canonicity: Canonicity,
 }
 
 impl Node {
@@ -58,6 +53,12 @@ impl Node {
         let mut out = Serialized::new(order);
         out.node(self);
         out
+    }
+
+    /// The wire form, if it may have unknown fields that are extensions by now. upb's merge parses those again.
+    pub fn wire_with_late_extensions(&self) -> Option<Vec<u8>> {
+        let out = self.ty.reaches_extendable().then(|| self.serialize(Order::Stored))?;
+        (out.canonicity != Canonicity::Canonical).then(|| out.to_vec())
     }
 
     pub fn outline(&self) -> Outline {
@@ -68,6 +69,7 @@ impl Node {
     }
 
     /// Serializes value by value, with nothing copied as it stands.
+    #[cfg(any(test, feature = "fuzzing"))]
     pub(super) fn rewrite(&self) -> Vec<u8> {
         let mut out = Serialized::new(Order::Stored);
         out.copies = false;
@@ -80,7 +82,7 @@ impl Node {
 pub(super) fn freeze(entries: &Entries, generation: Generation) -> Span {
     let mut out = Serialized::new(Order::Stored);
     out.entries(entries);
-    Span::new(Storage::Owned(out.to_vec().into()), out.form, generation)
+    Span::new(Storage::Owned(out.to_vec().into()), out.canonicity, generation)
 }
 
 /// Appends a map entry that has unknown parts to a message's unknown fields.
@@ -112,11 +114,10 @@ impl Serialized {
             order,
             references: None,
             copies: true,
-            form: Form::Regular,
+            canonicity: Canonicity::Canonical,
         }
     }
 
-    #[inline(always)]
     pub fn size(&self) -> usize {
         self.scratch.len() - self.start + self.pieces_len
     }
@@ -143,7 +144,6 @@ impl Serialized {
         bytes
     }
 
-    #[inline(always)]
     fn claim(&mut self, len: usize) -> &mut [u8] {
         if self.start < len {
             self.grow(len);
@@ -163,12 +163,10 @@ impl Serialized {
         self.scratch = larger;
     }
 
-    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) {
         self.claim(bytes.len()).copy_from_slice(bytes);
     }
 
-    #[inline(always)]
     fn varint(&mut self, value: u64) {
         if value < 0x80 {
             self.claim(1)[0] = value as u8;
@@ -183,12 +181,10 @@ impl Serialized {
     }
 
     /// The key and the length of what has been written since the size was `mark`.
-    #[inline(always)]
     fn header(&mut self, key: u32, mark: usize) {
         self.keyed(key, (self.size() - mark) as u64);
     }
 
-    #[inline(always)]
     fn keyed(&mut self, key: u32, value: u64) {
         if u64::from(key) | value < 0x80 {
             self.claim(2).copy_from_slice(&[key as u8, value as u8]);
@@ -204,7 +200,6 @@ impl Serialized {
         self.pieces_len += len;
     }
 
-    #[inline(always)]
     fn span(&mut self, span: &Span) {
         if span.len() < Blob::LARGE {
             self.bytes(span.bytes());
@@ -214,7 +209,6 @@ impl Serialized {
     }
 
     /// In an outline, writes a large value as a reference. Returns whether it did.
-    #[inline(always)]
     fn refer(&mut self, field: &Field, len: usize, share: impl FnOnce() -> Bytes) -> bool {
         let Some(references) = self.references.as_mut().filter(|_| len >= Blob::LARGE) else { return false };
         references.push(share());
@@ -224,15 +218,14 @@ impl Serialized {
         true
     }
 
-    /// Whether unopened data may go out as it stands. An outline looks for what is large inside.
-    #[inline(always)]
+    /// Whether unopened data may go out as it stands. An outline opens large data, to find its large values.
     fn may_copy(&mut self, span: &Span, ty: Option<&MessageType>) -> bool {
-        let may = span.form() != Form::Irregular
+        let may = span.canonicity() != Canonicity::NonCanonical
             && self.copies
             && !(self.order == Order::Sorted && ty.is_some_and(MessageType::needs_sorting))
             && !(self.references.is_some() && span.len() >= Blob::LARGE);
         if may {
-            self.form = self.form.max(span.form());
+            self.canonicity = self.canonicity.max(span.canonicity());
         }
         may
     }
@@ -245,7 +238,6 @@ impl Serialized {
         }
     }
 
-    #[inline(always)]
     fn unopened(&mut self, ty: &MessageType, span: &Span) {
         if self.may_copy(span, Some(ty)) {
             self.span(span);
@@ -279,7 +271,6 @@ impl Serialized {
     }
 
     /// A value with its key.
-    #[inline(always)]
     fn value(&mut self, field: &'static Field, value: &Value) {
         let mark = self.size();
         match value {
@@ -295,7 +286,7 @@ impl Serialized {
                 self.keyed(field.key, blob.len() as u64);
             }
             Value::Unopened(_) | Value::Node(_) => {
-                if field.kind == Kind::Group || field.is_item {
+                if field.kind == FieldType::Group || field.is_item {
                     self.group(field, value);
                 } else {
                     self.message(field, value);
@@ -307,13 +298,12 @@ impl Serialized {
             Value::Map(map) => self.map(map),
             Value::Unknown(bytes) => {
                 // They may hold what a closed enum refused, under the number of a known field.
-                self.form = Form::Irregular;
+                self.canonicity = Canonicity::NonCanonical;
                 self.bytes(bytes);
             }
         }
     }
 
-    #[inline(always)]
     fn message(&mut self, field: &Field, value: &Value) {
         match value {
             Value::Node(node) => self.node(node),
@@ -331,14 +321,13 @@ impl Serialized {
         if !field.is_item {
             return self.varint(field.key.into());
         }
-        self.form = Form::Irregular;
+        self.canonicity = Canonicity::NonCanonical;
         self.header(message_set::MESSAGE_KEY, mark);
         for number in [field.number, message_set::NUMBER_KEY, message_set::START_KEY] {
             self.varint(number.into());
         }
     }
 
-    #[inline(always)]
     fn keyed_number(&mut self, field: &Field, bits: u64) {
         if field.key & 7 == WireType::Varint as u32 {
             return self.keyed(field.key, field.encode(bits));
@@ -366,7 +355,7 @@ impl Serialized {
     }
 
     #[inline(never)]
-    fn list(&mut self, list: &Rc<List>) {
+    fn list(&mut self, list: &Rc<RepeatedField>) {
         let (field, mark) = (list.field, self.size());
         match &*list.items.borrow() {
             Items::Values(values) => values.iter().rev().for_each(|value| self.value(field, value)),

@@ -54,6 +54,13 @@ def test_extensions_that_the_pool_gains_are_found_while_parsing(pool, box):
         box.FromString(b"\x0a\x02\x2a\x00").SerializeToString()
 
 
+def test_a_merge_finds_the_extensions_that_were_imported_since_the_parse(pool, box):
+    early, merged = box.FromString(b"\x2a\x02\x08\x07"), box()
+    handle = add(pool, LABEL).message_types_by_name["Label"].extensions[0]
+    merged.MergeFrom(early)
+    assert merged.Extensions[handle].id == 7
+
+
 @pytest.mark.parametrize("data", [b"\x2a\x01\x08", b"\x2a\x01\x08\x0a\x00"], ids=["in order", "out of order"])
 def test_what_was_unknown_when_it_was_parsed_stays_so(pool, box, data):
     """The value is not a valid `Label`, and nothing checked that."""

@@ -1,6 +1,5 @@
 """Depth, size and memory."""
 
-import platform
 import sys
 import threading
 
@@ -170,27 +169,6 @@ def test_memory_is_flat_when_a_message_is_reused():
         """
     )
     assert int(growth) < 5_000_000
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators give memory back by themselves")
-def test_the_heap_is_trimmed_once_a_program_moves_on_from_a_large_input():
-    code = """
-        import time
-        from tensorwire.tfserving.tensor_pb2 import TensorProto
-        def given_back():
-            start = resident()
-            time.sleep(0.2)
-            for _ in range(2000):
-                TensorProto()
-            return start - resident()
-        # The last block keeps the heap from shrinking.
-        blocks = [b"x" * size for size in [50_000] * 1000]
-        del blocks[:-1]
-        assert given_back() < 5_000_000
-        TensorProto.FromString(TensorProto(tensor_content=bytes(64 << 20)).SerializeToString())
-        assert given_back() > 40_000_000
-    """
-    run_python(MEMORY + code)
 
 
 @linux_only

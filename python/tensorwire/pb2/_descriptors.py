@@ -74,3 +74,7 @@ class Describer:
 
     def link_extensions(self, cls: type[Any]) -> None:
         """Make `cls` take every extension that is known for it. Most are linked when their file is defined."""
+
+    def pickled_constructor(self, cls: type[Any]) -> tuple[Callable[..., object], tuple[object, ...]]:
+        """Return a function, with its arguments, that makes a message of a class that no module holds."""
+        raise NotImplementedError

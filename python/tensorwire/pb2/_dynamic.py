@@ -35,7 +35,14 @@ class MessageMeta(type):
         return type.__subclasscheck__(cls, other)
 
 
-class _PoolDescriber(Describer):
+class PicklingDescriber(Describer):
+    """Pickles a class as its schema."""
+
+    def pickled_constructor(self, cls: type[Any]) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return empty_message, (schema_of(cls.DESCRIPTOR.file), cls._full_name)
+
+
+class _PoolDescriber(PicklingDescriber):
     """For a pool of Google's, which may gain files at any time."""
 
     metaclass = MessageMeta

@@ -111,11 +111,8 @@ class Message(Placeholder):
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...], dict[str, bytes]]:
         cls = type(self)
-        if _is_importable(cls):
-            return cls, (), self.__getstate__()
-        from ._dynamic import empty_message, schema_of
-
-        return empty_message, (schema_of(cls.DESCRIPTOR.file), cls._full_name), self.__getstate__()
+        constructor = (cls, ()) if _is_importable(cls) else cls._describer.pickled_constructor(cls)
+        return *constructor, self.__getstate__()
 
 
 derive_when_loaded(Message)

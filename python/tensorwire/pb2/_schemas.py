@@ -16,7 +16,7 @@ from typing import Any
 from .._native.message import File
 from . import _dynamic
 from ._classes import Definitions, define
-from ._descriptors import Describer, Named
+from ._descriptors import Named
 from ._well_known import mixins
 
 _WELL_KNOWN = "google/protobuf/"
@@ -90,7 +90,7 @@ class _Googles(Schema):
         return [self, *(schema for imported in public for schema in imported.visible())]
 
 
-class _Describer(Describer):
+class _Describer(_dynamic.PicklingDescriber):
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema.pool)
         self._schema = schema

@@ -1,14 +1,14 @@
-//! The way from Rust to `tensorwire.pb2._hooks`, for whatever involves Google's package or numpy.
+//! Calls `tensorwire.pb2._hooks`, for whatever involves Google's package or numpy.
 
 use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyRecursionError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use super::object::Reply;
+use super::cpython::ObjectResult;
 use crate::message::{MessageType, ParseError, TooDeep};
 
-pub fn call<'py>(py: Python<'py>, name: &str, arguments: impl PyCallArgs<'py>) -> Reply<'py> {
+pub fn call<'py>(py: Python<'py>, name: &str, arguments: impl PyCallArgs<'py>) -> ObjectResult<'py> {
     static HOOKS: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
     HOOKS
         .get_or_try_init(py, || py.import("tensorwire.pb2._hooks").map(Bound::unbind))?

@@ -7,71 +7,26 @@
 //! of a message is borrowed, and an index is checked after the last that may. Python code runs in a
 //! conversion from an object, in a hook, and in the collector, which making a container or an
 //! exception can start. Making a number, a string, `bytes` or one of our objects runs none.
-//!
-//! Each file imports only from those that are listed before it.
 
-// Classes on the C API.
-mod lock;
-
-mod blocks;
-
-mod object;
-
-mod call;
-
-mod arguments;
-
-mod class;
-
-// Objects and values.
-mod payloads;
-
-mod registry;
-
-mod hooks;
-
-mod buffers;
-
-mod trim;
-
+mod classes;
 mod convert;
-
-mod messages;
-
-// Writing many values.
-mod arrays;
-
-mod extend;
-
-mod slices;
-
-mod initialize;
-
-// The classes themselves.
-mod fields;
-
-mod repeated;
-
-mod map;
-
-mod extensions;
-
-mod methods;
-
-mod file;
+mod cpython;
+mod hooks;
+mod payloads;
+mod registry;
 
 use pyo3::prelude::*;
 
 use crate::wire::Outline;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<file::PyExtension>()?;
-    module.add_class::<file::PyFile>()
+    module.add_class::<classes::PyExtension>()?;
+    module.add_class::<classes::PyFile>()
 }
 
 /// The full name and the wire form of `object`, if it is one of our messages.
 pub fn outline(object: &Bound<'_, PyAny>) -> PyResult<Option<(String, Outline)>> {
     let Some(node) = registry::message_of(object) else { return Ok(None) };
-    let outline = call::catching(|| Ok(lock::locked(object.py(), node.place().tree, || node.outline())))?;
+    let outline = cpython::catching(|| Ok(cpython::locked(object.py(), node.place().lock_id, || node.outline())))?;
     Ok(Some((node.ty.full_name.clone(), outline)))
 }

@@ -1,12 +1,12 @@
-//! What our objects hold.
+//! The Rust value inside each kind of Python object.
 
 use std::cell::Cell;
 
-use super::object::Payload;
-use crate::message::{Handle, List, Map, Node, Rc, Tree};
+use super::cpython::Payload;
+use crate::message::{Handle, LockId, Map, Node, Rc, RepeatedField};
 
 pub struct ListIterator {
-    pub list: Rc<List>,
+    pub list: Rc<RepeatedField>,
     pub next: Cell<usize>,
 }
 
@@ -32,12 +32,10 @@ pub struct MapIterator {
 macro_rules! with_identity {
     ($($type:ident),*) => {$(
         impl Payload for Rc<$type> {
-            #[inline(always)]
-            fn tree(&self) -> Tree {
-                self.place().tree
+            fn lock_id(&self) -> LockId {
+                self.place().lock_id
             }
 
-            #[inline(always)]
             fn handle(&self) -> Option<&Handle> {
                 Some($type::handle(self))
             }
@@ -45,22 +43,22 @@ macro_rules! with_identity {
     )*};
 }
 
-with_identity!(Node, List, Map);
+with_identity!(Node, RepeatedField, Map);
 
 impl Payload for ListIterator {
-    fn tree(&self) -> Tree {
-        self.list.tree()
+    fn lock_id(&self) -> LockId {
+        self.list.lock_id()
     }
 }
 
 impl Payload for MapView {
-    fn tree(&self) -> Tree {
-        self.map.tree()
+    fn lock_id(&self) -> LockId {
+        self.map.lock_id()
     }
 }
 
 impl Payload for MapIterator {
-    fn tree(&self) -> Tree {
-        self.view.tree()
+    fn lock_id(&self) -> LockId {
+        self.view.lock_id()
     }
 }
