@@ -22,8 +22,19 @@ static ALLOCATOR: BySize = BySize;
 #[inline]
 fn small() -> MiMalloc {
     static CONFIGURED: Once = Once::new();
-    CONFIGURED.call_once(|| mimalloc::option_set(mimalloc::sys::mi_option_arena_reserve, RESERVE_KIB));
+    CONFIGURED.call_once(configure);
     MiMalloc
+}
+
+/// Keeps mimalloc from asking for huge pages, each of which would make 2 MiB resident. Had that option been
+/// off while mimalloc started, it would have turned them off for the whole process and its children.
+#[cold]
+#[allow(unsafe_code)]
+fn configure() {
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_reserve, RESERVE_KIB);
+    // SAFETY: this may be called at any time, and does nothing once mimalloc has started.
+    unsafe { mimalloc::sys::mi_process_init() };
+    mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, 0);
 }
 
 // SAFETY: a block's size alone says which allocator has it, and `realloc` moves a block whose size crosses over.
