@@ -12,7 +12,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 use prost_types::Timestamp;
 
-use crate::json::write_text;
 use crate::transport::{Code, status};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(20);
@@ -58,14 +57,13 @@ impl AccessLog {
         let log = Self { unwritten: Arc::default(), stop };
         let unwritten = log.unwritten.clone();
         thread::Builder::new().name("tensorwire-log".into()).spawn(move || {
-            // Fresh pages for each round would cost more than the lines do.
+            // Both are reused, since fresh pages would cost more than the lines do.
             let (mut taken, mut lines) = (Unwritten::default(), Vec::new());
             loop {
                 let signal = stopping.recv_timeout(WRITE_INTERVAL);
                 mem::swap(&mut taken, &mut unwritten.lock());
                 lines.clear();
-                format.write_lines(&mut taken, &mut lines);
-                let _ = io::stderr().write_all(&lines);
+                let _ = format.write_lines(&mut taken, &mut lines).and_then(|()| io::stderr().write_all(&lines));
                 if !matches!(signal, Err(RecvTimeoutError::Timeout)) {
                     return;
                 }
@@ -97,103 +95,45 @@ impl AccessLog {
 }
 
 impl LogFormat {
-    fn write_lines(self, Unwritten { entries, dropped }: &mut Unwritten, out: &mut Vec<u8>) {
-        let (mut times, mut peers) = (Texts::default(), Texts::default());
-        for (time, entry) in entries.drain(..) {
-            let mut line = Line::new(self, out, times.of(to_the_millisecond(time)));
-            line.text("model", &entry.model);
-            entry.version.into_iter().for_each(|version| line.number("version", version));
-            line.word("protocol", entry.protocol);
-            line.word("transport", entry.transport);
-            line.word("status", status::name(entry.code));
-            let micros = entry.duration.as_micros() as u64;
-            line.number("duration_ms", micros / 1000);
-            line.thousandths(micros % 1000);
-            line.text("id", &entry.id);
-            line.text("traceparent", &entry.traceparent);
-            entry.peer.into_iter().for_each(|peer| line.word("peer", peers.of(peer)));
-            line.end();
+    fn write_lines(self, Unwritten { entries, dropped }: &mut Unwritten, out: &mut Vec<u8>) -> io::Result<()> {
+        entries.drain(..).try_for_each(|(time, entry)| self.write_line(timestamp(time), entry, out))?;
+        match (self, mem::take(dropped), timestamp(SystemTime::now())) {
+            (_, 0, _) => Ok(()),
+            (Self::Text, count, time) => writeln!(out, "{time} dropped_lines={count}"),
+            (Self::Json, count, time) => writeln!(out, r#"{{"time":"{time}","dropped_lines":{count}}}"#),
         }
-        if *dropped > 0 {
-            let mut line = Line::new(self, out, times.of(to_the_millisecond(SystemTime::now())));
-            line.number("dropped_lines", mem::take(dropped));
-            line.end();
+    }
+
+    fn write_line(self, time: Timestamp, entry: Entry, out: &mut Vec<u8>) -> io::Result<()> {
+        let Entry { model, version, protocol, transport, code, duration, id, traceparent, peer } = entry;
+        let (status, whole, fraction) = (status::name(code), duration.as_millis(), duration.subsec_micros() % 1000);
+        if self == Self::Text {
+            write!(out, "{time} model={model:?}")?;
+            version.map(|version| write!(out, " version={version}")).transpose()?;
+            write!(out, " protocol={protocol} transport={transport} status={status}")?;
+            write!(out, " duration_ms={whole}.{fraction:03} id={id:?} traceparent={traceparent:?}")?;
+            peer.map(|peer| write!(out, " peer={peer}")).transpose()?;
+            return writeln!(out);
         }
+        let [model, id, traceparent] = [model, id, traceparent].map(ascii_json);
+        write!(out, r#"{{"time":"{time}","model":{model}"#)?;
+        version.map(|version| write!(out, r#","version":{version}"#)).transpose()?;
+        write!(out, r#","protocol":"{protocol}","transport":"{transport}","status":"{status}""#)?;
+        write!(out, r#","duration_ms":{whole}.{fraction:03},"id":{id},"traceparent":{traceparent}"#)?;
+        peer.map(|peer| write!(out, r#","peer":"{peer}""#)).transpose()?;
+        writeln!(out, "}}")
     }
 }
 
-/// Most lines share their time and their peer with the one before.
-struct Texts<T>(Option<T>, String);
-
-impl<T> Default for Texts<T> {
-    fn default() -> Self {
-        Self(None, String::new())
-    }
-}
-
-impl<T: PartialEq + ToString> Texts<T> {
-    fn of(&mut self, value: T) -> &str {
-        if self.0.as_ref() != Some(&value) {
-            (self.1, self.0) = (value.to_string(), Some(value));
-        }
-        &self.1
-    }
-}
-
-fn to_the_millisecond(time: SystemTime) -> Timestamp {
+fn timestamp(time: SystemTime) -> Timestamp {
     let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     Timestamp { seconds: since.as_secs() as i64, nanos: since.subsec_millis() as i32 * 1_000_000 }
 }
 
-struct Line<'a>(LogFormat, &'a mut Vec<u8>);
-
-impl<'a> Line<'a> {
-    fn new(format: LogFormat, out: &'a mut Vec<u8>, time: &str) -> Self {
-        let mut line = Self(format, out);
-        line.put(if format == LogFormat::Json { ["{\"time\":\"", time, "\""] } else { ["", time, ""] });
-        line
+/// JSON allows the controls and line separators beyond ASCII, but terminals and readers act on them.
+fn ascii_json(text: String) -> String {
+    if text.bytes().all(|byte| byte < 0x7f) {
+        return serde_json::to_string(&text).unwrap_or_default();
     }
-
-    fn put<const COUNT: usize>(&mut self, parts: [&str; COUNT]) {
-        parts.iter().for_each(|part| self.1.extend_from_slice(part.as_bytes()));
-    }
-
-    fn key(&mut self, key: &str) {
-        let (before, after) = if self.0 == LogFormat::Json { (",\"", "\":") } else { (" ", "=") };
-        self.put([before, key, after]);
-    }
-
-    fn number(&mut self, key: &str, value: impl itoa::Integer) {
-        self.key(key);
-        self.put([itoa::Buffer::new().format(value)]);
-    }
-
-    fn thousandths(&mut self, count: u64) {
-        self.put([".", &itoa::Buffer::new().format(1000 + count)[1..]]);
-    }
-
-    /// For a value that needs no escaping.
-    fn word(&mut self, key: &str, value: &str) {
-        let quote = if self.0 == LogFormat::Json { "\"" } else { "" };
-        self.key(key);
-        self.put([quote, value, quote]);
-    }
-
-    fn text(&mut self, key: &str, value: &str) {
-        self.key(key);
-        match self.0 {
-            LogFormat::Text => _ = write!(self.1, "{value:?}"),
-            LogFormat::Json if value.bytes().all(|byte| byte < 0x7f) => write_text(self.1, value),
-            // JSON allows the controls and line separators beyond ASCII, on which terminals and readers act.
-            LogFormat::Json => {
-                self.1.push(b'"');
-                value.encode_utf16().for_each(|unit| _ = write!(self.1, "\\u{unit:04x}"));
-                self.1.push(b'"');
-            }
-        }
-    }
-
-    fn end(self) {
-        self.1.extend_from_slice(if self.0 == LogFormat::Json { b"}\n" } else { b"\n" });
-    }
+    format!("\"{}\"", text.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>())
 }
