@@ -43,14 +43,9 @@ static SERVER: LazyLock<(Server, SocketAddr)> = LazyLock::new(|| {
         max_inflight_bytes: 16 << 20,
         max_queued_calls: 64,
         stall_timeout: PATIENCE,
-        tokens: Vec::new(),
-        access_log: None,
-        metrics_path: None,
-        tensor_content: false,
-        mmdeploy_compat: false,
-        shared_memory: false,
+        ..Config::default()
     };
-    let (server, listener) = (Server::new(config, None, true).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (server, listener) = (Server::new(config, None).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
     for (name, is_streaming) in [("m", false), ("s", true)] {
         let definition = Definition {
             name: name.into(),

@@ -6,152 +6,122 @@ use std::sync::Arc;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use http::{HeaderMap, Request, Response};
-use hyper::body::Incoming;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::metadata::MetadataMap;
 
-use super::router::{Owned, Router};
+use super::router::Router;
 use super::servicers::{self, ServicerMethod};
 use crate::protocols::Protocol;
-use crate::protocols::common::{Access, GrpcService, Method, RequestContext, Serve};
+use crate::protocols::common::{Access, GrpcService, RequestContext};
 use crate::scheduler::Origin;
-use crate::transport::grpc::{self, Framed, Inbound, Message, Outbound, ReadLimits, direct};
-use crate::transport::{Body, Lease, Peer, Reader, Result, Status, status};
+use crate::transport::grpc::{self, Framed, Inbound, Outbound, ReadLimits};
+use crate::transport::{Body, Lease, Limit, Peer, Reader, Result, Status, status};
 
 /// The reply, and an empty lease for it.
-pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>) -> (Response<Body>, Lease) {
-    let (head, body) = request.into_parts();
+pub async fn answer(request: Request<Reader>, router: &Router, peer: Arc<Peer>) -> (Response<Body>, Lease) {
+    let (head, reader) = request.into_parts();
     if let Some(method) = router.servicer_method(head.uri.path()) {
-        return (to_servicer(&method, head, body, router, peer).boxed().await, Lease::default());
+        return (to_servicer(&method, head, reader, router, peer).boxed().await, Lease::default());
     }
-    let refuse = |refusal| (direct::respond(HeaderMap::new(), Err(refusal)), Lease::default());
-    let Some(owned @ (method, protocol)) = router.method(head.uri.path()) else {
-        let unknown = Status::unimplemented(format!("tensorwire does not offer the method {}", head.uri.path()));
-        return refuse(router.host.authorize(&head.headers).err().unwrap_or(unknown));
+    let Some((method, protocol)) = router.method(head.uri.path()) else {
+        let unknown = Status::unimplemented(match router.serves_only_servicers() {
+            true => "Method not found!".into(),
+            false => format!("tensorwire does not offer the method {}", head.uri.path()),
+        });
+        let refusal = router.host.authorize(&head.headers).err().unwrap_or(unknown);
+        return (grpc::respond(Err(status::shortened(refusal))), Lease::default());
     };
-    let is_stream = matches!(method.service, GrpcService::Stream(_));
-    let (mut context, mut limits) = admit(router, &head.method, head.headers, peer, method.access, is_stream);
-    context.counted_as = protocol.filter(|_| method.access == Access::Inference);
-    if let (Access::Inference, Ok(_), Some(start)) = (method.access, &limits, router.host.models.startup()) {
-        limits = within(context.origin.deadline, start).await.and(limits);
-    }
-    let limits = match limits {
+    let (admitted, is_inference) = (router.admit(method.access, &head.headers), method.access == Access::Inference);
+    let (mut context, limits) = begin(router, &head.method, head.headers, peer, admitted);
+    context.counted_as = protocol.filter(|_| is_inference);
+    let mut limits = match limits {
         Ok(limits) => limits,
         Err(refusal) => {
-            let (headers, reply) = conclude(&mut context, *protocol, Err(refusal));
-            return (direct::respond(headers, reply), Lease::default());
+            let refusal = conclude(&mut context, *protocol, Err(status::shortened(refusal)));
+            return (grpc::respond(refusal), Lease::default());
         }
     };
-    let reader = Reader::new(body, Some(router.host.config.stall_timeout));
+    if let Some(predict) = context.counted_as.and_then(|protocol| protocol.predict) {
+        let host = router.host.clone();
+        limits.payload_depth = predict.payload_depth;
+        limits.find_share = Some(Box::new(move |head| Some((predict.find_model)(&host.models, head)?.share.clone())));
+    }
+    let origin = context.origin.clone();
+    let started = async || match is_inference.then(|| router.host.models.startup()).flatten() {
+        Some(start) => start.boxed().await,
+        None => Ok(()),
+    };
     match &method.service {
         GrpcService::Unary(serve) => {
-            (unary(&mut context, router, owned, serve, reader, limits).await, context.lease.sibling())
+            let answer = async |mut request: Inbound| {
+                let reply = within(origin.deadline, async {
+                    let message = request.only().await?;
+                    context.lease = message.lease;
+                    started().await?;
+                    serve(&mut context, message.bytes).await
+                });
+                let reply = reply.await;
+                conclude(&mut context, *protocol, reply)
+            };
+            (grpc::serve(&origin.headers, reader, limits, answer).await, context.lease.sibling())
         }
         GrpcService::Stream(serve) => {
-            let origin = context.origin.clone();
-            let answer = |requests| open_stream(origin.clone(), serve(context, requests));
+            limits.is_stream = true;
+            let answer = async |requests| match within(origin.deadline, started()).await {
+                Ok(()) => open_stream(origin.clone(), serve(context, requests)).await,
+                Err(refusal) => conclude(&mut context, *protocol, Err(refusal)),
+            };
+            let reader = reader.with_backlog(router.buffers.lease());
             (grpc::serve(&origin.headers, reader, limits, answer).boxed().await, Lease::default())
         }
     }
 }
 
-fn admit(
+/// The call's context, and the limits on its messages unless it is refused.
+fn begin(
     router: &Router,
     verb: &http::Method,
     headers: HeaderMap,
     peer: Arc<Peer>,
-    access: Access,
-    is_stream: bool,
+    admitted: Result<(Limit, Lease)>,
 ) -> (RequestContext, Result<ReadLimits>) {
     let timeout = grpc::read_timeout(&headers);
     let deadline = timeout.as_ref().ok().and_then(|&left| Instant::now().checked_add(left?));
     let admitted = match *verb {
-        http::Method::POST => timeout.and_then(|_| access.admit(&router.host, &headers)),
+        http::Method::POST => timeout.and(admitted),
         _ => Err(Status::unimplemented("a gRPC call is a POST")),
     };
     let origin = Arc::new(Origin { headers, peer, deadline, reply_headers: Default::default() });
-    let limits = admitted.map(|(limit, lease)| ReadLimits { limit, lease, is_stream });
+    let limits = admitted.map(|(limit, lease)| ReadLimits::new(limit, lease));
     (RequestContext::new(router.host.clone(), origin, "grpc"), limits)
 }
 
 async fn to_servicer(
     method: &ServicerMethod,
     head: http::request::Parts,
-    body: Incoming,
+    reader: Reader,
     router: &Router,
     peer: Arc<Peer>,
 ) -> Response<Body> {
-    let (mut context, limits) = admit(router, &head.method, head.headers, peer, method.access, method.streams_requests);
+    let admitted = method.access.admit(&router.host, &head.headers);
+    let (mut context, limits) = begin(router, &head.method, head.headers, peer, admitted);
     context.counted_as = (method.access == Access::Inference).then_some(&servicers::PROTOCOL);
-    let (origin, reader) = (context.origin.clone(), Reader::new(body, Some(router.host.config.stall_timeout)));
+    let origin = context.origin.clone();
     let begun = within(origin.deadline, async {
-        let mut answers = method.open(context, head.uri, reader, limits).await?;
+        let mut answers = method.open(router, context, head.uri, reader, limits).await?;
         Ok((answers.next().await, answers))
     });
     let (first, mut rest) = match begun.await {
         Ok(begun) => begun,
-        Err(refusal) => return refusal.into_http(),
+        Err(refusal) => return grpc::respond(Err(refusal)),
     };
-    match first {
-        Some(Ok(only)) if !only.0.is_empty() && is_plain(&origin.reply_headers.lock()) && rest.have_ended() => {
-            direct::respond(mem::take(&mut *origin.reply_headers.lock()), Ok(only))
+    let is_plain = || !origin.reply_headers.lock().contains_key(grpc::ENCODING);
+    grpc::respond(match first {
+        Some(Ok(only)) if !only.0.is_empty() && is_plain() && rest.have_ended() => {
+            Outbound::unary(mem::take(&mut *origin.reply_headers.lock()), Ok(only))
         }
-        first => grpc::respond(open_stream(origin, stream::iter(first).chain(rest).boxed()).boxed().await),
-    }
-}
-
-async fn unary(
-    context: &mut RequestContext,
-    router: &Router,
-    (method, protocol): &Owned<Method>,
-    serve: &Serve<bytes::Bytes, Framed>,
-    mut reader: Reader,
-    limits: ReadLimits,
-) -> Response<Body> {
-    let deadline = context.origin.deadline;
-    if let Some(protocol) = protocol.filter(|_| router.frames_directly && method.access == Access::Inference)
-        && let Some(predict) = protocol.predict
-        && is_plain(&context.origin.headers)
-        && let Some(len) = within(deadline, direct::plain_length(&mut reader)).await.transpose()
-    {
-        let reply = within(deadline, async {
-            let message = direct::read(&mut reader, len?, limits.limit, predict.payload_depth, |head| {
-                let mut lease = limits.lease;
-                // A flooded model's calls are refused before they take memory that others need.
-                if let Some(model) = Some(head)
-                    .filter(|head| !head.is_empty())
-                    .and_then(|head| (predict.find_model)(&router.host.models, head))
-                {
-                    lease.charge_to(&model.share)?;
-                }
-                Ok(lease)
-            });
-            run(context, serve, message.await?).await
-        });
-        let reply = reply.await;
-        let (headers, reply) = conclude(context, Some(protocol), reply);
-        return direct::respond(headers, reply);
-    }
-    let origin = context.origin.clone();
-    let answer = |mut request: Inbound| async move {
-        let reply = within(deadline, async { run(context, serve, request.only().await?).await }).await;
-        let (headers, reply) = conclude(context, *protocol, reply);
-        Outbound::unary(headers, reply)
-    };
-    grpc::serve(&origin.headers, reader, limits, answer).boxed().await
-}
-
-fn is_plain(headers: &HeaderMap) -> bool {
-    headers.get(grpc::ENCODING).is_none_or(|encoding| encoding == "identity")
-}
-
-fn run<'a>(
-    context: &'a mut RequestContext,
-    serve: &Serve<bytes::Bytes, Framed>,
-    message: Message,
-) -> impl Future<Output = Result<Framed>> + use<'a> {
-    context.lease = message.lease;
-    serve(context, message.bytes)
+        first => open_stream(origin, stream::iter(first).chain(rest).boxed()).boxed().await,
+    })
 }
 
 async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -161,17 +131,13 @@ async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<
     }
 }
 
-/// The reply's headers, and the reply in its protocol's words.
-fn conclude(
-    context: &mut RequestContext,
-    protocol: Option<&Protocol>,
-    reply: Result<Framed>,
-) -> (HeaderMap, Result<Framed>) {
+/// A unary reply, with its protocol's headers and wording.
+fn conclude(context: &mut RequestContext, protocol: Option<&Protocol>, reply: Result<Framed>) -> Result<Outbound> {
     context.note(&reply);
     let mut headers = mem::take(&mut *context.origin.reply_headers.lock());
-    let Some(protocol) = protocol else { return (headers, reply) };
+    let Some(protocol) = protocol else { return Outbound::unary(headers, reply) };
     (protocol.reply_headers)(&context.origin.headers, &mut headers);
-    (headers, reply.map_err(protocol.reword))
+    Outbound::unary(headers, reply.map_err(protocol.reword))
 }
 
 /// The headers wait for the first message. Reply metadata that is set later goes into the trailers.
@@ -197,5 +163,10 @@ async fn open_stream(origin: Arc<Origin>, mut messages: BoxStream<'static, Resul
     });
     // The connection writes the first message before a quick handler's next ones are gathered.
     let rest = async { tokio::spawn(tokio::task::yield_now()).await }.map(|_| rest).flatten_stream();
-    Ok(Outbound { headers, size: first.size(), messages: stream::iter([Ok(first)]).chain(rest).boxed() })
+    Ok(Outbound {
+        headers,
+        size: first.size(),
+        messages: stream::iter([Ok(first)]).chain(rest).boxed(),
+        is_stream: true,
+    })
 }

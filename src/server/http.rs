@@ -4,16 +4,15 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, EXPECT, WWW_AUTHENTICATE};
+use http::header::{CONTENT_ENCODING, EXPECT, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, StatusCode};
-use hyper::body::Incoming;
 
 use super::router::{Owned, Router};
 use crate::protocols::common::http::{Response, Target, json_reply, plain_error_body};
 use crate::protocols::common::{Access, RequestContext, Route};
 use crate::protocols::{self, Protocol};
 use crate::scheduler::Origin;
-use crate::transport::{Code, Compression, Lease, Limit, Peer, Reader, Result, Status, status, unblocking};
+use crate::transport::{Code, Compression, Lease, Limit, Peer, Reader, Result, Status, offload, status};
 
 struct HttpCall {
     context: RequestContext,
@@ -25,23 +24,31 @@ struct HttpCall {
 }
 
 /// The reply, and an empty lease for it.
-pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>) -> (Response, Lease) {
-    let (head, body) = request.into_parts();
+pub async fn answer(request: Request<Reader>, router: &Router, peer: Arc<Peer>) -> (Response, Lease) {
+    if router.serves_only_servicers() {
+        let mut response = Response::default();
+        *response.status_mut() = StatusCode::NOT_FOUND;
+        return (response, Lease::default());
+    }
+    let (head, reader) = request.into_parts();
     let origin = Arc::new(Origin { headers: head.headers, peer, ..Origin::default() });
     let mut call = HttpCall {
         context: RequestContext::new(router.host.clone(), origin.clone(), "http"),
-        reader: Reader::new(body, Some(router.host.config.stall_timeout)),
+        reader,
         protocols: protocols::ALL.to_vec(),
         refusal_status: None,
     };
     let reply = match router.routes(head.uri.path()) {
-        Some((routes, target)) => call.serve(&head.method, routes, target).await,
+        Some((routes, target)) => call.serve(router, &head.method, routes, target).await,
         None => Err(Status::not_found(format!("there is no route {}", head.uri.path()))),
     };
     call.context.note(&reply);
     let mut response = reply.unwrap_or_else(|failure| call.failure(failure));
     response.headers_mut().extend(mem::take(&mut *origin.reply_headers.lock()));
     call.protocols.iter().for_each(|protocol| (protocol.reply_headers)(&origin.headers, response.headers_mut()));
+    if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+        response.headers_mut().entry(RETRY_AFTER).or_insert(HeaderValue::from_static("1"));
+    }
     // A client that is still sending would see a reset instead of this answer.
     if !call.reader.has_ended() && (call.reader.has_begun() || !origin.headers.contains_key(EXPECT)) {
         tokio::spawn(tokio::time::timeout(router.host.config.stall_timeout, call.reader.discard()));
@@ -50,7 +57,13 @@ pub async fn answer(request: Request<Incoming>, router: &Router, peer: Arc<Peer>
 }
 
 impl HttpCall {
-    async fn serve(&mut self, verb: &Method, routes: &[Owned<Route>], target: Result<Target>) -> Result<Response> {
+    async fn serve(
+        &mut self,
+        router: &Router,
+        verb: &Method,
+        routes: &[Owned<Route>],
+        target: Result<Target>,
+    ) -> Result<Response> {
         let allows = |route: &Route| {
             route.verb.as_ref().is_none_or(|own| own == verb || own == Method::GET && verb == Method::HEAD)
         };
@@ -62,11 +75,8 @@ impl HttpCall {
             return Err(Status::invalid_argument(format!("this route takes {wanted}, not {verb}")));
         }
         let (route, target) = (self.choose(&allowed, &[]), target?);
-        let (limit, lease) = route.access.admit(&self.context.host, &self.context.origin.headers)?;
+        let (limit, lease) = router.admit(route.access, &self.context.origin.headers)?;
         self.context.lease = lease;
-        if let (Access::Inference, Some(start)) = (route.access, self.context.host.models.startup()) {
-            start.await?;
-        }
         // A flooded model's calls are refused before they take memory that others need.
         if route.access == Access::Inference
             && let Ok(model) = target.find(&self.context.host)
@@ -74,7 +84,11 @@ impl HttpCall {
             self.context.lease.charge_to(&model.share)?;
         }
         let body = if route.verb == Some(Method::POST) { self.read_body(route, limit).await? } else { Bytes::new() };
-        let route = if allowed.len() > 1 { unblocking(body.len(), || self.choose(&allowed, &body)) } else { route };
+        // The body is read first, so that the client's socket does not time out and a hang-up is seen.
+        if let (Access::Inference, Some(start)) = (route.access, self.context.host.models.startup()) {
+            start.await?;
+        }
+        let route = if allowed.len() > 1 { offload(body.len(), || self.choose(&allowed, &body)).await } else { route };
         (route.serve)(&mut self.context, (target, body)).await
     }
 

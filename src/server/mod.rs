@@ -4,6 +4,8 @@
 mod connection;
 mod grpc;
 mod http;
+mod http1;
+mod http2;
 mod identity;
 mod router;
 mod servicers;
@@ -15,7 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use socket2::Socket;
 use tokio::runtime::Runtime;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use self::connection::ServerState;
 pub use self::identity::names_in;
@@ -23,22 +25,25 @@ use self::router::Router;
 pub use self::servicers::ServicerMethod;
 use crate::protocols::common::{Config, Host};
 use crate::scheduler::Phase;
+use crate::transport::busy_poll::Veto;
 use crate::transport::tls::Acceptor;
-use crate::transport::{Listener, start_runtime};
+use crate::transport::{Listener, diagnostics, start_runtime};
 
 pub struct Server {
     state: Arc<ServerState>,
+    tls: Option<Arc<Acceptor>>,
     runtime: Runtime,
+    _no_busy_polling: Option<Veto>,
 }
 
 impl Server {
-    /// The server takes no connection before [`Self::listen`]. Without `frames_directly`, every call goes through tonic.
-    pub fn new(config: Config, tls: Option<Acceptor>, frames_directly: bool) -> io::Result<Self> {
-        let router = Router::new(Arc::new(Host::new(config)?), frames_directly);
-        Ok(Self {
-            state: Arc::new(ServerState { router, tls, stopping: watch::Sender::new(false) }),
-            runtime: start_runtime()?,
-        })
+    /// The server takes no connection before [`Self::listen`].
+    pub fn new(config: Config, tls: Option<Acceptor>) -> io::Result<Self> {
+        diagnostics::install();
+        let _no_busy_polling = (!config.busy_poll).then(Veto::cast);
+        let router = Router::new(Arc::new(Host::new(config)?));
+        let state = Arc::new(ServerState { router, stopping: watch::Sender::new(false) });
+        Ok(Self { state, tls: tls.map(Arc::new), runtime: start_runtime()?, _no_busy_polling })
     }
 
     pub fn host(&self) -> &Arc<Host> {
@@ -55,10 +60,25 @@ impl Server {
         self.state.router.catalog.add([name], files);
     }
 
+    /// Turns off every built-in method and route, as on a server of grpcio's. Calls past `max_calls` are refused.
+    pub fn serve_only_servicers(&self, max_calls: Option<usize>) {
+        let permits = max_calls.map(|count| Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS))));
+        self.state.router.only_servicers.get_or_init(|| permits);
+    }
+
     pub fn listen(&self, socket: Socket) -> io::Result<()> {
+        self.listen_with(socket, self.tls.clone())
+    }
+
+    /// As [`Self::listen`], for a port that has TLS settings of its own.
+    pub fn listen_secure(&self, socket: Socket, tls: Acceptor) -> io::Result<()> {
+        self.listen_with(socket, Some(Arc::new(tls)))
+    }
+
+    fn listen_with(&self, socket: Socket, tls: Option<Arc<Acceptor>>) -> io::Result<()> {
         let _context = self.runtime.enter();
         let stopping = self.state.stopping.subscribe();
-        self.runtime.spawn(connection::accept_all(Listener::new(socket)?, self.state.clone(), stopping));
+        self.runtime.spawn(connection::accept_all(Listener::new(socket)?, tls, self.state.clone(), stopping));
         Ok(())
     }
 

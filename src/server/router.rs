@@ -1,23 +1,31 @@
 //! All that a server serves, and the way from a path to its endpoint.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
+use tokio::sync::Semaphore;
 
 use super::servicers::ServicerMethod;
 use crate::codec::Version;
 use crate::protocols::common::http::Target;
-use crate::protocols::common::{Endpoints, Host, Method, Route};
+use crate::protocols::common::{Access, Endpoints, Host, Method, Route};
 use crate::protocols::{self, Protocol, standard};
-use crate::transport::{Result, Status};
+use crate::transport::{Budget, Lease, Limit, Result, Status, WINDOW_BYTES};
+
+const GUARDED: &str = "this server has interceptors, which see only calls to servicers, so its built-in methods and routes \
+    are off, apart from the probes; to turn them on, give the server a token or client certificates (tls with ca), or \
+    serve them from a second server without interceptors";
 
 /// An endpoint, and its protocol unless it is a standard one.
 pub type Owned<T> = (T, Option<&'static Protocol>);
 
 pub struct Router {
     pub host: Arc<Host>,
-    pub frames_directly: bool,
+    /// What the connections hold beside the host's budget: headers, and requests that are sent ahead.
+    pub buffers: Arc<Budget>,
+    /// Set if nothing built in is served; with the permits for calls, if those are limited.
+    pub only_servicers: OnceLock<Option<Arc<Semaphore>>>,
     pub catalog: Arc<standard::Catalog>,
     /// By path. The empty path stands for all that nothing else serves.
     pub servicers: RwLock<foldhash::HashMap<String, ServicerMethod>>,
@@ -27,9 +35,11 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(host: Arc<Host>, frames_directly: bool) -> Self {
-        let (catalog, servicers, methods, routes) = Default::default();
-        let mut router = Self { host, frames_directly, catalog, servicers, methods, routes };
+    pub fn new(host: Arc<Host>) -> Self {
+        let bytes = (host.config.max_inflight_bytes / 2).max(2 * WINDOW_BYTES as usize);
+        let buffers = Budget::new(Limit { bytes, option: "the connections' buffers, half of max_inflight_bytes" });
+        let (only_servicers, catalog, servicers, methods, routes) = Default::default();
+        let mut router = Self { host, buffers, only_servicers, catalog, servicers, methods, routes };
         router.add(standard::endpoints(&router.catalog), None);
         for protocol in protocols::ALL {
             let endpoints = (protocol.endpoints)();
@@ -50,6 +60,18 @@ impl Router {
         }
     }
 
+    /// Checks a request to a built-in method or route, and gives the limit on its message and an empty lease.
+    pub fn admit(&self, access: Access, headers: &http::HeaderMap) -> Result<(Limit, Lease)> {
+        if self.host.config.probes_only && access != Access::Probe {
+            return Err(Status::permission_denied(GUARDED));
+        }
+        access.admit(&self.host, headers)
+    }
+
+    pub fn serves_only_servicers(&self) -> bool {
+        self.only_servicers.get().is_some()
+    }
+
     /// It wins over a built-in method of the same path.
     pub fn servicer_method(&self, path: &str) -> Option<ServicerMethod> {
         let servicers = self.servicers.read();
@@ -62,7 +84,7 @@ impl Router {
     }
 
     pub fn method(&self, path: &str) -> Option<&Owned<Method>> {
-        self.methods.get(path)
+        self.methods.get(path).filter(|_| !self.serves_only_servicers())
     }
 
     pub fn routes(&self, mut path: &str) -> Option<(&[Owned<Route>], Result<Target>)> {

@@ -8,10 +8,12 @@ use std::task::{Context, Poll, ready};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream, StreamExt};
 use http::Uri;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::router::Router;
 use crate::protocols::common::{Access, Endpoints, Protocol, RequestContext};
 use crate::scheduler::{Call, Flow, Model, Replies, Rpc};
-use crate::transport::grpc::{Framed, Inbound, Message, ReadLimits, direct};
+use crate::transport::grpc::{Framed, Inbound, ReadLimits};
 use crate::transport::{Reader, Result, Status};
 
 /// What the access log has for the protocol of these calls.
@@ -19,46 +21,55 @@ pub static PROTOCOL: Protocol = Protocol::new("servicer", Endpoints::default);
 
 #[derive(Clone)]
 pub struct ServicerMethod {
-    /// The hidden one that has the queue.
+    /// Holds the queue for the method's calls.
     pub model: Arc<Model>,
     pub access: Access,
-    /// Otherwise the call takes no worker before its one request is there.
+    /// If not, the call is queued only once its request has arrived.
     pub streams_requests: bool,
 }
 
 impl ServicerMethod {
     /// Queues the call. Dropping its answers cancels it.
-    pub async fn open(
+    pub(super) async fn open(
         &self,
+        router: &Router,
         mut context: RequestContext,
         uri: Uri,
         reader: Reader,
         limits: Result<ReadLimits>,
     ) -> Result<Answers> {
         context.address(Ok(self.model.clone()))?;
-        let replies = self.queue(&context, Rpc::new(uri), reader, limits).await;
-        if replies.is_err() {
-            context.note(&replies);
+        let queued = async {
+            let (limits, permits) = (limits?, router.only_servicers.get().cloned().flatten());
+            let permit = permits.map(Semaphore::try_acquire_owned).transpose();
+            let permit = permit.map_err(|_| Status::resource_exhausted("Concurrent RPC limit exceeded!"))?;
+            Ok((self.queue(router, &context, Rpc::new(uri), reader, limits).await?, permit))
+        };
+        let queued = queued.await;
+        if queued.is_err() {
+            context.note(&queued);
         }
+        let (replies, permit) = queued?;
         let draining = (self.access == Access::Probe).then(|| context.host.draining().boxed());
-        Ok(Answers { replies: replies?, context, draining })
+        Ok(Answers { replies, context, draining, permit })
     }
 
     async fn queue(
         &self,
+        router: &Router,
         RequestContext { origin, .. }: &RequestContext,
         rpc: Rpc,
         reader: Reader,
-        limits: Result<ReadLimits>,
+        mut limits: ReadLimits,
     ) -> Result<Replies> {
-        let mut limits = limits?;
         limits.lease.charge_to(&self.model.share)?;
         let lease = limits.lease.sibling();
         if !self.streams_requests {
-            rpc.receive(Some(only_request(&origin.headers, reader, limits).await?), true);
+            rpc.receive(Some(Inbound::of_request(&origin.headers, reader, limits)?.only().await?), true);
             return self.model.open(origin.clone(), rpc, lease);
         }
-        let requests = Inbound::of_request(&origin.headers, reader, limits)?;
+        limits.is_stream = true;
+        let requests = Inbound::of_request(&origin.headers, reader.with_backlog(router.buffers.lease()), limits)?;
         let replies = self.model.open(origin.clone(), rpc, lease)?;
         // A task of its own, since requests must flow even while the client reads no replies.
         tokio::spawn(pass_on(requests, replies.call().clone()));
@@ -72,13 +83,20 @@ pub struct Answers {
     context: RequestContext,
     /// A probe's stream would last for ever, and so hold up a server that stops.
     draining: Option<BoxFuture<'static, Status>>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Answers {
+    /// The permit is free before the caller has its status, so that it can call again at once.
+    fn end<T>(&mut self, outcome: &Result<T>) {
+        self.context.note(outcome);
+        self.permit = None;
+    }
+
     pub fn have_ended(&mut self) -> bool {
         let have_ended = self.replies.is_complete();
         if have_ended {
-            self.context.note(&Ok(()));
+            self.end(&Ok(()));
         }
         have_ended
     }
@@ -94,17 +112,10 @@ impl Stream for Answers {
         };
         match &next {
             Some(Ok(_)) => {}
-            Some(last) => self.context.note(last),
-            None => self.context.note(&Ok(())),
+            Some(last) => self.end(last),
+            None => self.end(&Ok(())),
         }
         Poll::Ready(next)
-    }
-}
-
-async fn only_request(headers: &http::HeaderMap, mut reader: Reader, limits: ReadLimits) -> Result<Message> {
-    match direct::plain_length(&mut reader).await? {
-        Some(len) => direct::read(&mut reader, len, limits.limit, 0, |_| Ok(limits.lease)).await,
-        None => Box::pin(async { Inbound::of_request(headers, reader, limits)?.only().await }).await,
     }
 }
 

@@ -1,35 +1,23 @@
-//! Bytes between peers, for the server and the client alike: sockets, TLS, bodies, gRPC framing,
-//! the byte budget, and arrays that own their memory.
+//! Bytes between peers, for the server and the client alike: sockets and TLS, HTTP bodies, gRPC
+//! framing, the memory that messages take, and the network threads.
 
-mod arrays;
 mod body;
-mod budget;
-mod buffer;
 pub mod busy_poll;
-mod compression;
+pub mod diagnostics;
 pub mod grpc;
-mod lingering;
-mod numbers;
-mod read_ahead;
-mod reader;
+mod memory;
 mod runtime;
-pub mod shared_memory;
 mod socket;
 pub mod status;
-pub mod tls;
-#[cfg(unix)]
-mod unix_authority;
 
-pub use arrays::{Received, SENT_IN_PLACE_FROM, decode_arrays, encode_arrays, own_arrays, serialize};
-pub use body::{Body, Parts};
-pub use budget::{Budget, Lease, Limit, Share};
-pub use buffer::Buffer;
-pub use compression::Compression;
-pub use lingering::Lingering;
-pub use numbers::Number;
-pub use reader::{BodySource, Reader};
-pub use runtime::{after_others, start_runtime, unblocking};
-pub use socket::{Address, Listener, Peer, Stream};
+use body::compression;
+pub use body::{Body, BodySource, Chunk, Compression, Pace, Parts, Reader};
+pub use memory::{
+    Budget, Buffer, Lease, Limit, Number, Received, SENT_IN_PLACE_FROM, Share, decode_arrays, encode_arrays,
+    own_arrays, serialize, shared_memory,
+};
+pub use runtime::{after_others, offload, start_runtime, unblocking};
+pub use socket::{Address, Layer, Layered, Lingering, Listener, Peer, Stream, peek, tls, without_delay};
 pub use tonic::{Code, Status};
 
 pub type Result<T> = std::result::Result<T, Status>;

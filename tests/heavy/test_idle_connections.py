@@ -1,14 +1,15 @@
-"""The limit on connections, and the idle timeout, which takes two minutes to show."""
+"""The limit on connections, and what idle ones cost. A Rust test with a paused clock has their timeout."""
 
+import os
 import resource
 
-from server.support import X, megabytes, open_socket, serving
+from server.support import X, eventually, megabytes, open_socket, serving
 
 CONNECTIONS = 10_000
 OPENINGS = [b"", b"POST /score HTTP/1.1\r\n", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"]
 
 
-def test_idle_connections_cost_little_and_are_closed(stack, connect):
+def test_idle_connections_cost_little_and_the_surplus_is_turned_away(stack, connect):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], CONNECTIONS + 1000), limits[1]))
     stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
@@ -23,7 +24,6 @@ def test_idle_connections_cost_little_and_are_closed(stack, connect):
     assert client.predict({"x": X})
     assert (megabytes(server.process.pid, "VmHWM") - before) * 1024 / CONNECTIONS < 40
     for peer in peers:
-        peer.settimeout(200)
-        while peer.recv(4096):
-            pass
+        peer.close()
+    eventually(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 100)
     assert connect(server).predict({"x": X})

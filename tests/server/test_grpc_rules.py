@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import grpc
 import h2.connection
 import h2.events
+import h2.settings
 import numpy as np
 import pytest
 import tensorwire as tw
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
-from server.support import METHODS, SERVICES, X, double, every_protocol, fails, metric, open_socket
+from server.support import METHODS, PROTOCOLS, SERVICES, X, double, fails, metric, open_socket
 
 Health = health_pb2.HealthCheckResponse
+FRAME_BYTES = 1 << 14
 PROBES = [
     "/grpc.health.v1.Health/Check",
     "/grpc.health.v1.Health/Watch",
@@ -41,14 +43,22 @@ def grpc_code(headers):
     return tw.StatusCode(int(headers["grpc-status"])).name
 
 
-def send(peer, path, body, headers=(), *, end=True):
+def send(peer, path, body, headers=(), *, end=True, window=1 << 30):
     connection = h2.connection.H2Connection(h2.config.H2Configuration(header_encoding="ascii"))
     connection.initiate_connection()
     opening = [(":method", "POST"), (":scheme", "http"), (":path", path), (":authority", "localhost")]
+    connection.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: window})
+    connection.increment_flow_control_window(1 << 30)
+    peer.sendall(connection.data_to_send())
+    while min(connection.outbound_flow_control_window, connection.remote_settings.initial_window_size) < len(body):
+        connection.receive_data(peer.recv(1 << 16))
     connection.send_headers(1, [*opening, ("content-type", "application/grpc"), *headers])
     # The prefix is cut in two, as a proxy may cut it.
     connection.send_data(1, body[:2])
-    connection.send_data(1, body[2:], end_stream=end)
+    for start in range(2, len(body), FRAME_BYTES):
+        connection.send_data(1, body[start : start + FRAME_BYTES])
+    if end:
+        connection.end_stream(1)
     peer.sendall(connection.data_to_send())
     return connection
 
@@ -78,47 +88,67 @@ def moody(inputs, call):
     return inputs
 
 
-@every_protocol
-def test_our_own_framing_answers_as_tonic_does(stack, protocol):
-    servers = [tw.Server(port=0, max_request_bytes=10_000, stall_timeout=1) for _ in "ab"]
-    servers[1]._options = servers[1]._options._replace(frames_directly=False)
-    for server in servers:
-        server.add_model("m", moody)
-        stack.enter_context(server)
+def moody_servicer(request, context):
+    inputs = tw.kserve.decode_request(request).inputs
+    if "tagged" in inputs:
+        context.send_initial_metadata([("cost", "3")])
+    if "refuse" in inputs:
+        context.abort(grpc.StatusCode.ABORTED, " 100% é\n" * 200)
+    return request
 
-    def request(*names, size=3):
-        model = {"model": "m"} if protocol in ("tfserving", "kserve") else {}
-        return getattr(tw, protocol).encode_request({name: np.ones(size, np.float32) for name in names}, **model)
 
-    good, in_reply = request("x"), "OK" if protocol == "mmdeploy" else None
-    cases = [
-        (framed(good), "OK"),
-        (framed(request("x", size=2000)), "OK"),
-        (framed(request("tagged")), "OK"),
-        (framed(request("refuse")), in_reply or "ABORTED"),
-        (framed(request("refuse", "tagged")), in_reply or "ABORTED"),
-        (framed(good[:-3]), in_reply or "INVALID_ARGUMENT"),
-        (framed(request("x", size=3000)), "RESOURCE_EXHAUSTED"),
-        (b"", "INTERNAL"),
-        (b"\0\0\0", "INTERNAL"),
-        (framed(good)[:-1], "INTERNAL"),
-        (framed(good) * 2, "INTERNAL"),
-        (framed(good) + b"\0", "INTERNAL"),
-        (framed(good, flag=1), "INTERNAL"),
-        (framed(good, flag=7), "INTERNAL"),
-    ]
-    cases = [(body, {}, status) for body, status in cases] + [
-        (framed(good), {"headers": [("grpc-encoding", "snappy")]}, "UNIMPLEMENTED"),
-        (framed(good)[:-1], {"headers": [("grpc-timeout", "20m")], "end": False}, "DEADLINE_EXCEEDED"),
-    ]
-    for body, options, status in cases:
-        answers = [call(server, f"/{SERVICES[protocol]}/{METHODS[protocol]}", body, **options) for server in servers]
-        for answer in answers:
+@pytest.mark.parametrize("protocol", [*PROTOCOLS, "servicer"])
+def test_large_messages_are_answered_as_small_ones_are(serve, protocol):
+    """tonic buffers the small ones, and the large ones go around it."""
+    server = serve(moody, {"max_request_bytes": 2_000_000, "token": "secret"})
+    method = {"Call": grpc.unary_unary_rpc_method_handler(moody_servicer)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Moody", method)])
+    path = "/Moody/Call" if protocol == "servicer" else f"/{SERVICES[protocol]}/{METHODS[protocol]}"
+    codec, in_reply = getattr(tw, protocol, tw.kserve), "OK" if protocol == "mmdeploy" else None
+    token = ("authorization", "Bearer secret")
+
+    def answers(size):
+        def request(*names):
+            model = {} if protocol in ("onnx", "mmdeploy") else {"model": "m"}
+            return codec.encode_request({name: np.arange(size, dtype=np.float32) for name in names}, **model)
+
+        good = request("x")
+        cases = [
+            (framed(good), "OK"),
+            (framed(request("tagged")), "OK"),
+            (framed(request("refuse")), in_reply or "ABORTED"),
+            (framed(request("refuse", "tagged")), in_reply or "ABORTED"),
+            (framed(good, length=2_000_001), "RESOURCE_EXHAUSTED"),
+            (b"", "INTERNAL"),
+            (b"\0\0\0", "INTERNAL"),
+            (framed(good)[:-1], "INTERNAL"),
+            (framed(good) * 2, "INTERNAL"),
+            (framed(good) + b"\0", "INTERNAL"),
+            (framed(good, flag=1), "INTERNAL"),
+            (framed(good, flag=7), "INTERNAL"),
+        ]
+        cases = [(body, [token], True, status) for body, status in cases] + [
+            (framed(good), [], True, "UNAUTHENTICATED"),
+            (framed(gzip.compress(good, 0), flag=1), [token, ("grpc-encoding", "gzip")], True, "OK"),
+            (framed(good), [token, ("grpc-encoding", "snappy")], True, "UNIMPLEMENTED"),
+            (framed(good)[:-1], [token, ("grpc-timeout", "20m")], False, "DEADLINE_EXCEEDED"),
+        ]
+        if protocol != "servicer":
+            cases.append((framed(good[:-3]), [token], True, in_reply or "INVALID_ARGUMENT"))
+        for number, (body, headers, end, status) in enumerate(cases):
+            answer = call(server, path, body, headers, end=end)
+            assert answer.status == status, (size, number)
+            if number == 0:
+                decode = codec.decode_request if protocol == "servicer" else codec.decode_response
+                reply = decode(answer.body[5:])
+                arrays = reply.inputs if protocol == "servicer" else reply.outputs
+                assert answer.body == framed(answer.body[5:]) and np.array_equal(arrays["x"], np.arange(size))
             answer.headers.pop("x-ms-request-id", None)
-            if status == "INTERNAL":  # Each has its own words for a damaged body.
+            if status in ("INTERNAL", "INVALID_ARGUMENT"):  # The text tells where the damage is.
                 assert (answer.trailers or answer.headers).pop("grpc-message")
-        assert answers[0] == answers[1], body
-        assert answers[0].status == status, body
+            yield answer.headers, bool(answer.body), answer.trailers
+
+    assert list(answers(3)) == list(answers(200_000))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,9 @@
-"""Sizes, overload, deadlines and stalls."""
+"""Sizes, overload and deadlines."""
 
 import asyncio
 import contextlib
 import gzip
 import mmap
-import os
-import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -73,7 +71,8 @@ def test_a_full_queue_refuses_at_once_while_health_answers(serve, connect, stack
     with fails("UNAVAILABLE", r"max_queued_calls \(2\)"):
         client.predict({"x": X}, model="m")
     assert client.predict({"x": X}, model="other")
-    assert fetch(server, "/v1/models/m:predict", {"inputs": {"x": 1}}).status == 503
+    refusal = fetch(server, "/v1/models/m:predict", {"inputs": {"x": 1}})
+    assert refusal.status == 503 and int(refusal.headers["retry-after"]) >= 1
     channel = stack.enter_context(grpc.insecure_channel(server.address))
     assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=60).status == 1
     assert fetch(server, "/v2/health/ready").status == 200
@@ -168,26 +167,6 @@ def test_what_expands_is_refused_in_bounded_memory(small_server, connect):
     assert connect(small_server).predict({"x": X})["n"] == 1
 
 
-def test_a_stalled_body_times_out_and_frees_its_budget(serve):
-    server = serve(options={"stall_timeout": 1})
-    with open_socket(server) as stalled:
-        stalled.sendall(b"POST /v2/models/m/infer HTTP/1.1\r\ncontent-length: 1000000\r\n\r\n{")
-        eventually(lambda: metric(server, "inflight_bytes") >= 1000000)
-        answer = stalled.makefile("rb").read()
-    assert answer.startswith(b"HTTP/1.1 408")
-    assert b"stall_timeout" in answer
-    eventually(lambda: metric(server, "inflight_bytes") == 0)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux times out a peer that stops reading")
-def test_a_reply_that_is_never_read_frees_its_budget(serve):
-    server = serve(lambda inputs: {"y": np.zeros(16 * MIB, np.int64)}, {"stall_timeout": 2})
-    with open_socket(server) as stalled:
-        stalled.sendall(b'POST /v1/models/m:predict HTTP/1.1\r\ncontent-length: 18\r\n\r\n{"inputs":{"x":1}}')
-        eventually(lambda: metric(server, "inflight_bytes") >= 16 * MIB)
-        eventually(lambda: metric(server, "inflight_bytes") == 0)
-
-
 def test_a_stall_timeout_of_zero_is_not_taken_for_none():
     with pytest.raises(ValueError, match="stall_timeout must be above zero"):
         tw.Server(stall_timeout=0)
@@ -217,18 +196,6 @@ def test_calls_past_a_connections_streams_wait_in_the_client(serve):
     assert asyncio.run(flood()) == list(range(0, 3000, 2))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
-def test_the_server_outlives_running_out_of_files(small_server, connect):
-    import resource
-
-    resource.prlimit(small_server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
-    with contextlib.ExitStack() as peers:
-        for _ in range(100):
-            peers.enter_context(open_socket(small_server))
-        eventually(lambda: len(os.listdir(f"/proc/{small_server.process.pid}/fd")) == 64)
-    assert connect(small_server).predict({"x": X})["n"] == 1
-
-
 def test_bytes_that_are_not_http_harm_no_one(serve, connect):
     server, random = serve(double), np.random.default_rng(0)
     for opening in (b"", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"POST /score HTTP/1.1\r\n", b"\x16\x03\x01"):
@@ -237,9 +204,3 @@ def test_bytes_that_are_not_http_harm_no_one(serve, connect):
                 peer.sendall(opening + random.bytes(200))
                 time.sleep(0.001)
     assert_arrays(connect(server).predict({"x": X}), {"y": X * 2})
-
-
-def test_http_headers_are_held_to_64_kib(serve):
-    with open_socket(serve()) as peer:
-        peer.sendall(b"GET /v2/health/live HTTP/1.1\r\nx: " + b"a" * 70_000 + b"\r\n\r\n")
-        assert peer.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 431"

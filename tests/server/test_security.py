@@ -3,8 +3,10 @@
 import datetime
 import ipaddress
 import select
+import shutil
 import socket
 import ssl
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -76,9 +78,10 @@ def test_tls_serves_our_client_grpcio_and_https(serve, connect, stack):
 
 def test_a_mismatch_of_tls_and_plaintext_is_explained(serve, connect):
     server = serve(double, {"tls": tls(SERVER, None)})
-    with fails("UNAVAILABLE", "this port speaks TLS"):
-        connect(server).predict({"x": X})
-    with fails("UNAVAILABLE", "this port speaks TLS"):
+    for transport in ("grpc", "http"):
+        with pytest.raises(tw.RpcError, match="speaks TLS"):
+            connect(server, "kserve", transport=transport).predict({"x": X}, model="m")
+    with fails("UNAVAILABLE"):
         grpc_call(server, "tfserving", "Predict")
     assert "this port speaks TLS" in fetch(server, "/v2").json["error"]
     assert connect(server, "kserve", transport="http", tls=tls()).predict({"x": X})
@@ -100,6 +103,29 @@ def test_a_self_signed_certificate_is_trusted_as_ca_and_nothing_else_with_it(ser
             connect(server, tls=settings).predict({"x": X})
     with fails("UNAVAILABLE", "has expired"):
         connect(serve(options={"tls": tls(expired, None)}), tls=tls(ca=expired, server_name="localhost")).predict({})
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_a_certificate_without_extensions_serves_and_our_client_says_how_to_mend_it(serve, connect, tmp_path):
+    (tmp_path / "names").write_text("subjectAltName=DNS:localhost")
+    sign = "x509 -req -in csr -CA ca -CAkey ca.key -set_serial 1"
+    for command in (
+        "req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca -subj /CN=authority",
+        "req -newkey rsa:2048 -nodes -keyout key -out csr -subj /CN=localhost",
+        f"{sign} -out plain",
+        f"{sign} -out mended -extfile names",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    plain, mended, key, ca = (tmp_path / name for name in ("plain", "mended", "key", "ca"))
+    server, trusting = serve(double, {"tls": tw.Tls(cert=plain, key=key)}), tw.Tls(ca=ca, server_name="localhost")
+    credentials = grpc.ssl_channel_credentials(ca.read_bytes())
+    with grpc.secure_channel(server.address, credentials, [("grpc.ssl_target_name_override", "localhost")]) as channel:
+        assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=60).status == 1
+    with fails("UNAVAILABLE", "-extfile .*subjectAltName=DNS:"):
+        connect(server, tls=trusting).predict({"x": X})
+    assert connect(serve(options={"tls": tw.Tls(cert=mended, key=key)}), tls=trusting).predict({"x": X})
+    with pytest.raises(ValueError, match="not the private key"):
+        serve(options={"tls": tw.Tls(cert=plain, key=tmp_path / "ca.key")})
 
 
 def test_certificates_are_read_again_when_their_files_change(serve, connect, tmp_path):

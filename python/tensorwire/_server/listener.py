@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import math
 import os
 import socket
 import stat
@@ -16,7 +15,7 @@ _MAX_UNIX_PATH_BYTES = 107 if sys.platform == "linux" else 103
 class Listener:
     """`host` is a name, an IP address or `unix:PATH`."""
 
-    def __init__(self, host: str, port: int, stall_timeout: float) -> None:
+    def __init__(self, host: str, port: int, stall_timeout: float = 0, reuse_port: bool = False) -> None:
         self._file: Path | None = None
         if host.startswith("unix:"):
             path = unix_path(host)
@@ -30,11 +29,9 @@ class Listener:
         host = host.strip("[]") or "0.0.0.0"
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         both = host == "::" and socket.has_dualstack_ipv6()
-        self.socket = socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
-        if sys.platform == "linux":
-            # Connections inherit this. It frees the reply that a client has stopped reading.
-            milliseconds = min(math.ceil(stall_timeout * 1000), 2**31 - 1)
-            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        self.socket = socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=both, reuse_port=reuse_port
+        )
         port = self.socket.getsockname()[1]
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 

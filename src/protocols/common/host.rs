@@ -30,6 +30,31 @@ pub struct Config {
     pub mmdeploy_compat: bool,
     /// Whether clients may name regions of shared memory.
     pub shared_memory: bool,
+    /// Whether every built-in method and route but the probes is off, since the server's only guards
+    /// are interceptors, which do not see those calls.
+    pub probes_only: bool,
+    /// If not, no thread of the process busy-polls while this server runs.
+    pub busy_poll: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            max_request_bytes: 512 << 20,
+            max_decoded_bytes: 1 << 30,
+            max_inflight_bytes: 2 << 30,
+            max_queued_calls: 4096,
+            stall_timeout: Duration::from_secs(30),
+            tokens: Vec::new(),
+            access_log: None,
+            metrics_path: None,
+            tensor_content: false,
+            mmdeploy_compat: false,
+            shared_memory: false,
+            probes_only: false,
+            busy_poll: true,
+        }
+    }
 }
 
 pub struct Host {

@@ -28,7 +28,6 @@ struct Options {
     tensor_content: bool,
     mmdeploy_compat: bool,
     shared_memory: bool,
-    frames_directly: bool,
 }
 
 /// A queue for some methods of a service.
@@ -68,9 +67,10 @@ impl Server {
             tensor_content: options.tensor_content,
             mmdeploy_compat: options.mmdeploy_compat,
             shared_memory: options.shared_memory,
+            ..Config::default()
         };
         let tls = options.tls.map(|parts| Acceptor::new(pem(parts))).transpose().map_err(tls_error)?;
-        Ok(Self(ThisProcess::new(server::Server::new(config, tls, options.frames_directly)?)))
+        Ok(Self(ThisProcess::new(server::Server::new(config, tls)?)))
     }
 
     fn listen(&self, socket: &Bound<'_, PyAny>) -> PyResult<()> {

@@ -94,7 +94,7 @@ pub(super) fn rest_of_reply(headers: &HeaderMap, reader: Reader, limit: Limit) -
 
 /// Only the call's deadline limits the pauses in a reply.
 fn limits(limit: Limit) -> ReadLimits {
-    ReadLimits { limit, lease: Lease::default(), is_stream: false }
+    ReadLimits::new(limit, Lease::default())
 }
 
 /// The failures that show in a reply's headers, with the codes of gRPC's specification. tonic

@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderValue};
 use super::call::{RawReply, append, check_head, rest_of_reply, with_headers};
 use super::headers;
 use super::inbound::more_than_one;
-use super::message::{Framed, Message, PREFIX_BYTES};
-use crate::transport::{Body, BodySource, Lease, Limit, Parts, Reader, Result, Status, status};
+use super::message::{Message, PREFIX_BYTES};
+use crate::transport::{BodySource, Lease, Limit, Reader, Result, Status};
 use crate::wire::open_field_offset;
 
 /// How far into a message to look for its model, and for the start of a large tensor.
@@ -39,26 +39,8 @@ pub async fn read(
     let head = if len > HEAD_BYTES { reader.peek(HEAD_BYTES).await?.get(..HEAD_BYTES) } else { None };
     let aligned_at = head.and_then(|head| open_field_offset(head, payload_depth)).unwrap_or(0);
     let mut lease = lease_for(head.unwrap_or_default())?;
-    lease.grow(len)?;
-    let bytes = reader.exactly(len, aligned_at).await?.ok_or_else(cut_short)?;
+    let bytes = reader.exactly(len, aligned_at, &mut lease).await?.ok_or_else(cut_short)?;
     if reader.peek(1).await?.is_empty() { Ok(Message { bytes, lease }) } else { Err(more_than_one()) }
-}
-
-/// A failure is one frame, unless there are headers to send before it.
-pub fn respond(mut headers: HeaderMap, reply: Result<Framed>) -> http::Response<Body> {
-    let (parts, trailers) = match reply.map_err(status::shortened) {
-        Ok(Framed(parts)) => (parts, HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))])),
-        Err(failure) if headers.is_empty() => return failure.into_http(),
-        Err(failure) => {
-            let mut trailers = failure.into_http::<()>().into_parts().0.headers;
-            trailers.remove(CONTENT_TYPE);
-            (Parts::new(), trailers)
-        }
-    };
-    headers.insert(CONTENT_TYPE, headers::CONTENT_TYPE);
-    let mut response = http::Response::new(Body::with_trailers(parts, Some(trailers)));
-    *response.headers_mut() = headers;
-    response
 }
 
 /// Those that tonic would send.

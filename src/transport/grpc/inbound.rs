@@ -17,16 +17,30 @@ use tonic::Streaming;
 use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
 
 use super::headers::ENCODING;
+use super::large::{self, LARGE_MESSAGE};
 use super::message::{Message, PREFIX_BYTES, prefix};
-use crate::transport::{Code, Compression, Lease, Limit, Reader, Result, Status, status};
+use crate::transport::{Code, Compression, Lease, Limit, Reader, Result, Share, Status, status};
 
-/// What the messages of a call must keep to.
+/// The share of the budget that a message counts toward, if its first bytes tell.
+pub type FindShare = Box<dyn FnMut(&[u8]) -> Option<Arc<Share>> + Send>;
+
+/// What the messages of a call must keep to, and what is known of their contents.
 pub struct ReadLimits {
     pub limit: Limit,
     /// Each message is paid for by a sibling of this.
     pub lease: Lease,
     /// Whether any time may pass between messages.
     pub is_stream: bool,
+    /// How many length-delimited fields enclose the bytes of a large message that should be aligned.
+    pub payload_depth: usize,
+    /// With it, a flooded model's large messages are refused before they take memory that others need.
+    pub find_share: Option<FindShare>,
+}
+
+impl ReadLimits {
+    pub fn new(limit: Limit, lease: Lease) -> Self {
+        Self { limit, lease, is_stream: false, payload_depth: 0, find_share: None }
+    }
 }
 
 /// What the meter tells the decoder of the one message that is between them.
@@ -34,14 +48,18 @@ pub struct ReadLimits {
 struct Receipt {
     lease: Lease,
     compression: Option<Compression>,
+    /// A large message's bytes. tonic is given an empty message in its place.
+    large: Option<Bytes>,
 }
 
 struct Meter {
     reader: Reader,
     limits: ReadLimits,
     compression: Option<Compression>,
-    /// Of the current message.
+    /// The bytes of the current message that tonic has yet to get.
     missing: usize,
+    /// The same, without its prefix.
+    unpaid: usize,
     receipt: Arc<Mutex<Receipt>>,
 }
 
@@ -51,30 +69,43 @@ impl Meter {
             if self.limits.is_stream {
                 self.reader.rest().await?;
             }
-            let compression = match self.reader.peek(PREFIX_BYTES).await?.first_chunk::<PREFIX_BYTES>() {
-                Some(&[0, len @ ..]) => Some((None, len)),
-                Some(&[1, len @ ..]) if self.compression.is_some() => Some((self.compression, len)),
-                _ => None,
+            let stand_in = match self.reader.peek(PREFIX_BYTES).await?.first_chunk::<PREFIX_BYTES>() {
+                Some(&[flag, len @ ..]) if flag == 0 || flag == 1 && self.compression.is_some() => {
+                    self.begin(u32::from_be_bytes(len) as usize, self.compression.filter(|_| flag == 1)).await?
+                }
+                // tonic has the status for a prefix that is damaged or cut short.
+                _ => {
+                    self.missing = PREFIX_BYTES;
+                    None
+                }
             };
-            if let Some((compression, len)) = compression {
-                return self.begin(u32::from_be_bytes(len) as usize, compression).map(Some);
+            if let Some(prefix) = stand_in {
+                return Ok(Some(Frame::data(Bytes::copy_from_slice(&prefix))));
             }
-            // tonic has the status for a prefix that is damaged or cut short.
-            self.missing = PREFIX_BYTES;
         }
         let chunk = self.reader.up_to(self.missing).await?;
         self.missing -= chunk.len();
+        let arrived = self.unpaid.saturating_sub(self.missing);
+        self.receipt.lock().lease.grow(arrived)?;
+        self.unpaid -= arrived;
         Ok(if chunk.is_empty() { self.reader.trailers.take().map(Frame::trailers) } else { Some(Frame::data(chunk)) })
     }
 
-    fn begin(&mut self, len: usize, compression: Option<Compression>) -> Result<Frame<Bytes>> {
+    /// Starts on a message. Gives the prefix that tonic must see, if that is not the message's own.
+    async fn begin(&mut self, len: usize, compression: Option<Compression>) -> Result<Option<[u8; PREFIX_BYTES]>> {
         self.limits.limit.check("the message", len)?;
-        let mut lease = self.limits.lease.sibling();
-        lease.grow(len)?;
-        *self.receipt.lock() = Receipt { lease, compression };
-        self.reader.skip(PREFIX_BYTES);
-        self.missing = len;
-        Ok(Frame::data(Bytes::copy_from_slice(&prefix(len))))
+        if len >= LARGE_MESSAGE {
+            self.reader.skip(PREFIX_BYTES);
+            let reading = large::read(&mut self.reader, len, compression.is_none(), &mut self.limits);
+            let Message { bytes, lease } = Box::pin(reading).await?;
+            *self.receipt.lock() = Receipt { lease, compression, large: Some(bytes) };
+            return Ok(Some(prefix(0)));
+        }
+        *self.receipt.lock() = Receipt { lease: self.limits.lease.sibling(), compression, large: None };
+        let skipped = compression.map_or(0, |_| PREFIX_BYTES);
+        self.reader.skip(skipped);
+        (self.missing, self.unpaid) = (PREFIX_BYTES + len - skipped, len);
+        Ok(compression.map(|_| prefix(len)))
     }
 }
 
@@ -102,7 +133,7 @@ impl MeteredDecoder {
         compression: Option<Compression>,
         limits: ReadLimits,
     ) -> tonic::body::Body {
-        let meter = Meter { reader, limits, compression, missing: 0, receipt: self.receipt.clone() };
+        let meter = Meter { reader, limits, compression, missing: 0, unpaid: 0, receipt: self.receipt.clone() };
         let frames = stream::try_unfold(meter, |mut meter| async {
             // tonic would take a cancelled request for one that has ended.
             let frame = meter.next_frame().await.map_err(|failure| match failure.code() {
@@ -120,8 +151,8 @@ impl Decoder for MeteredDecoder {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Message>> {
-        let Receipt { mut lease, compression } = std::mem::take(&mut *self.receipt.lock());
-        let mut bytes = buffer.copy_to_bytes(buffer.remaining());
+        let Receipt { mut lease, compression, large } = std::mem::take(&mut *self.receipt.lock());
+        let mut bytes = large.unwrap_or_else(|| buffer.copy_to_bytes(buffer.remaining()));
         if let Some(compression) = compression {
             bytes = compression.expand(&bytes, self.limit, &mut lease).map_err(self.blame)?;
         }

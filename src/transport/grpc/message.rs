@@ -52,6 +52,11 @@ impl Framed {
         self
     }
 
+    /// Whether a servicer has asked for it to be compressed.
+    pub fn is_flagged(&self) -> bool {
+        self.0.first().is_some_and(|part| part[0] == 1)
+    }
+
     pub fn size(&self) -> usize {
         self.0.iter().map(Bytes::len).sum()
     }

@@ -1,6 +1,7 @@
 //! The server's end of a call on tonic, and the codec that gives both ends messages as bytes.
 
 use std::future::ready;
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -17,6 +18,7 @@ use tonic::{Extensions, Streaming};
 
 use super::headers::{ACCEPT_ENCODING, CONTENT_TYPE, ENCODING};
 use super::inbound::{Inbound, MeteredDecoder, ReadLimits};
+use super::large::{Bypass, LARGE_MESSAGE};
 use super::message::{Framed, Message, PREFIX_BYTES};
 use crate::transport::{Body, Compression, Reader, Result, Status, compression, status, unblocking};
 
@@ -26,6 +28,8 @@ pub struct Outbound {
     pub messages: BoxStream<'static, Result<Framed>>,
     /// Of the largest message, as far as that is known.
     pub size: usize,
+    /// Whether there may be more than one message.
+    pub is_stream: bool,
 }
 
 impl Outbound {
@@ -35,9 +39,16 @@ impl Outbound {
             Err(failure) if headers.is_empty() => Err(failure),
             reply => {
                 let size = reply.as_ref().map_or(0, Framed::size);
-                Ok(Self { headers, messages: stream::iter([reply]).boxed(), size })
+                Ok(Self { headers, messages: stream::iter([reply]).boxed(), size, is_stream: false })
             }
         }
+    }
+
+    /// Takes the large messages out of tonic's way, unless it is to compress them.
+    fn bypass(&mut self, may_be_compressed: bool) -> Option<Bypass> {
+        let bypass = (!may_be_compressed && (self.is_stream || self.size >= LARGE_MESSAGE)).then(Bypass::default)?;
+        self.messages = bypass.clone().divert(mem::replace(&mut self.messages, stream::empty().boxed()));
+        Some(bypass)
     }
 }
 
@@ -61,39 +72,44 @@ pub async fn serve<F: Future<Output = Result<Outbound>>>(
     if compression == Some(Compression::Gzip) {
         grpc = grpc.send_compressed(CompressionEncoding::Gzip);
     }
-    let mut size = 0;
+    let (mut size, mut is_stream, mut bypass) = (0, false, None);
     let service = Once(Some(|request: tonic::Request<Streaming<Message>>| async {
-        let outbound = answer(Inbound(request.into_inner())).await.map_err(status::shortened)?;
-        size = outbound.size;
+        let mut outbound = answer(Inbound(request.into_inner())).await.map_err(status::shortened)?;
+        (size, is_stream) = (outbound.size, outbound.is_stream);
+        bypass = outbound.bypass(compression == Some(Compression::Gzip));
         let messages = Sending(outbound.messages);
         Ok(tonic::Response::from_parts(MetadataMap::from_headers(outbound.headers), messages, Extensions::new()))
     }));
     let response = grpc.streaming(service, request).await;
-    let cost = if response.headers().contains_key(ENCODING) { size * compression::COST } else { size };
-    response.map(|body| Body::stream(Unblocking { body, cost }, size))
+    let is_compressed = response.headers().contains_key(ENCODING);
+    response.map(|body| reply_body(finished(body, bypass, is_compressed, size), size, is_stream))
 }
 
-/// Answers a call whose handler has chosen the compression: the headers name it, and it holds for the
-/// messages that have their flag set. The last item must be a status, whose text is sent whole.
+/// Answers a call that is refused, or whose handler has chosen the compression: the headers name it, and it
+/// holds for the messages that have their flag set. A status's text is sent whole.
 pub fn respond(outbound: Result<Outbound>) -> http::Response<Body> {
-    let Outbound { mut headers, messages, size } = match outbound {
+    let mut outbound = match outbound {
         Ok(outbound) => outbound,
         Err(status) => return status.into_http(),
     };
+    let compression = compression_in(&outbound.headers);
+    let bypass = outbound.bypass(compression.is_some());
+    let Outbound { mut headers, messages, size, is_stream } = outbound;
     let messages = messages.try_filter(|message| ready(!message.0.is_empty()));
-    let body = match compression_in(&headers) {
-        None => Body::stream(encoded(messages, None, size), size),
+    let body = match compression {
+        None => finished(encoded(messages, None), bypass, false, size),
         // An encoder of tonic's compresses all of its messages or none, so each message gets its own.
         Some(compression) => {
             let frames = messages.flat_map(move |item| {
-                let (is_flagged, size) = item.as_ref().map_or((false, 0), |each| (each.0[0][0] == 1, each.size()));
-                BodyStream::new(encoded(stream::iter([item]), is_flagged.then_some(compression), size)).take(1)
+                let (is_flagged, size) = item.as_ref().map_or((false, 0), |each| (each.is_flagged(), each.size()));
+                let body = encoded(stream::iter([item]), is_flagged.then_some(compression));
+                BodyStream::new(finished(body, None, is_flagged, size)).take(1)
             });
-            Body::stream(StreamBody::new(frames), size)
+            tonic::body::Body::new(StreamBody::new(frames))
         }
     };
     headers.insert(http::header::CONTENT_TYPE, CONTENT_TYPE);
-    let mut response = http::Response::new(body);
+    let mut response = http::Response::new(reply_body(body, size, is_stream));
     *response.headers_mut() = headers;
     response
 }
@@ -101,14 +117,28 @@ pub fn respond(outbound: Result<Outbound>) -> http::Response<Body> {
 fn encoded(
     messages: impl Stream<Item = Result<Framed>> + Send + 'static,
     compression: Option<Compression>,
-    size: usize,
-) -> Unblocking {
+) -> tonic::body::Body {
     let encoding = compression.map(|compression| match compression {
         Compression::Gzip => CompressionEncoding::Gzip,
         Compression::Deflate => CompressionEncoding::Deflate,
     });
-    let body = tonic::body::Body::new(EncodeBody::new_server(RawEncoder, messages, encoding, Default::default(), None));
-    Unblocking { body, cost: if encoding.is_some() { size * compression::COST } else { size } }
+    tonic::body::Body::new(EncodeBody::new_server(RawEncoder, messages, encoding, Default::default(), None))
+}
+
+/// tonic's body with the large messages put back, or else kept from blocking its thread while it encodes them.
+fn finished(body: tonic::body::Body, bypass: Option<Bypass>, is_compressed: bool, size: usize) -> tonic::body::Body {
+    let cost = if is_compressed { size * compression::COST } else { size };
+    match bypass {
+        Some(bypass) => bypass.rejoin(body),
+        None if cost < LARGE_MESSAGE => body,
+        None => tonic::body::Body::new(Unblocking { body, cost }),
+    }
+}
+
+fn reply_body(body: tonic::body::Body, size: usize, is_stream: bool) -> Body {
+    let mut body = Body::stream(body, size);
+    body.is_stream = is_stream;
+    body
 }
 
 /// tonic refuses the encodings that this does not know.
@@ -196,7 +226,7 @@ impl http_body::Body for Unblocking {
     type Error = Status;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>>>> {
-        unblocking(std::mem::take(&mut self.cost), || Pin::new(&mut self.body).poll_frame(context))
+        unblocking(mem::take(&mut self.cost), || Pin::new(&mut self.body).poll_frame(context))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::{Buffer, Lease, Limit, Parts, Result, Status, unblocking};
 use crate::codec::{Decoded, Direction, Format, Header, Named, Outgoing, Plan, Stored, check_size};
 use crate::tensor::{self, Array, Arrays, DType, Data, STRING_OVERHEAD, Strings, Tensor, total_size};
+use crate::transport::{Buffer, Lease, Limit, Parts, Result, Status, unblocking};
 use crate::wire::Fields;
 
 /// A payload of this size is sent from where it lies. A smaller one is cheaper to copy.

@@ -1,23 +1,25 @@
 //! Reads a busy socket in large pieces. h2 asks for 8 KiB at a time and rustls for 4, each a system call.
 //!
 //! Unlike a `BufReader`, it holds no memory for a connection that is idle or has only small calls.
-//! It gives way after a run of reads, so that a call takes its frames before h2 has piled up a window of them.
+//! It yields after a run of reads, so that calls take their frames before h2 has buffered a whole window of them.
 
-use std::io::{IoSlice, Result};
+use std::io::Result;
 use std::mem::take;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
+
+use super::{Layer, Stream};
 
 const PIECE_BYTES: usize = 64 << 10;
 /// A read of this size goes straight to its buffer, since a copy would cost more than it saves.
 const DIRECT_FROM: usize = PIECE_BYTES / 2;
 const RUN_BYTES: usize = 2 * PIECE_BYTES;
 
-pub struct ReadAhead<S> {
-    stream: S,
+#[derive(Default)]
+pub struct ReadAhead {
     ahead: BytesMut,
     /// The last read got all that it asked for.
     is_busy: bool,
@@ -25,13 +27,9 @@ pub struct ReadAhead<S> {
     run: usize,
 }
 
-impl<S: AsyncRead + Unpin> ReadAhead<S> {
-    pub fn new(stream: S) -> Self {
-        Self { stream, ahead: BytesMut::new(), is_busy: false, run: 0 }
-    }
-
-    fn poll_fill(&mut self, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
-        let Self { stream, ahead, is_busy, .. } = self;
+impl ReadAhead {
+    fn poll_fill(&mut self, stream: &mut Stream, context: &mut Context, buffer: &mut ReadBuf) -> Poll<Result<()>> {
+        let Self { ahead, is_busy, .. } = self;
         if ahead.is_empty() {
             if !*is_busy || buffer.remaining() >= DIRECT_FROM {
                 ready!(Pin::new(stream).poll_read(context, buffer))?;
@@ -53,42 +51,16 @@ impl<S: AsyncRead + Unpin> ReadAhead<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for ReadAhead<S> {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
+impl Layer for ReadAhead {
+    fn poll_read(&mut self, stream: &mut Stream, context: &mut Context, buffer: &mut ReadBuf) -> Poll<Result<()>> {
         let (run, room) = (take(&mut self.run), buffer.remaining());
         if run >= RUN_BYTES {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        ready!(self.poll_fill(context, buffer))?;
+        ready!(self.poll_fill(stream, context, buffer))?;
         self.run = run + (room - buffer.remaining());
         Poll::Ready(Ok(()))
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for ReadAhead<S> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }
 
@@ -98,10 +70,12 @@ mod tests {
     use tokio::io::{AsyncWriteExt, duplex};
 
     use super::*;
+    use crate::transport::Layered;
 
     #[test]
     fn an_endless_sender_does_not_keep_the_task() {
-        let (mut reader, mut buffer) = (ReadAhead::new(tokio::io::repeat(1)), [0; PIECE_BYTES]);
+        let endless = tokio::io::join(tokio::io::repeat(1), tokio::io::sink());
+        let (mut reader, mut buffer) = (Layered::new(Box::new(endless), ReadAhead::default()), [0; PIECE_BYTES]);
         let is_ready = [(); 6].map(|()| reader.read(&mut buffer).now_or_never().is_some());
         assert_eq!(is_ready, [true, true, false, true, true, false]);
     }
@@ -114,7 +88,8 @@ mod tests {
             let mut sent = vec![0; 1 << 20];
             random.fill(&mut sent);
             let (mut writer, reader) = duplex(size(&mut random));
-            let (mut reader, mut received, piece) = (ReadAhead::new(reader), Vec::new(), size(&mut random));
+            let (mut reader, mut received, piece) =
+                (Layered::new(Box::new(reader), ReadAhead::default()), Vec::new(), size(&mut random));
             let write = async {
                 for piece in sent.chunks(piece) {
                     writer.write_all(piece).await.unwrap();
@@ -133,7 +108,7 @@ mod tests {
             };
             tokio::join!(write, read);
             assert!(received == sent, "seed {seed}");
-            assert_eq!(reader.ahead.capacity(), 0);
+            assert_eq!(reader.layer.ahead.capacity(), 0);
         }
     }
 }

@@ -3,12 +3,13 @@
 //! They send the percent-encoded path as `:authority`, and h2 resets a stream whose authority has
 //! a `%`. This overwrites those bytes as they arrive. No length changes, so HPACK's tables stay in step.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::UnixStream;
+use tokio::io::{AsyncRead, ReadBuf};
+
+use super::{Layer, Stream};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const FRAME_HEADER_BYTES: usize = 9;
@@ -16,15 +17,7 @@ const HEADERS_FRAME: u8 = 1;
 /// gRPC's C core spells the name out, after its length, and does not Huffman-code the value.
 const NAME: &[u8] = b"\x0a:authority";
 
-pub struct AuthorityFixer(UnixStream, Scanner);
-
-impl AuthorityFixer {
-    pub fn new(stream: UnixStream) -> Self {
-        Self(stream, Scanner::Preface(0))
-    }
-}
-
-enum Scanner {
+pub enum Scanner {
     /// With the number of its bytes seen so far.
     Preface(usize),
     FrameHeader([u8; FRAME_HEADER_BYTES], usize),
@@ -34,7 +27,7 @@ enum Scanner {
 }
 
 #[derive(Clone, Copy)]
-enum Search {
+pub enum Search {
     Name(usize),
     Length,
     LongLength,
@@ -42,6 +35,7 @@ enum Search {
 }
 
 impl Scanner {
+    pub const START: Self = Self::Preface(0);
     const NEXT_FRAME: Self = Self::FrameHeader([0; FRAME_HEADER_BYTES], 0);
 
     fn scan(&mut self, mut bytes: &mut [u8]) {
@@ -92,38 +86,12 @@ impl Search {
     }
 }
 
-impl AsyncRead for AuthorityFixer {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+impl Layer for Scanner {
+    fn poll_read(&mut self, stream: &mut Stream, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let start = buffer.filled().len();
-        ready!(Pin::new(&mut self.0).poll_read(context, buffer))?;
-        self.1.scan(&mut buffer.filled_mut()[start..]);
+        ready!(Pin::new(stream).poll_read(context, buffer))?;
+        self.scan(&mut buffer.filled_mut()[start..]);
         Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for AuthorityFixer {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        parts: &[IoSlice],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, parts)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }
 
@@ -139,7 +107,7 @@ mod tests {
             [PREFACE, &frame(4, b""), &frame(0, &block(b"a%2Fb")), &frame(HEADERS_FRAME, &block(authority))].concat()
         };
         for piece in 1..100 {
-            let (mut bytes, mut scanner) = (connection(b"a%2Fb"), Scanner::Preface(0));
+            let (mut bytes, mut scanner) = (connection(b"a%2Fb"), Scanner::START);
             bytes.chunks_mut(piece).for_each(|chunk| scanner.scan(chunk));
             assert_eq!(bytes, connection(b"a_2Fb"));
         }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderValue;
 
-use super::{Lease, Limit, Result, Status, unblocking};
+use crate::transport::{Lease, Limit, Result, Status, unblocking};
 
 /// Expanded data is paid for in steps of this size.
 const STEP: usize = 256 << 10;

@@ -5,6 +5,9 @@ use std::{io, iter};
 
 use tokio_rustls::rustls::{AlertDescription as Alert, CertificateError as Certificate, Error};
 
+const ADD_EXTENSIONS: &str = "make it again with a subjectAltName: add `-extfile <(echo subjectAltName=DNS:NAME)` to \
+    `openssl x509 -req`, or `-addext subjectAltName=DNS:NAME` to `openssl req -x509`";
+
 /// For a client, if `error` or a cause of it comes from TLS.
 pub fn in_words(error: &(dyn StdError + 'static)) -> Option<String> {
     // The source of an `io::Error` is not the error inside it, but the source of that.
@@ -20,6 +23,14 @@ pub fn in_words(error: &(dyn StdError + 'static)) -> Option<String> {
         }
         Error::InvalidCertificate(Certificate::Other(other)) if other.to_string().contains("CaUsedAsEndEntity") => {
             "the server's certificate is self-signed, or that of an authority; to trust it, give it as ca"
+        }
+        Error::InvalidCertificate(fault) if lacks_extensions(fault) => {
+            &format!("the server's certificate has no extensions; {ADD_EXTENSIONS}")
+        }
+        Error::InvalidCertificate(Certificate::NotValidForNameContext { presented, .. }) if presented.is_empty() => {
+            &format!(
+                "the server's certificate is for another name, or has none; give it as server_name, or {ADD_EXTENSIONS}"
+            )
         }
         Error::InvalidCertificate(Certificate::NotValidForName | Certificate::NotValidForNameContext { .. }) => {
             "the server's certificate is for another name; connect by that name, or give it as server_name"
@@ -59,9 +70,17 @@ pub fn of_handshake(error: io::Error) -> io::Error {
     }
 }
 
-pub fn of_identity(error: Error) -> String {
-    match error {
-        Error::InconsistentKeys(_) => "key is not the private key of the first certificate in cert".into(),
-        _ => format!("cert and key cannot be used: {error}"),
+/// For a server's log.
+pub fn of_client(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(Error::InvalidCertificate(fault)) if lacks_extensions(fault) => {
+            io::Error::other(format!("the client's certificate has no extensions; {ADD_EXTENSIONS}"))
+        }
+        _ => error,
     }
+}
+
+/// webpki reads only X.509 version 3, and OpenSSL writes version 1 where there are no extensions.
+fn lacks_extensions(fault: &Certificate) -> bool {
+    matches!(fault, Certificate::Other(other) if other.to_string().contains("UnsupportedCertVersion"))
 }

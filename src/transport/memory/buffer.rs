@@ -7,6 +7,7 @@ use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 
 use crate::tensor::{self, Error, ErrorKind};
+use crate::transport::{Lease, Status};
 use crate::wire::Output;
 
 const ALIGNMENT: usize = 64;
@@ -17,12 +18,14 @@ const RETURNED_FROM: usize = 4 << 20;
 const MAX_SPARES: usize = 64;
 const SPARE_LIFETIME: Duration = Duration::from_secs(2);
 
-/// Oldest first. Nothing ever waits for this lock: a fork may have left it held.
+/// The free list, oldest first. Nothing ever waits for this lock: a fork may have left it held.
 static SPARES: Mutex<Vec<(Instant, Vec<u8>)>> = Mutex::new(Vec::new());
 
 pub struct Buffer {
     pub(super) memory: Vec<u8>,
     start: usize,
+    /// If not, its memory goes back to the system when it is dropped.
+    pub is_reusable: bool,
 }
 
 impl Buffer {
@@ -32,13 +35,27 @@ impl Buffer {
 
     /// A buffer whose byte at `offset` will be aligned for any dtype.
     pub fn aligned_at(offset: usize, capacity: usize) -> tensor::Result<Self> {
-        let mut memory = take_spare(capacity + ALIGNMENT).unwrap_or_default();
+        Self::within(take_spare(capacity + ALIGNMENT, true).unwrap_or_default(), offset, capacity)
+    }
+
+    /// As [`Self::aligned_at`], for bytes that have yet to arrive; and whether `lease` has paid for them all.
+    ///
+    /// Fresh pages take memory only as they are filled. Reused ones are paid for at once, so they are taken
+    /// only while the budget has ample room: uploads that never come cannot fill it.
+    pub fn for_upload(offset: usize, capacity: usize, lease: &mut Lease) -> Result<(Self, bool), Status> {
+        let spare = take_spare(capacity + ALIGNMENT, lease.has_ample_room(capacity));
+        let is_paid = spare.is_some();
+        lease.grow(if is_paid { capacity } else { 0 })?;
+        Ok((Self::within(spare.unwrap_or_default(), offset, capacity)?, is_paid))
+    }
+
+    fn within(mut memory: Vec<u8>, offset: usize, capacity: usize) -> tensor::Result<Self> {
         memory
             .try_reserve_exact(capacity + ALIGNMENT)
             .map_err(|_| Error::new(ErrorKind::TooLarge, format_args!("there is no memory for {capacity} bytes")))?;
         let start = (memory.as_ptr().addr() + offset).wrapping_neg() % ALIGNMENT;
         memory.resize(start, 0);
-        Ok(Self { memory, start })
+        Ok(Self { memory, start, is_reusable: true })
     }
 
     /// `len` aligned bytes, as `fill` writes them.
@@ -74,7 +91,9 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.memory.capacity() >= REUSED_FROM
+        if !self.is_reusable {
+            free(mem::take(&mut self.memory));
+        } else if self.memory.capacity() >= REUSED_FROM
             && let Some(mut spares) = SPARES.try_lock().filter(|spares| spares.len() < MAX_SPARES)
         {
             self.memory.clear();
@@ -83,13 +102,13 @@ impl Drop for Buffer {
     }
 }
 
-fn take_spare(capacity: usize) -> Option<Vec<u8>> {
+fn take_spare(capacity: usize, may_reuse: bool) -> Option<Vec<u8>> {
     if capacity < REUSED_FROM {
         return None;
     }
     let mut spares = SPARES.try_lock()?;
     let fitting = capacity..capacity + capacity / 8;
-    if let Some(index) = spares.iter().rposition(|(_, spare)| fitting.contains(&spare.capacity())) {
+    if let Some(index) = spares.iter().rposition(|(_, spare)| may_reuse && fitting.contains(&spare.capacity())) {
         return Some(spares.remove(index).1);
     }
     // Free as much as is about to be allocated, so that spares never raise the peak.
@@ -101,7 +120,7 @@ fn take_spare(capacity: usize) -> Option<Vec<u8>> {
     let surplus = surplus.count();
     let surplus: Vec<_> = spares.drain(..surplus).collect();
     drop(spares);
-    surplus.into_iter().for_each(free);
+    surplus.into_iter().for_each(|(_, spare)| free(spare));
     None
 }
 
@@ -111,13 +130,13 @@ pub async fn free_unused_spares() {
         let unused: Option<Vec<_>> = SPARES
             .try_lock()
             .map(|mut spares| spares.extract_if(.., |(since, _)| since.elapsed() > SPARE_LIFETIME).collect());
-        unused.into_iter().flatten().for_each(free);
+        unused.into_iter().flatten().for_each(|(_, spare)| free(spare));
     }
 }
 
 /// glibc keeps a freed block's pages for another that fits, so blocks of many sizes would add up past the budget.
 #[allow(unsafe_code)]
-fn free((_, mut spare): (Instant, Vec<u8>)) {
+fn free(mut spare: Vec<u8>) {
     #[cfg(target_os = "linux")]
     if spare.capacity() >= RETURNED_FROM {
         const LARGEST_PAGE: usize = 64 << 10;

@@ -14,7 +14,7 @@ use std::thread;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::{Buffer, Result, Status, unblocking};
+use crate::transport::{Buffer, Result, Status, unblocking};
 
 /// Where Linux keeps what `shm_open` makes.
 const FOLDER: &str = "/dev/shm";

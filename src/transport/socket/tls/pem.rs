@@ -1,4 +1,4 @@
-//! PEM text, and settings that follow its files.
+//! PEM text, and settings that are reloaded when its files change.
 
 use std::error::Error;
 use std::fs;
@@ -70,13 +70,13 @@ impl Pem {
 
 type Build<Config> = Box<dyn Fn(&Pem) -> Result<Config> + Send + Sync>;
 
-pub struct Followed<Config> {
+pub struct Reloading<Config> {
     build: Build<Config>,
     /// The files as they were last read, and the last settings that were valid.
     state: Mutex<(Pem, Arc<Config>)>,
 }
 
-impl<Config> Followed<Config> {
+impl<Config> Reloading<Config> {
     pub fn new(pem: Pem, build: Build<Config>) -> Result<Self> {
         let config = Arc::new(build(&pem)?);
         Ok(Self { build, state: Mutex::new((pem, config)) })
@@ -88,8 +88,9 @@ impl<Config> Followed<Config> {
         let (seen, config) = &mut *self.state.lock();
         let pem = seen.read_again();
         if pem != *seen {
-            if let Ok(renewed) = (self.build)(&pem) {
-                *config = Arc::new(renewed);
+            match (self.build)(&pem) {
+                Ok(renewed) => *config = Arc::new(renewed),
+                Err(error) => log::warn!("the TLS files have changed, but the old ones stay in use: {error}"),
             }
             *seen = pem;
         }

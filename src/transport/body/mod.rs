@@ -1,15 +1,22 @@
-//! An outgoing HTTP body.
+//! HTTP bodies: [`Body`] goes out, and [`Reader`] takes one in.
+
+mod backlog;
+pub mod compression;
+mod pace;
+mod reader;
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes};
-use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 use smallvec::SmallVec;
 
-use super::Status;
+pub use self::compression::Compression;
+pub use self::pace::Pace;
+pub use self::reader::{BodySource, Reader};
+use crate::transport::Status;
 
 /// The pieces of a message, in order.
 pub type Parts = SmallVec<[Bytes; 3]>;
@@ -19,31 +26,30 @@ type Held = Option<Arc<dyn Send + Sync>>;
 pub struct Body {
     content: Content,
     held: Held,
+    /// Whether it is a series of replies, which its reader may take at its leisure.
+    pub is_stream: bool,
 }
 
 enum Content {
-    Whole { parts: smallvec::IntoIter<[Bytes; 3]>, trailers: Option<HeaderMap> },
+    Whole(smallvec::IntoIter<[Bytes; 3]>),
     Stream { body: tonic::body::Body, size: usize },
 }
 
 impl Body {
     pub fn new(parts: impl IntoIterator<Item = Bytes>) -> Self {
-        Self::with_trailers(parts.into_iter().filter(|part| !part.is_empty()).collect(), None)
-    }
-
-    pub fn with_trailers(parts: Parts, trailers: Option<HeaderMap>) -> Self {
-        Self { content: Content::Whole { parts: parts.into_iter(), trailers }, held: None }
+        let parts: Parts = parts.into_iter().filter(|part| !part.is_empty()).collect();
+        Self { content: Content::Whole(parts.into_iter()), held: None, is_stream: false }
     }
 
     /// `size` is that of what exists of it already.
     pub fn stream(body: impl http_body::Body<Data = Bytes, Error = Status> + Send + 'static, size: usize) -> Self {
-        Self { content: Content::Stream { body: tonic::body::Body::new(body), size }, held: None }
+        Self { content: Content::Stream { body: tonic::body::Body::new(body), size }, held: None, is_stream: true }
     }
 
     /// The bytes that are known to be left.
     pub fn size(&self) -> usize {
         match &self.content {
-            Content::Whole { parts, .. } => parts.as_slice().iter().map(Bytes::len).sum(),
+            Content::Whole(parts) => parts.as_slice().iter().map(Bytes::len).sum(),
             Content::Stream { size, .. } => *size,
         }
     }
@@ -65,37 +71,43 @@ impl http_body::Body for Body {
     type Error = Status;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Chunk>, Status>>> {
-        let Self { content, held } = self.get_mut();
+        let Self { content, held, .. } = self.get_mut();
         match content {
             Content::Stream { body, .. } => Pin::new(body)
                 .poll_frame(context)
                 .map_ok(|frame| frame.map_data(|bytes| Chunk { bytes, _held: held.clone() })),
-            Content::Whole { parts, trailers } => Poll::Ready(match parts.next() {
-                Some(bytes) => Some(Ok(Frame::data(Chunk { bytes, _held: held.take_if(|_| parts.len() == 0) }))),
-                None => trailers.take().map(|trailers| Ok(Frame::trailers(trailers))),
-            }),
+            Content::Whole(parts) => Poll::Ready(
+                parts.next().map(|bytes| Ok(Frame::data(Chunk { bytes, _held: held.take_if(|_| parts.len() == 0) }))),
+            ),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.content {
-            Content::Whole { parts, trailers } => parts.len() == 0 && trailers.is_none(),
+            Content::Whole(parts) => parts.len() == 0,
             Content::Stream { body, .. } => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self.content {
-            Content::Whole { trailers: None, .. } => SizeHint::with_exact(self.size() as u64),
+            Content::Whole(_) => SizeHint::with_exact(self.size() as u64),
             _ => SizeHint::default(),
         }
     }
 }
 
-/// hyper drops a body as soon as it has queued its chunks, so they do the holding.
+/// A piece of a body. It keeps what the body holds, since a body is dropped once its pieces are queued.
+#[derive(Default)]
 pub struct Chunk {
     bytes: Bytes,
     _held: Held,
+}
+
+impl Chunk {
+    pub fn split_to(&mut self, len: usize) -> Self {
+        Self { bytes: self.bytes.split_to(len), _held: self._held.clone() }
+    }
 }
 
 impl Buf for Chunk {

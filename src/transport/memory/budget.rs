@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Result, Status};
+use crate::transport::{Result, Status};
 
 /// A number of bytes, and the option that sets it.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,11 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
+    fn overloaded(&self) -> Status {
+        let Limit { bytes, option } = self.limit;
+        Status::unavailable(format!("the server is overloaded: other calls fill {option} ({bytes})"))
+    }
+
     pub fn lease(self: &Arc<Self>) -> Lease {
         Lease { budget: Some(self.clone()), share: None, bytes: 0 }
     }
@@ -47,8 +52,8 @@ impl Budget {
     }
 }
 
-/// What the calls of one model hold. Unless it is the only model, or has only one call, it may
-/// hold no more than it leaves free. So however many models are flooded, an idle one finds room.
+/// What the calls of one model hold. One model may use at most half of what the other models leave of the
+/// budget, and can always take one call. So an idle model finds room. A server's only model may use it all.
 pub struct Share {
     budget: Arc<Budget>,
     used: AtomicUsize,
@@ -97,20 +102,27 @@ impl Lease {
         Ok(())
     }
 
-    /// Comes before the allocation that it pays for.
-    pub fn grow(&mut self, bytes: usize) -> Result<()> {
+    /// Whether the lease could grow by `bytes` now. It takes nothing.
+    pub fn check(&self, bytes: usize) -> Result<()> {
         let Some(budget) = self.budget.as_deref().filter(|_| bytes > 0) else { return Ok(()) };
-        let Limit { bytes: limit, option } = budget.limit;
         budget.limit.check("the call", self.bytes.saturating_add(bytes))?;
         self.check_share(bytes)?;
-        budget
-            .used
-            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= limit))
-            .map_err(|_| {
-                Status::unavailable(format!("the server is overloaded: other calls fill {option} ({limit})"))
-            })?;
+        if budget.used() + bytes <= budget.limit.bytes { Ok(()) } else { Err(budget.overloaded()) }
+    }
+
+    /// Comes before the allocation that it pays for.
+    pub fn grow(&mut self, bytes: usize) -> Result<()> {
+        self.check(bytes)?;
+        let Some(budget) = self.budget.as_deref().filter(|_| bytes > 0) else { return Ok(()) };
+        let add = |used: usize| Some(used + bytes).filter(|&sum| sum <= budget.limit.bytes);
+        budget.used.fetch_update(Relaxed, Relaxed, add).map_err(|_| budget.overloaded())?;
         self.note(bytes);
         Ok(())
+    }
+
+    /// Whether three quarters of the budget would still be free with `bytes` more.
+    pub fn has_ample_room(&self, bytes: usize) -> bool {
+        self.budget.as_ref().is_none_or(|budget| budget.used().saturating_add(bytes) <= budget.limit.bytes / 4)
     }
 
     /// Counts memory that exists already, such as a reply: refusing it would only waste the work.
