@@ -26,10 +26,6 @@ SHAPES = [(1, 4), (1, 3, 224, 224), (32, 3, 224, 224)]
 AT_ONCE = 64
 
 
-class ThroughTonic(tw.Client):
-    _frames_directly = False
-
-
 def serve(port: int) -> None:
     server = tw.Server(port=port, shared_memory=True)
     server.add_model("m", lambda inputs: {"y": model(inputs["x"])}, inputs={"x": "float32"}, outputs={"y": "float32"})
@@ -59,7 +55,6 @@ def one_at_a_time(address: str, stack: ExitStack) -> list[Table]:
     channel = stack.enter_context(grpc.insecure_channel(address, options=UNLIMITED))
     own = {
         "tensorwire": ours(stack.enter_context(tw.Client(address, "kserve"))),
-        "Through tonic": ours(stack.enter_context(ThroughTonic(address, "kserve"))),
         "HTTP": ours(stack.enter_context(tw.Client(address, "kserve", transport="http"))),
         "Shared memory": ours(stack.enter_context(tw.Client(address, "kserve", shared_memory=True))),
     }
@@ -76,8 +71,8 @@ def one_at_a_time(address: str, stack: ExitStack) -> list[Table]:
     )
     paths = Table(
         "The client's paths",
-        "The same calls. By default the client frames a unary call itself, and sends a large array from where it lies.",
-        ["Request", "Default", *list(own)[1:], "Default over tonic"],
+        "The same calls, over each of the client's transports.",
+        ["Request", "gRPC", *list(own)[1:]],
     )
     for shape in SHAPES:
         x, label = np.random.default_rng(0).random(shape, np.float32), f"float32[{','.join(map(str, shape))}]"
@@ -86,7 +81,7 @@ def one_at_a_time(address: str, stack: ExitStack) -> list[Table]:
         times = race({name: lambda call=call, x=x: call(x) for name, call in (own | peers).items()}, seconds=0.1)
         lead = min(times[name] for name in peers) / times["tensorwire"]
         clients.add(label, *(duration(times[name]) for name in ["tensorwire", *peers]), ratio(lead))
-        paths.add(label, *(duration(times[name]) for name in own), ratio(times["Through tonic"] / times["tensorwire"]))
+        paths.add(label, *(duration(times[name]) for name in own))
     return [clients, paths]
 
 

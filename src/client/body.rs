@@ -12,6 +12,7 @@ use http_body::Frame;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::upload::SharedRequests;
 use crate::transport::{Parts, SENT_IN_PLACE_FROM};
 
 /// The large parts of one call's requests. A connection cannot drop a frame that it has begun to
@@ -48,16 +49,22 @@ impl Loans {
 }
 
 pub struct Piece {
-    source: Source,
+    memory: Memory,
     start: usize,
     end: usize,
     /// Set when a connection first reads the bytes.
     has_begun: Arc<AtomicBool>,
 }
 
-enum Source {
+enum Memory {
     Owned(Bytes),
     Lent(Arc<Loan>),
+}
+
+impl From<Bytes> for Piece {
+    fn from(bytes: Bytes) -> Self {
+        Self { start: 0, end: bytes.len(), memory: Memory::Owned(bytes), has_begun: Arc::default() }
+    }
 }
 
 impl Buf for Piece {
@@ -68,10 +75,10 @@ impl Buf for Piece {
     #[allow(unsafe_code)]
     fn chunk(&self) -> &[u8] {
         self.has_begun.store(true, Relaxed);
-        let bytes = match &self.source {
-            Source::Owned(bytes) => bytes,
+        let bytes = match &self.memory {
+            Memory::Owned(bytes) => bytes,
             // SAFETY: only a connection that is being polled calls this, so `recall` is not running.
-            Source::Lent(loan) => unsafe { &*loan.0.get() },
+            Memory::Lent(loan) => unsafe { &*loan.0.get() },
         };
         &bytes[self.start..]
     }
@@ -85,24 +92,26 @@ pub struct RequestBody {
     pieces: smallvec::IntoIter<[Piece; 3]>,
     /// While this is false, the server has nothing that it could process.
     pub has_begun: Arc<AtomicBool>,
+    /// Takes the place of the pieces, if the request is a stream.
+    pub stream: Option<SharedRequests>,
 }
 
 impl RequestBody {
-    pub fn new(parts: &Parts, loans: Option<&Loans>) -> Self {
+    pub fn new(parts: &Parts, stream: Option<SharedRequests>, loans: Option<&Loans>) -> Self {
         let has_begun = Arc::new(AtomicBool::new(parts.iter().all(Bytes::is_empty)));
         let piece = |part: &Bytes| {
-            let source = match loans.filter(|_| part.len() >= SENT_IN_PLACE_FROM) {
-                None => Source::Owned(part.clone()),
+            let memory = match loans.filter(|_| part.len() >= SENT_IN_PLACE_FROM) {
+                None => Memory::Owned(part.clone()),
                 Some(loans) => {
                     let loan = Arc::new(Loan(part.clone().into()));
                     loans.0.lock().push(loan.clone());
-                    Source::Lent(loan)
+                    Memory::Lent(loan)
                 }
             };
-            Piece { source, start: 0, end: part.len(), has_begun: has_begun.clone() }
+            Piece { memory, start: 0, end: part.len(), has_begun: has_begun.clone() }
         };
         let pieces: SmallVec<[Piece; 3]> = parts.iter().filter(|part| !part.is_empty()).map(piece).collect();
-        Self { has_begun, pieces: pieces.into_iter() }
+        Self { has_begun, pieces: pieces.into_iter(), stream }
     }
 
     pub fn next_piece(&mut self) -> Option<Piece> {
@@ -110,7 +119,7 @@ impl RequestBody {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.pieces.len() == 0
+        self.pieces.len() == 0 && self.stream.is_none()
     }
 }
 

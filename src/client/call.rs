@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::USER_AGENT;
+use http::header::{RETRY_AFTER, USER_AGENT};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -13,14 +13,17 @@ use super::body::{Loans, RequestBody};
 use super::connection::{ConnectionLease, HttpVersion, SendFailure, explained};
 use super::endpoint::Target;
 use super::pool::{Pool, backoff};
-use crate::transport::{BodySource, Code, Limit, Parts, Result, Status, WINDOW_BYTES, grpc, status};
+use super::upload::SharedRequests;
+use crate::transport::{BodySource, Code, Compression, Limit, Parts, Result, Status, WINDOW_BYTES, grpc, status};
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("tensorwire/", env!("CARGO_PKG_VERSION")));
 /// What a server may send ahead of a stream's reader. A connection has one size for all its
 /// calls, so streams have connections of their own.
 const STREAM_WINDOW: u32 = 256 << 10;
-/// A request that was not processed is sent again at once this many times, and then with pauses.
-const HASTY_REPEATS: u32 = 3;
+/// A request that was not processed is resent at once this many times, and then with backoff.
+const IMMEDIATE_RESENDS: u32 = 3;
+/// A call is not retried if the server asks it to wait for longer.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Transport {
@@ -28,16 +31,16 @@ pub enum Transport {
     Http,
 }
 
+#[derive(Clone)]
 pub struct Settings {
     pub transport: Transport,
-    pub gzip: bool,
     /// For a reply, as sent and as decoded.
     pub limit: Limit,
     /// How often a call that fails with UNAVAILABLE is repeated.
     pub retries: u32,
     pub ping_interval: Duration,
-    /// Without this, every gRPC call goes through tonic.
-    pub frames_directly: bool,
+    /// Finds the text in the body of an HTTP failure.
+    pub error_text: fn(&[u8]) -> Option<String>,
 }
 
 /// What the calls of one client share.
@@ -49,11 +52,10 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(targets: Vec<Target>, settings: Settings) -> Self {
-        let targets: Vec<_> = targets.into_iter().map(Arc::new).collect();
+    pub fn new(targets: &[Arc<Target>], settings: Settings) -> Self {
         let pool = |window| match settings.transport {
-            Transport::Grpc => Pool::new(&targets, HttpVersion::Two { window, ping_interval: settings.ping_interval }),
-            Transport::Http => Pool::new(&targets, HttpVersion::One),
+            Transport::Grpc => Pool::new(targets, HttpVersion::Two { window, ping_interval: settings.ping_interval }),
+            Transport::Http => Pool::new(targets, HttpVersion::One),
         };
         // In any ten seconds: twenty retries, and one more for every five calls.
         let retry_budget = TpsBudget::new(Duration::from_secs(10), 2, 0.2);
@@ -61,28 +63,37 @@ impl Channel {
     }
 }
 
-/// Dropping one of its futures cancels what that has sent.
+/// The settings of one call. Dropping a future of one of its methods cancels the request.
 #[derive(Clone)]
 pub struct ClientCall {
     pub channel: Arc<Channel>,
     pub headers: HeaderMap,
     pub deadline: Option<Instant>,
     pub wait_for_ready: bool,
-    /// False within an attempt that is itself repeated.
+    pub compression: Option<Compression>,
+    /// False within an attempt that is itself retried.
     pub may_retry: bool,
     /// Present if the inputs lie in the caller's memory.
     pub loans: Option<Arc<Loans>>,
 }
 
-/// A request that can be sent any number of times.
-pub(super) struct Repeatable {
+/// A request that can be sent again.
+pub(super) struct Replayable {
     pub method: Method,
     pub path: PathAndQuery,
     pub headers: HeaderMap,
     pub body: Parts,
+    pub stream: Option<SharedRequests>,
 }
 
 impl ClientCall {
+    /// `timeout` is in seconds.
+    pub fn new(channel: Arc<Channel>, headers: HeaderMap, timeout: Option<f64>, wait_for_ready: bool) -> Self {
+        let timeout = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Self { channel, headers, deadline, wait_for_ready, compression: None, may_retry: true, loans: None }
+    }
+
     pub fn limit(&self) -> Limit {
         self.channel.settings.limit
     }
@@ -104,7 +115,8 @@ impl ClientCall {
         })
     }
 
-    /// Repeats an attempt that fails with UNAVAILABLE, as far as `retries`, the budget and the deadline allow.
+    /// Retries an attempt that fails with UNAVAILABLE, as far as `retries`, the budget and the deadline allow.
+    /// A failure with `retry-after` is a refusal: the call did not run, so another replica may take it regardless.
     pub async fn with_retries<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = (Result<T>, Option<ConnectionLease>)>,
@@ -114,21 +126,25 @@ impl ClientCall {
         if allowed > 0 {
             retry_budget.deposit();
         }
-        let mut retries = 0;
+        let (mut retries, mut refusals) = (0, 0);
         loop {
-            let (failure, turn) = match attempt().await {
+            let (failure, lease) = match attempt().await {
                 (Ok(answer), _) => return Ok(answer),
-                (Err(failure), turn) => (explained(failure, turn.as_ref()), turn),
+                (Err(failure), lease) => (explained(failure, lease.as_ref()), lease),
             };
             if failure.code() != Code::Unavailable {
                 return Err(failure);
             }
-            if let Some(turn) = turn {
-                turn.disfavour();
+            let has_other_replica = lease.is_some_and(ConnectionLease::penalize);
+            let retry_after = retry_after(&failure);
+            if retry_after.is_some() && has_other_replica && self.may_retry && refusals < IMMEDIATE_RESENDS {
+                refusals += 1;
+                continue;
             }
             let pause = backoff(Duration::from_millis(25), Duration::from_secs(1), retries);
+            let pause = pause + retry_after.unwrap_or_default();
             let has_time = self.deadline.is_none_or(|deadline| Instant::now() + pause < deadline);
-            if retries == allowed || !has_time || !retry_budget.withdraw() {
+            if retries == allowed || !has_time || retry_after > Some(LONGEST_RETRY_AFTER) || !retry_budget.withdraw() {
                 return Err(failure);
             }
             sleep(pause).await;
@@ -136,41 +152,53 @@ impl ClientCall {
         }
     }
 
-    /// Sends a request until a server takes it. `turn` is then the connection that did.
+    /// Sends a request until a server takes it. `lease` is then the connection that did.
     pub(super) async fn send(
         &self,
         pool: &Arc<Pool>,
-        request: &Repeatable,
-        turn: &mut Option<ConnectionLease>,
+        request: &Replayable,
+        lease: &mut Option<ConnectionLease>,
     ) -> Result<Response<BodySource>> {
-        let mut repeats: u32 = 0;
+        let mut resends: u32 = 0;
         loop {
-            let taken = turn.insert(pool.pick(self.wait_for_ready, self.deadline).await?);
+            let taken = lease.insert(pool.pick(self.wait_for_ready, self.deadline).await?);
             match taken.send(&request.path, self.assemble(request), self.deadline).await {
                 Ok(response) => return Ok(response),
                 Err(SendFailure::Failed(failure)) => return Err(failure),
-                Err(SendFailure::Unprocessed) => *turn = None,
+                Err(SendFailure::Rejected(failure)) if resends >= IMMEDIATE_RESENDS => return Err(failure),
+                Err(SendFailure::Unprocessed | SendFailure::Rejected(_)) => *lease = None,
             }
-            if let Some(slow_repeats) = repeats.checked_sub(HASTY_REPEATS) {
-                sleep(backoff(Duration::from_millis(1), Duration::from_millis(100), slow_repeats)).await;
+            if let Some(stream) = &request.stream
+                && !stream.lock().await.can_replay()
+            {
+                return Err(Status::unavailable("the server did not take the call, and too much was sent to resend"));
             }
-            repeats = repeats.saturating_add(1);
+            if let Some(failures) = resends.checked_sub(IMMEDIATE_RESENDS) {
+                sleep(backoff(Duration::from_millis(1), Duration::from_millis(100), failures)).await;
+            }
+            resends = resends.saturating_add(1);
         }
     }
 
-    fn assemble(&self, repeatable: &Repeatable) -> Request<RequestBody> {
-        let mut request = Request::new(RequestBody::new(&repeatable.body, self.loans.as_deref()));
-        *request.method_mut() = repeatable.method.clone();
+    fn assemble(&self, replayable: &Replayable) -> Request<RequestBody> {
+        let mut request =
+            Request::new(RequestBody::new(&replayable.body, replayable.stream.clone(), self.loans.as_deref()));
+        *request.method_mut() = replayable.method.clone();
         let headers = request.headers_mut();
-        headers.reserve(self.headers.len() + repeatable.headers.len() + 2);
+        headers.reserve(self.headers.len() + replayable.headers.len() + 2);
         if let (Some(deadline), Transport::Grpc) = (self.deadline, self.channel.settings.transport) {
             let left = deadline.saturating_duration_since(Instant::now());
             headers.extend(grpc::timeout_header(left).map(|value| (grpc::TIMEOUT, value)));
         }
-        for (name, value) in repeatable.headers.iter().chain(&self.headers) {
+        for (name, value) in replayable.headers.iter().chain(&self.headers) {
             headers.append(name, value.clone());
         }
         headers.entry(USER_AGENT).or_insert(AGENT);
         request
     }
+}
+
+fn retry_after(failure: &Status) -> Option<Duration> {
+    let seconds: u32 = failure.metadata().as_ref().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds.into()))
 }

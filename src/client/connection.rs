@@ -1,4 +1,4 @@
-//! The way to one endpoint that is up: an HTTP/2 connection, or some of HTTP/1.1.
+//! The connection to one replica: a socket that speaks HTTP/2, or a pool of sockets that speak HTTP/1.1.
 
 use std::error::Error;
 use std::io;
@@ -17,16 +17,18 @@ use tokio::time::{Instant, timeout};
 
 use super::body::RequestBody;
 use super::endpoint::{CONNECT_TIMEOUT, Endpoint};
-use super::http2::{Http2, Upload};
+use super::http2::Http2;
+use super::pool::Pool;
+use super::upload::Upload;
 use crate::transport::{BodySource, Status, status};
 
 /// Calls beyond this wait their turn.
 const MAX_HTTP1_CONNECTIONS: usize = 128;
-/// How long an endpoint that said UNAVAILABLE comes after the others. Failing fast, it would look the least busy.
-const DISFAVOUR: Duration = Duration::from_millis(500);
-/// One that was silent until a deadline comes after them for this many times as long as it was waited for.
+/// How long a replica that said UNAVAILABLE is passed over. It fails fast, so it would look the least busy.
+const PENALTY: Duration = Duration::from_millis(500);
+/// A replica that was silent until a deadline is passed over for this many times the length of that wait.
 const SILENCE_FACTOR: u32 = 10;
-const LONGEST_DISFAVOUR: Duration = Duration::from_secs(60);
+const LONGEST_PENALTY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub enum HttpVersion {
@@ -40,7 +42,7 @@ pub struct Connection {
     is_retired: AtomicBool,
     calls: Arc<AtomicUsize>,
     responses: AtomicU64,
-    disfavoured_until: Mutex<Option<Instant>>,
+    penalized_until: Mutex<Option<Instant>>,
 }
 
 enum Sender {
@@ -51,6 +53,8 @@ enum Sender {
 pub enum SendFailure {
     /// The server provably did not process the request.
     Unprocessed,
+    /// The same, but the server reported an error, which the request may cause again.
+    Rejected(Status),
     Failed(Status),
 }
 
@@ -65,7 +69,7 @@ impl Connection {
             HttpVersion::Two { window, ping_interval } => {
                 let calls = calls.clone();
                 let has_calls = move || calls.load(Relaxed) > 0;
-                let open = async { Http2::open(endpoint.open().await?, window, ping_interval, has_calls).await };
+                let open = async { Http2::open(endpoint.open(version).await?, window, ping_interval, has_calls).await };
                 within_connect_timeout(open).await.map(Sender::Two)
             }
         };
@@ -76,7 +80,7 @@ impl Connection {
             is_retired: false.into(),
             calls,
             responses: 0.into(),
-            disfavoured_until: Mutex::default(),
+            penalized_until: Mutex::default(),
         })
     }
 
@@ -89,12 +93,12 @@ impl Connection {
         self.calls.load(Relaxed)
     }
 
-    pub fn is_disfavoured(&self) -> bool {
-        self.disfavoured_until.lock().is_some_and(|until| Instant::now() < until)
+    pub fn is_penalized(&self) -> bool {
+        self.penalized_until.lock().is_some_and(|until| Instant::now() < until)
     }
 
-    fn disfavour(&self, time: Duration) {
-        let mut until = self.disfavoured_until.lock();
+    fn penalize(&self, time: Duration) {
+        let mut until = self.penalized_until.lock();
         *until = (*until).max(Some(Instant::now() + time));
     }
 
@@ -115,39 +119,41 @@ impl Connection {
         }
     }
 
-    fn judge_http1(failed: TrySendError<Request<RequestBody>>, has_begun: bool) -> SendFailure {
+    fn classify_http1(failed: TrySendError<Request<RequestBody>>, has_begun: bool) -> SendFailure {
         match failed.message().is_some() || (failed.error().is_canceled() && !has_begun) {
             true => SendFailure::Unprocessed,
             false => SendFailure::Failed(status::broken(failed.into_error())),
         }
     }
 
-    fn judge_http2(&self, error: h2::Error, has_begun: bool) -> SendFailure {
-        let was_told = |reason| error.is_remote() && error.reason() == Some(reason);
+    fn classify_http2(&self, error: h2::Error, has_begun: bool) -> SendFailure {
         let is_lost = error.is_io() || error.is_go_away();
         if is_lost {
             self.retire();
         }
-        // h2 gives a goodbye as the error only of the streams that it leaves out.
-        let is_left_out = error.is_go_away() && was_told(h2::Reason::NO_ERROR);
-        match is_left_out || (error.is_reset() && was_told(h2::Reason::REFUSED_STREAM)) || (is_lost && !has_begun) {
-            true => SendFailure::Unprocessed,
-            false => SendFailure::Failed(status::broken(error)),
+        match error.reason().filter(|_| error.is_remote()) {
+            // h2 gives the server's GOAWAY as the error only of the streams that it leaves out.
+            Some(h2::Reason::NO_ERROR) if error.is_go_away() => SendFailure::Unprocessed,
+            Some(_) if error.is_go_away() => SendFailure::Rejected(status::broken(error)),
+            Some(h2::Reason::REFUSED_STREAM) => SendFailure::Unprocessed,
+            _ if is_lost && !has_begun => SendFailure::Unprocessed,
+            _ => SendFailure::Failed(status::broken(error)),
         }
     }
 }
 
 /// One call's use of a connection, which counts as its load.
 pub struct ConnectionLease {
+    pool: Arc<Pool>,
     connection: Arc<Connection>,
     http1: Option<(http1::SendRequest<RequestBody>, OwnedSemaphorePermit)>,
     upload: Option<Upload>,
 }
 
 impl ConnectionLease {
-    pub fn new(connection: Arc<Connection>) -> Self {
+    pub fn new(pool: Arc<Pool>, connection: Arc<Connection>) -> Self {
         connection.calls.fetch_add(1, Relaxed);
-        Self { connection, http1: None, upload: None }
+        Self { pool, connection, http1: None, upload: None }
     }
 
     pub async fn send(
@@ -158,15 +164,18 @@ impl ConnectionLease {
     ) -> Result<Response<BodySource>, SendFailure> {
         let connection = &self.connection;
         let responses = connection.responses.load(Relaxed);
-        let _wait = deadline.map(|deadline| Wait { connection, responses, began: Instant::now(), deadline });
+        let _check = deadline.map(|deadline| SilenceCheck { connection, responses, began: Instant::now(), deadline });
         let unusable = |error: http::Error| SendFailure::Failed(Status::invalid_argument(format!("{path}: {error}")));
         *request.uri_mut() = connection.uri(path).map_err(unusable)?;
         let response = match &connection.sender {
             Sender::Two(sender) => {
                 let sent = sender.send(request).await.ok_or_else(|| connection.retire())?;
-                let (response, upload) = sent.map_err(|error| connection.judge_http2(error, false))?;
+                let (response, upload) = sent.map_err(|error| connection.classify_http2(error, false))?;
                 let upload = self.upload.insert(upload);
-                response.await.map_err(|error| connection.judge_http2(error, upload.has_begun()))?.map(BodySource::H2)
+                response
+                    .await
+                    .map_err(|error| connection.classify_http2(error, upload.has_begun()))?
+                    .map(BodySource::H2)
             }
             Sender::One { idle, room } => {
                 let permit = room.clone().acquire_owned().await.expect("the semaphore is never closed");
@@ -183,7 +192,8 @@ impl ConnectionLease {
                 request.headers_mut().insert(HOST, host.expect("an authority is ASCII"));
                 let has_begun = request.body().has_begun.clone();
                 let sent = self.http1.insert((sender, permit)).0.try_send_request(request).await;
-                sent.map_err(|failed| Connection::judge_http1(failed, has_begun.load(Relaxed)))?.map(BodySource::Hyper)
+                sent.map_err(|failed| Connection::classify_http1(failed, has_begun.load(Relaxed)))?
+                    .map(BodySource::Hyper)
             }
         };
         connection.responses.fetch_add(1, Relaxed);
@@ -197,8 +207,10 @@ impl ConnectionLease {
         }
     }
 
-    pub fn disfavour(&self) {
-        self.connection.disfavour(DISFAVOUR);
+    /// Has calls pass over this replica for a while. Says whether another is up that is not passed over.
+    pub fn penalize(self) -> bool {
+        self.connection.penalize(PENALTY);
+        self.pool.has_unpenalized()
     }
 }
 
@@ -209,30 +221,30 @@ impl Drop for ConnectionLease {
 }
 
 /// Names the endpoint, if the failure is the connection's and not the server's answer.
-pub fn explained(failure: Status, turn: Option<&ConnectionLease>) -> Status {
+pub fn explained(failure: Status, lease: Option<&ConnectionLease>) -> Status {
     let cause = failure.source().filter(|cause| cause.is::<hyper::Error>() || cause.is::<h2::Error>());
-    let Some((turn, cause)) = turn.zip(cause) else { return failure };
-    let text = match &turn.connection.sender {
+    let Some((lease, cause)) = lease.zip(cause) else { return failure };
+    let text = match &lease.connection.sender {
         Sender::Two(sender) if sender.has_missed_ping() => "the server did not answer a keep-alive ping",
         _ => failure.message(),
     };
-    let text = turn.connection.endpoint.explain(cause, text);
+    let text = lease.connection.endpoint.explain(cause, text);
     Status::with_metadata(failure.code(), text, failure.metadata().clone())
 }
 
-/// Finds a frozen server, whose socket stays open and which has no calls but those that wait in vain.
-struct Wait<'a> {
+/// Penalizes a frozen server: one that answered no call at all while this one waited until its deadline.
+struct SilenceCheck<'a> {
     connection: &'a Connection,
-    /// As the wait began.
+    /// The connection's count of them when the wait began.
     responses: u64,
     began: Instant,
     deadline: Instant,
 }
 
-impl Drop for Wait<'_> {
+impl Drop for SilenceCheck<'_> {
     fn drop(&mut self) {
         if self.connection.responses.load(Relaxed) == self.responses && self.deadline <= Instant::now() {
-            self.connection.disfavour((self.began.elapsed() * SILENCE_FACTOR).min(LONGEST_DISFAVOUR));
+            self.connection.penalize((self.began.elapsed() * SILENCE_FACTOR).min(LONGEST_PENALTY));
         }
     }
 }
@@ -242,7 +254,7 @@ async fn within_connect_timeout<T>(open: impl Future<Output = io::Result<T>>) ->
 }
 
 async fn open_http1(endpoint: &Endpoint) -> io::Result<http1::SendRequest<RequestBody>> {
-    let stream = within_connect_timeout(endpoint.open()).await?;
+    let stream = within_connect_timeout(endpoint.open(HttpVersion::One)).await?;
     let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
     Ok(sender)

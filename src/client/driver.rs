@@ -17,14 +17,14 @@ use crate::transport::busy_poll;
 
 /// How often a wait is interrupted, so that the caller can look for Ctrl-C.
 const HEARTBEAT: Duration = Duration::from_millis(50);
-/// After this long without a caller, a thread of our own answers the server's pings and goodbyes.
+/// After this long without a caller, a thread of our own answers the server's PING and GOAWAY frames.
 const IDLE: Duration = Duration::from_millis(200);
 /// After this long without a caller, a call first reads what has arrived: the server may have hung up.
 const STALE: Duration = Duration::from_millis(1);
 
 pub struct Driver {
     shared: Arc<Shared>,
-    caretaker: Thread,
+    idle_thread: Thread,
 }
 
 struct Shared {
@@ -32,20 +32,20 @@ struct Shared {
     runtime: Option<Runtime>,
     state: Mutex<State>,
     heartbeat: Notify,
-    /// Sends the caretaker away.
-    relief: Notify,
+    /// Tells the idle thread that a caller drives the runtime again.
+    handover: Notify,
 }
 
 struct State {
     callers: usize,
     last_driven: Instant,
-    is_caretaker_driving: bool,
+    is_idle_thread_driving: bool,
     is_closed: bool,
 }
 
 impl Driver {
     pub fn start() -> io::Result<Self> {
-        let state = State { callers: 0, last_driven: Instant::now(), is_caretaker_driving: false, is_closed: false };
+        let state = State { callers: 0, last_driven: Instant::now(), is_idle_thread_driving: false, is_closed: false };
         let runtime = Builder::new_current_thread()
             .thread_name("tensorwire-dns")
             .on_thread_park(busy_poll::before_parking)
@@ -55,16 +55,17 @@ impl Driver {
             runtime: Some(runtime),
             state: Mutex::new(state),
             heartbeat: Notify::new(),
-            relief: Notify::new(),
+            handover: Notify::new(),
         });
         let own = shared.clone();
-        let caretaker = thread::Builder::new().name("tensorwire-idle".into()).spawn(move || own.take_care())?;
-        Ok(Self { shared, caretaker: caretaker.thread().clone() })
+        let idle_thread =
+            thread::Builder::new().name("tensorwire-idle".into()).spawn(move || own.drive_while_idle())?;
+        Ok(Self { shared, idle_thread: idle_thread.thread().clone() })
     }
 
     /// Waits for `future`, but only until the next heartbeat.
     pub fn advance<F: Future + ?Sized>(&self, future: Pin<&mut F>) -> Option<F::Output> {
-        let (_visit, is_stale) = self.shared.visit();
+        let (_driving, is_stale) = self.shared.start_driving();
         let output = self.shared.runtime().block_on(async {
             if is_stale {
                 settle().await;
@@ -81,7 +82,7 @@ impl Driver {
 
     /// Tells the server of the calls that have been dropped.
     pub fn flush(&self) {
-        let _visit = self.shared.visit();
+        let _driving = self.shared.start_driving();
         self.shared.runtime().block_on(settle());
     }
 
@@ -89,7 +90,7 @@ impl Driver {
     #[allow(unsafe_code)]
     pub fn recall(&self, loans: &Arc<Loans>) {
         if loans.are_outstanding() {
-            let (_visit, loans, runtime) = (self.shared.visit(), loans.clone(), self.shared.runtime());
+            let (_driving, loans, runtime) = (self.shared.start_driving(), loans.clone(), self.shared.runtime());
             // SAFETY: the connections are tasks of this runtime, which polls one task at a time.
             let recalled = runtime.block_on(runtime.spawn(async move { unsafe { loans.recall() } }));
             recalled.expect("a copy does not panic");
@@ -100,8 +101,8 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.shared.state.lock().is_closed = true;
-        self.shared.relief.notify_one();
-        self.caretaker.unpark();
+        self.shared.handover.notify_one();
+        self.idle_thread.unpark();
     }
 }
 
@@ -116,18 +117,18 @@ impl Shared {
         self.runtime.as_ref().expect("the runtime is there until the end")
     }
 
-    /// Also says whether the sockets have gone unwatched.
-    fn visit(&self) -> (Visit<'_>, bool) {
+    /// Counts a caller in. Also says whether nobody has polled the sockets for [`STALE`].
+    fn start_driving(&self) -> (Driving<'_>, bool) {
         let mut state = self.state.lock();
         state.callers += 1;
-        let was_cared_for = std::mem::take(&mut state.is_caretaker_driving);
-        if was_cared_for {
-            self.relief.notify_one();
+        let was_driven = std::mem::take(&mut state.is_idle_thread_driving);
+        if was_driven {
+            self.handover.notify_one();
         }
-        (Visit(self), !was_cared_for && state.callers == 1 && state.last_driven.elapsed() > STALE)
+        (Driving(self), !was_driven && state.callers == 1 && state.last_driven.elapsed() > STALE)
     }
 
-    fn take_care(&self) {
+    fn drive_while_idle(&self) {
         loop {
             let mut state = self.state.lock();
             if state.is_closed {
@@ -135,10 +136,10 @@ impl Shared {
                 return self.runtime().block_on(settle());
             }
             let is_idle = state.callers == 0 && state.last_driven.elapsed() > IDLE;
-            state.is_caretaker_driving = is_idle;
+            state.is_idle_thread_driving = is_idle;
             drop(state);
             if is_idle {
-                self.runtime().block_on(self.relief.notified());
+                self.runtime().block_on(self.handover.notified());
             } else {
                 self.heartbeat.notify_waiters();
                 thread::park_timeout(HEARTBEAT);
@@ -154,9 +155,9 @@ impl Drop for Shared {
     }
 }
 
-struct Visit<'a>(&'a Shared);
+struct Driving<'a>(&'a Shared);
 
-impl Drop for Visit<'_> {
+impl Drop for Driving<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.callers -= 1;

@@ -1,63 +1,60 @@
 //! Calls over gRPC.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method};
 
-use super::call::{ClientCall, Repeatable};
+use super::call::{ClientCall, Replayable};
 use super::connection::{ConnectionLease, explained};
-use super::pool::Pool;
-use crate::transport::grpc::{self, Framed, Inbound, RawReply, direct};
-use crate::transport::{Parts, Result, Status};
+use super::upload::Requests;
+use crate::transport::grpc::{self, Encoded, Framed, RawReply, Replies, Request};
+use crate::transport::{Parts, Result};
 
-/// The replies of a streaming call. Dropping this cancels it.
-pub struct Replies {
-    pub headers: HeaderMap,
-    first: Option<Bytes>,
-    rest: Inbound,
-    turn: Option<ConnectionLease>,
+#[derive(Clone)]
+pub struct GrpcMethod {
+    pub path: PathAndQuery,
+    pub streams_replies: bool,
+    /// How many fields deep a large tensor lies in a reply.
+    pub payload_depth: usize,
 }
 
-impl Replies {
+/// The replies of a call whose headers have arrived. Dropping this cancels the call.
+pub struct ReplyStream {
+    replies: Replies,
+    lease: Option<ConnectionLease>,
+}
+
+impl ReplyStream {
+    pub fn headers(&self) -> &HeaderMap {
+        &self.replies.headers
+    }
+
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        if let Some(first) = self.first.take() {
-            return Ok(Some(first));
-        }
-        let next = self.rest.0.message().await;
-        let next = next.map_err(|failure| explained(grpc::with_headers(failure, &self.headers), self.turn.as_ref()))?;
-        Ok(next.map(|message| message.bytes))
+        self.replies.next().await.map_err(|failure| explained(failure, self.lease.as_ref()))
+    }
+
+    pub async fn only(&mut self) -> Result<Bytes> {
+        self.replies.only().await.map_err(|failure| explained(failure, self.lease.as_ref()))
+    }
+
+    /// After the last reply.
+    pub async fn trailers(mut self) -> Result<HeaderMap> {
+        self.replies.trailers().await
     }
 }
 
 impl ClientCall {
-    /// A unary call that carries tensors, which lie `payload_depth` fields deep.
+    /// A unary call whose tensors lie `payload_depth` fields deep.
     pub async fn exchange(&self, path: &'static str, message: Framed, payload_depth: usize) -> Result<RawReply> {
-        let settings = &self.channel.settings;
-        if settings.gzip || !settings.frames_directly {
-            return Box::pin(self.unary(path, message)).await;
-        }
-        let request = repeatable(path, direct::request_headers(), message.0);
+        let path = PathAndQuery::from_static(path);
+        let method = GrpcMethod { path, streams_replies: false, payload_depth };
         self.with_retries(|| async {
-            let mut turn = None;
-            let reply = match self.send(&self.channel.unary, &request, &mut turn).await {
-                Ok(response) => direct::read_reply(response, self.limit(), payload_depth).await,
+            let mut lease = None;
+            let reply = match self.attempt(&method, Request::One(message.clone()), &mut lease).await {
+                Ok(replies) => replies.into_reply().await,
                 Err(failure) => Err(failure),
             };
-            (reply, turn)
-        })
-        .await
-    }
-
-    pub async fn unary(&self, path: &'static str, message: Framed) -> Result<RawReply> {
-        self.with_retries(|| async {
-            let mut turn = None;
-            let reply = match self.open(&self.channel.unary, path, &message, &mut turn).await {
-                Ok((headers, replies)) => RawReply::only(headers, replies).await,
-                Err(failure) => Err(failure),
-            };
-            (reply, turn)
+            (reply, lease)
         })
         .await
     }
@@ -68,36 +65,57 @@ impl ClientCall {
         path: &'static str,
         question: impl prost::Message,
     ) -> Result<Answer> {
-        self.unary(path, Framed::of(&question)).await?.parse()
+        self.exchange(path, Framed::of(&question), 0).await?.parse()
     }
 
-    /// A call with one request and any number of replies. It is not retried once there is a reply.
-    pub async fn stream(&self, path: &'static str, message: Framed) -> Result<Replies> {
+    /// A call with one request and a stream of replies, which is retried until it has the first of them.
+    pub async fn stream(&self, path: &'static str, message: Framed) -> Result<ReplyStream> {
+        let method = GrpcMethod { path: PathAndQuery::from_static(path), streams_replies: true, payload_depth: 0 };
         self.with_retries(|| async {
-            let mut turn = None;
+            let mut lease = None;
             let opened = async {
-                let (headers, rest) = self.open(&self.channel.streams, path, &message, &mut turn).await?;
-                let mut replies = Replies { headers, first: None, rest, turn: None };
-                replies.first = replies.next().await?;
-                Ok::<_, Status>(replies)
+                let mut replies = self.attempt(&method, Request::One(message.clone()), &mut lease).await?;
+                replies.wait_for_first().await.map(|()| replies)
             };
-            (opened.await.map(|replies| Replies { turn: turn.take(), ..replies }), turn)
+            (opened.await.map(|replies| ReplyStream { replies, lease: lease.take() }), lease)
         })
         .await
     }
 
-    async fn open(
-        &self,
-        pool: &Arc<Pool>,
-        path: &'static str,
-        message: &Framed,
-        turn: &mut Option<ConnectionLease>,
-    ) -> Result<(HeaderMap, Inbound)> {
-        let send = |headers, body| async move { self.send(pool, &repeatable(path, headers, body), turn).await };
-        grpc::call(path, message.clone(), self.channel.settings.gzip, self.limit(), send).await
+    /// Starts a call of any kind, and waits for its headers.
+    pub async fn open(&self, method: &GrpcMethod, request: Request) -> Result<ReplyStream> {
+        let attempt = |request| async move {
+            let mut lease = None;
+            let replies = self.attempt(method, request, &mut lease).await;
+            (replies.map(|replies| ReplyStream { replies, lease: lease.take() }), lease)
+        };
+        if let Request::One(message) = request {
+            return self.with_retries(|| attempt(Request::One(message.clone()))).await;
+        }
+        let (opened, lease) = attempt(request).await;
+        opened.map_err(|failure| explained(failure, lease.as_ref()))
     }
-}
 
-fn repeatable(path: &'static str, headers: HeaderMap, body: Parts) -> Repeatable {
-    Repeatable { method: Method::POST, path: PathAndQuery::from_static(path), headers, body }
+    /// Waits until a replica is up.
+    pub async fn connect(&self) -> Result<()> {
+        self.channel.unary.pick(self.wait_for_ready, self.deadline).await.map(drop)
+    }
+
+    async fn attempt(
+        &self,
+        method: &GrpcMethod,
+        request: Request,
+        lease: &mut Option<ConnectionLease>,
+    ) -> Result<Replies> {
+        let pool = if method.streams_replies { &self.channel.streams } else { &self.channel.unary };
+        let send = |headers, encoded| async move {
+            let (body, stream) = match encoded {
+                Encoded::Whole(parts) => (parts, None),
+                Encoded::Stream(body) => (Parts::new(), Some(Requests::share(body))),
+            };
+            let request = Replayable { method: Method::POST, path: method.path.clone(), headers, body, stream };
+            self.send(pool, &request, lease).await
+        };
+        grpc::call(method.path.clone(), request, self.compression, self.limit(), method.payload_depth, send).await
+    }
 }

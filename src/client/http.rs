@@ -6,16 +6,16 @@ use bytes::Bytes;
 use flate2::write::GzEncoder;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, LOCATION};
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, response};
 use tonic::metadata::MetadataMap;
 
-use super::call::{ClientCall, Repeatable};
+use super::call::{ClientCall, Replayable};
 use super::connection::ConnectionLease;
 use crate::transport::grpc::RawReply;
 use crate::transport::{Code, Compression, Lease, Parts, Reader, Result, Status, status, unblocking};
 
 const GZIP: HeaderValue = HeaderValue::from_static("gzip");
-/// Of a failure's body that is not JSON.
+/// How much of a failure's body is quoted, if it has no known form.
 const QUOTED_BYTES: usize = 200;
 
 pub struct HttpRequest {
@@ -46,21 +46,22 @@ impl ClientCall {
     ) -> Result<RawReply> {
         let size = |parts: &Parts| parts.iter().map(Bytes::len).sum::<usize>();
         if let Some(parts) = &mut body {
-            if self.channel.settings.gzip {
+            if self.compression.is_some() {
                 *parts = Parts::from_iter([unblocking(size(parts), || gzip(parts))]);
                 headers.extend([(CONTENT_ENCODING, GZIP), (ACCEPT_ENCODING, GZIP)]);
             }
             headers.insert(CONTENT_LENGTH, size(parts).into());
         }
-        let request = Repeatable {
+        let request = Replayable {
             method: if body.is_some() { Method::POST } else { Method::GET },
             path: PathAndQuery::try_from(path).map_err(|error| Status::invalid_argument(error.to_string()))?,
             headers,
             body: body.unwrap_or_default(),
+            stream: None,
         };
         self.with_retries(|| async {
-            let mut turn = None;
-            (self.fetch_once(&request, aligned_at, &mut turn).await, turn)
+            let mut lease = None;
+            (self.fetch_once(&request, aligned_at, &mut lease).await, lease)
         })
         .await
     }
@@ -73,30 +74,38 @@ impl ClientCall {
 
     async fn fetch_once(
         &self,
-        request: &Repeatable,
+        request: &Replayable,
         aligned_at: fn(&HeaderMap) -> usize,
-        turn: &mut Option<ConnectionLease>,
+        lease: &mut Option<ConnectionLease>,
     ) -> Result<RawReply> {
-        let (head, body) = self.send(&self.channel.unary, request, turn).await?.into_parts();
-        let (limit, mut lease) = (self.limit(), Lease::default());
-        let mut body = Reader::new(body, None).whole(aligned_at(&head.headers), limit, &mut lease).await?;
+        let (head, body) = self.send(&self.channel.unary, request, lease).await?.into_parts();
+        let (limit, mut memory) = (self.limit(), Lease::default());
+        let mut body = match Reader::new(body, None).whole(aligned_at(&head.headers), limit, &mut memory).await {
+            // A server that refuses a request unread resets the connection, which may cut its own reply short.
+            Err(_) if !head.status.is_success() => return Err(self.failure(request, head, &[])),
+            body => body?,
+        };
         // A refusal may come before the request has been sent in full.
         if head.status.is_success() || request.body.is_empty() {
-            turn.iter_mut().for_each(ConnectionLease::finish);
+            lease.iter_mut().for_each(ConnectionLease::finish);
         }
         if let Some(compression) = Compression::named(head.headers.get(CONTENT_ENCODING)).map_err(status::unreadable)? {
-            body = compression.expand(&body, limit, &mut lease).map_err(status::unreadable)?;
+            body = compression.expand(&body, limit, &mut memory).map_err(status::unreadable)?;
         }
         if head.status.is_success() {
             return Ok(RawReply { headers: head.headers, body });
         }
-        let text = error_text(&body).unwrap_or_else(|| {
+        Err(self.failure(request, head, &body))
+    }
+
+    fn failure(&self, request: &Replayable, head: response::Parts, body: &[u8]) -> Status {
+        let text = (self.channel.settings.error_text)(body).unwrap_or_else(|| {
             let quoted =
                 head.headers.get(LOCATION).map_or(&body[..body.len().min(QUOTED_BYTES)], HeaderValue::as_bytes);
             let text = format!("HTTP {} for {}: {}", head.status, request.path, String::from_utf8_lossy(quoted));
             text.trim_end().trim_end_matches(':').to_owned()
         });
-        Err(Status::with_metadata(code_of(head.status), text, MetadataMap::from_headers(head.headers)))
+        Status::with_metadata(code_of(head.status), text, MetadataMap::from_headers(head.headers))
     }
 }
 
@@ -106,14 +115,7 @@ fn gzip(parts: &Parts) -> Bytes {
     written.and_then(|()| encoder.finish()).expect("a Vec takes any bytes").into()
 }
 
-/// Under the key of KServe and TensorFlow Serving, of ONNX Runtime Server, or of FastAPI.
-fn error_text(body: &[u8]) -> Option<String> {
-    let body: serde_json::Value = serde_json::from_slice(body).ok()?;
-    let text = ["error", "error_message", "detail"].iter().find_map(|key| body.get(key))?;
-    Some(text.as_str().map_or_else(|| text.to_string(), str::to_owned))
-}
-
-/// The reverse of what servers do to a status, and what proxies mean by theirs.
+/// The code that servers and proxies mean by an HTTP status.
 fn code_of(status: StatusCode) -> Code {
     match status.as_u16() {
         400 | 415 | 422 => Code::InvalidArgument,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use h2::client::{Builder, ResponseFuture, SendRequest};
-use h2::{Ping, PingPong, Reason, SendStream};
+use h2::{Ping, PingPong};
 use http::Request;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::body::{Piece, RequestBody};
 use super::greeting::{self, LastRead};
+use super::upload::Upload;
 use crate::transport::{FRAME_BYTES, Stream, after_others};
 
 const LONGEST_PING_WAIT: Duration = Duration::from_secs(20);
@@ -25,14 +26,14 @@ const MAX_HEADER_BYTES: u32 = 64 << 10;
 const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 
 pub struct Http2 {
-    /// Once h2 has reached the server's limit, calls wait for this, where giving up costs the server nothing.
+    /// Calls beyond the server's limit on streams wait for this lock, so one that gives up has sent nothing.
     sender: Mutex<SendRequest<Piece>>,
     has_missed_ping: Arc<AtomicBool>,
     task: JoinHandle<()>,
 }
 
 impl Http2 {
-    /// It pings a server that has been silent for `ping_interval`, if it `has_calls`.
+    /// While there are calls, it pings a server that has been silent for `ping_interval`.
     pub async fn open(
         stream: Stream,
         window: u32,
@@ -52,13 +53,13 @@ impl Http2 {
         let opened = builder.handshake(stream).await.map_err(io::Error::other).map(|(sender, mut connection)| {
             let pings = connection.ping_pong().expect("it is asked for once");
             let has_missed_ping = Arc::<AtomicBool>::default();
-            let verdict = has_missed_ping.clone();
+            let missed = has_missed_ping.clone();
             let task = tokio::spawn(async move {
                 let run = async {
                     tokio::select! {
                         biased;
                         _ = &mut connection => {}
-                        () = missed_ping(pings, last_read, ping_interval, has_calls) => verdict.store(true, Relaxed),
+                        () = missed_ping(pings, last_read, ping_interval, has_calls) => missed.store(true, Relaxed),
                     }
                 };
                 after_others(pin!(run)).await;
@@ -78,45 +79,17 @@ impl Http2 {
 
     /// None if the connection takes no more calls, and has sent nothing that a server could process.
     pub async fn send(&self, request: Request<RequestBody>) -> Option<Result<(ResponseFuture, Upload), h2::Error>> {
-        let (head, mut body) = request.into_parts();
+        let (head, body) = request.into_parts();
         let mut sender = self.sender.lock().await;
         poll_fn(|context| sender.poll_ready(context)).await.ok()?;
         let (response, stream) = match sender.send_request(Request::from_parts(head, ()), body.is_empty()) {
             Ok(opened) => opened,
             Err(error) => return Some(Err(error)),
         };
-        let mut upload = Upload { stream, has_begun: body.has_begun.clone() };
         // The sender holds on to a stream that waits for room, and would keep h2 from cancelling it.
         poll_fn(|context| sender.poll_ready(context)).await.ok()?;
         drop(sender);
-        // h2 copies no piece, and sends each as the server's window allows. If it refuses one, the response says why.
-        while let Some(piece) = body.next_piece() {
-            if upload.stream.send_data(piece, body.is_empty()).is_err() {
-                upload.stream.send_reset(Reason::CANCEL);
-            }
-        }
-        Some(Ok((response, upload)))
-    }
-}
-
-/// Dropping this cancels a request that is not yet written. h2 would go on with it once the server has answered.
-pub struct Upload {
-    stream: SendStream<Piece>,
-    /// Each piece shares it until it has been written.
-    has_begun: Arc<AtomicBool>,
-}
-
-impl Upload {
-    pub fn has_begun(&self) -> bool {
-        self.has_begun.load(Relaxed)
-    }
-}
-
-impl Drop for Upload {
-    fn drop(&mut self) {
-        if Arc::strong_count(&self.has_begun) > 1 {
-            self.stream.send_reset(Reason::CANCEL);
-        }
+        Some(Ok((response, Upload::start(stream, body))))
     }
 }
 

@@ -1,5 +1,6 @@
-//! Takes calls to servers: connections, balancing, deadlines and repeats. It knows no protocol.
+//! Takes calls to servers: connections, balancing, deadlines and retries. It knows no protocol.
 
+mod address;
 mod body;
 mod call;
 mod connection;
@@ -10,10 +11,11 @@ mod grpc;
 mod http;
 mod http2;
 mod pool;
+mod upload;
 
 pub use body::Loans;
 pub use call::{Channel, ClientCall, Settings, Transport};
 pub use driver::Driver;
 pub use endpoint::Target;
-pub use grpc::Replies;
+pub use grpc::{GrpcMethod, ReplyStream};
 pub use http::HttpRequest;

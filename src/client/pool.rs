@@ -1,33 +1,28 @@
 //! The replicas behind a client's addresses: which are up, when the others are tried again, and
 //! which takes the next call. Only a call starts any work, so an idle client does none.
 
-use std::convert::Infallible;
-use std::future::{Ready, ready};
 use std::io;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
-use tower::Service;
-use tower::balance::p2c::Balance;
-use tower::discover::ServiceList;
-use tower::load::Load;
 
+use super::address::Address;
 use super::connection::{Connection, ConnectionLease, HttpVersion};
 use super::endpoint::{Endpoint, Target};
-use crate::transport::{Address, Result, Status};
+use crate::transport::{Result, Status};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// Short, because a call that finds no replica up waits for the next attempt.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(30);
 /// After a connection was lost or refused.
-const HASTY_LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
+const SHORT_LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Doubles with each failure, and varies by a fifth so that clients do not move in step.
 pub fn backoff(first: Duration, longest: Duration, failures: u32) -> Duration {
@@ -45,8 +40,7 @@ pub struct Pool {
 
 struct State {
     names: Vec<Name>,
-    /// Of the connections that are up.
-    balance: Balance<ServiceList<Vec<Choice>>, ()>,
+    up: Vec<Arc<Connection>>,
 }
 
 struct Name {
@@ -98,11 +92,11 @@ impl Pool {
             last_lookup: Instant::now(),
             replicas: Vec::new(),
         };
-        let state = State { names: targets.iter().map(name).collect(), balance: balance_of(Vec::new()) };
+        let state = State { names: targets.iter().map(name).collect(), up: Vec::new() };
         Arc::new(Self { version, look_up, state: Mutex::new(state), changed: Notify::new() })
     }
 
-    /// Unless it is to wait, this fails once every replica has failed since it began, so never on old news.
+    /// Picks a replica. Without `wait_for_ready`, it fails only after each replica has refused a new connection attempt.
     pub async fn pick(self: &Arc<Self>, wait_for_ready: bool, deadline: Option<Instant>) -> Result<ConnectionLease> {
         let began = Instant::now();
         loop {
@@ -110,7 +104,7 @@ impl Pool {
                 let mut state = self.state.lock();
                 self.begin_what_is_due(&mut state);
                 if let Some(connection) = state.least_busy() {
-                    return Ok(ConnectionLease::new(connection));
+                    return Ok(ConnectionLease::new(self.clone(), connection));
                 }
                 let is_hopeless = |attempts: &Attempts| {
                     let is_too_late = attempts.due.zip(deadline).is_some_and(|(due, deadline)| due >= deadline);
@@ -132,17 +126,21 @@ impl Pool {
     /// Why no replica is up, if that is so and is known.
     pub fn trouble(&self) -> Option<Status> {
         let state = self.state.lock();
-        state.trouble().filter(|_| state.balance.is_empty())
+        state.trouble().filter(|_| state.up.is_empty())
+    }
+
+    pub fn has_unpenalized(&self) -> bool {
+        self.state.lock().up.iter().any(|connection| !connection.is_penalized())
     }
 
     fn begin_what_is_due(self: &Arc<Self>, state: &mut State) {
         let (now, mut has_lost_any) = (Instant::now(), false);
         for (index, name) in state.names.iter_mut().enumerate() {
-            let mut is_in_doubt = false;
+            let mut is_reconnecting = false;
             for replica in &mut name.replicas {
                 has_lost_any |= replica.connection.take_if(|connection| connection.is_retired()).is_some();
                 if replica.connection.is_none() && replica.connects.begin_if_due(now) {
-                    is_in_doubt = true;
+                    is_reconnecting = true;
                     let (version, address) = (self.version, replica.address.clone());
                     let endpoint = Endpoint { target: name.target.clone(), address: address.clone() };
                     self.start(Connection::open(endpoint, version), move |state, opened| {
@@ -150,8 +148,8 @@ impl Pool {
                     });
                 }
             }
-            if is_in_doubt && let Some(due) = &mut name.lookups.due {
-                *due = (name.last_lookup + HASTY_LOOKUP_INTERVAL).min(*due);
+            if is_reconnecting && let Some(due) = &mut name.lookups.due {
+                *due = (name.last_lookup + SHORT_LOOKUP_INTERVAL).min(*due);
             }
             if name.lookups.begin_if_due(now) {
                 let lookup = (self.look_up)(name.target.address.clone());
@@ -159,7 +157,7 @@ impl Pool {
             }
         }
         if has_lost_any {
-            state.rebalance();
+            state.list_connections();
         }
     }
 
@@ -174,7 +172,7 @@ impl Pool {
             if let Some(pool) = pool.upgrade() {
                 let mut state = pool.state.lock();
                 note(&mut state, outcome);
-                state.rebalance();
+                state.list_connections();
                 pool.changed.notify_waiters();
             }
         }));
@@ -214,15 +212,19 @@ impl Name {
 }
 
 impl State {
-    fn rebalance(&mut self) {
+    fn list_connections(&mut self) {
         let connections = self.names.iter().flat_map(|name| &name.replicas).flat_map(|replica| &replica.connection);
-        self.balance = balance_of(connections.cloned().map(Choice).collect());
+        self.up = connections.cloned().collect();
     }
 
-    fn least_busy(&mut self) -> Option<Arc<Connection>> {
-        // A choice is always ready, so there is nothing to be woken for.
-        let is_any_up = self.balance.poll_ready(&mut Context::from_waker(Waker::noop())).is_ready();
-        is_any_up.then(|| self.balance.call(()).now_or_never()?.ok())?
+    /// The power of two choices, among the replicas that are not penalized if there are any.
+    fn least_busy(&self) -> Option<Arc<Connection>> {
+        let mut choices: SmallVec<[_; 8]> = self.up.iter().filter(|connection| !connection.is_penalized()).collect();
+        if choices.is_empty() {
+            choices.extend(&self.up);
+        }
+        let draw = |_| (!choices.is_empty()).then(|| choices.swap_remove(fastrand::usize(..choices.len())));
+        (0..2).filter_map(draw).min_by_key(|connection| connection.calls()).cloned()
     }
 
     /// While no replica is up: the attempts of which one must succeed.
@@ -241,37 +243,10 @@ impl State {
     }
 }
 
-fn balance_of(choices: Vec<Choice>) -> Balance<ServiceList<Vec<Choice>>, ()> {
-    Balance::new(ServiceList::new::<()>(choices))
-}
-
-/// A connection as tower's balancer sees it.
-struct Choice(Arc<Connection>);
-
-impl Load for Choice {
-    type Metric = (bool, usize);
-
-    fn load(&self) -> Self::Metric {
-        (self.0.is_disfavoured(), self.0.calls())
-    }
-}
-
-impl Service<()> for Choice {
-    type Response = Arc<Connection>;
-    type Error = Infallible;
-    type Future = Ready<std::result::Result<Arc<Connection>, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<std::result::Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, (): ()) -> Self::Future {
-        ready(Ok(self.0.clone()))
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::future::ready;
+
     use tokio::net::TcpListener;
 
     use super::*;

@@ -17,7 +17,7 @@ pub use memory::{
     own_arrays, serialize, shared_memory,
 };
 pub use runtime::{after_others, offload, start_runtime, unblocking};
-pub use socket::{Address, Layer, Layered, Lingering, Listener, Peer, Stream, peek, tls, without_delay};
+pub use socket::{Layer, Layered, Lingering, Listener, Peer, Stream, peek, tls, without_delay};
 pub use tonic::{Code, Status};
 
 pub type Result<T> = std::result::Result<T, Status>;

@@ -10,6 +10,7 @@ import grpc
 
 DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY = 0, 1, 3, 4, 6, 7
 END_STREAM, END_HEADERS = 1, 4
+FRAME_BYTES = 16 << 10
 
 
 class Listener:
@@ -48,15 +49,19 @@ def headers(fields, is_last=False):
 
 
 def data(payload, is_last=False):
-    return lambda stream: frame(DATA, is_last, stream, payload)
+    starts = range(0, len(payload), FRAME_BYTES)
+    return lambda stream: b"".join(
+        frame(DATA, is_last and at == starts[-1], stream, payload[at : at + FRAME_BYTES]) for at in starts
+    )
 
 
 def reset(code):
     return lambda stream: frame(RESET, 0, stream, code.to_bytes(4))
 
 
-def goodbye(stream):
-    return frame(GOAWAY, 0, 0, max(stream - 2, 0).to_bytes(4) + bytes(4))
+def goaway(code):
+    """It leaves out the stream that it answers."""
+    return lambda stream: frame(GOAWAY, 0, 0, max(stream - 2, 0).to_bytes(4) + code.to_bytes(4))
 
 
 def http2(stack, answer, max_streams=100, on_ping=None, is_hasty=False):

@@ -53,14 +53,13 @@ def test_the_signature_of_a_body_is_asked_for(serve):
 @pytest.mark.parametrize(
     ("argument", "text"),
     [
-        ("x=[1.5]", "1.5 does not fit int16"),
-        ("x=[70000]", "not fit int16"),
-        ("x=[[1],[1,2]]", "lists of equal lengths"),
-        ("other=[0.5,16777217]", "16777217 does not fit float32"),
-        ("other=[1e39]", "does not fit float32"),
-        ('x={"instances": [1], "context": 2}', "cannot send 'context'"),
+        ("x=[1.5]", "fits int16"),
+        ("x=[70000]", "fits int16"),
+        ("x=[[1],[1,2]]", "ragged"),
+        ("other=[0.5,9007199254740993]", "fits float64"),
+        ("other=[1e999]", "fits float64"),
+        ('x={"instances": [1], "context": 2}', "no field for parameters"),
         ("x=" + json.dumps(KSERVE | {"outputs": [{"name": "y", "parameters": {"classification": 1}}]}), "cannot send"),
-        ("x=" + json.dumps(KSERVE | {"parameters": {"a": [1]}}), "an object of plain values"),
         ("text=hello", "write text='[\"hello\"]'"),
     ],
 )

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,7 +13,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import tensorwire as tw
-from client.mocks import Listener
+from client.mocks import Listener, headers, http2
 from server.support import Gate, X, double, eventually, fails, free_port, run_python, serving
 
 either_transport = pytest.mark.parametrize("transport", ["grpc", "http"])
@@ -145,6 +146,51 @@ def test_retries_repeat_only_unavailable(serve, either, transport):
         with fails(code, "^as told$"):
             client.predict({"x": X})
         assert len(codes) == left
+
+
+def overloaded(stack, transport, seconds):
+    """A server that refuses each call, and notes when."""
+    times, refusal = [], {":status": "200", "content-type": "application/grpc", "grpc-status": "14"}
+
+    def talk(connection):
+        while request := connection.recv(1 << 16):
+            if request.startswith(b"POST"):
+                times.append(time.monotonic())
+                connection.sendall(b"HTTP/1.1 503 Busy\r\nretry-after: %d\r\ncontent-length: 0\r\n\r\n" % seconds)
+
+    def answer():
+        times.append(time.monotonic())
+        return [headers(refusal | {"retry-after": str(seconds)}, True)]
+
+    server = http2(stack, answer) if transport == "grpc" else Listener(stack, talk)
+    server.times = times
+    return server
+
+
+@either_transport
+def test_a_refused_call_goes_to_another_replica_without_retries(serve, either, stack, transport):
+    busy = [overloaded(stack, transport, 1) for _ in range(2)]
+    client = either([serve(named(0)).address, *(each.address for each in busy)], "onnx", transport=transport)
+
+    def is_answered():
+        with suppress(tw.RpcError):  # Until the free replica is connected.
+            return answerers(client, 1)
+
+    eventually(is_answered)
+    before = [len(each.times) for each in busy]
+    eventually(
+        lambda: answerers(client) and all(len(each.times) > count for each, count in zip(busy, before, strict=True))
+    )
+
+
+@either_transport
+def test_a_lone_replica_that_refuses_is_not_hammered(connect, stack, transport):
+    for retries, seconds, timeout, attempts in [(0, 1, 60, 1), (9, 20, 10, 1), (9, 3600, None, 1), (1, 1, 60, 2)]:
+        server = overloaded(stack, transport, seconds)
+        with fails("UNAVAILABLE"):
+            connect(server, "onnx", transport=transport, retries=retries, timeout=timeout).predict({"x": X})
+        assert len(server.times) == attempts
+    assert server.times[1] - server.times[0] >= 1
 
 
 def test_retries_do_not_multiply_an_outage(serve):

@@ -1,4 +1,4 @@
-"""Addresses as gRPC and HTTP write them."""
+"""Where a client connects, from addresses as gRPC and HTTP write them."""
 
 import ipaddress
 import re
@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from .._rpc.tls import Tls
+from .._rpc.tls import PemParts, Tls
 from .._server.listener import unix_path
 
+# gRPC servers drop a client that pings more often than every five minutes.
+KEEPALIVE_SECONDS = 330
 _GRPC_PORT = 443
 
 
@@ -18,6 +20,15 @@ class Target(NamedTuple):
     prefix: str = ""
     server_name: str | None = None
     """None without TLS."""
+
+
+class ChannelOptions(NamedTuple):
+    targets: list[Target]
+    is_http: bool
+    tls: PemParts
+    max_response_bytes: int
+    retries: int
+    keepalive: float
 
 
 def to_targets(addresses: str | Iterable[str], is_http: bool, authority: str | None, tls: Tls | None) -> list[Target]:

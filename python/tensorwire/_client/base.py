@@ -4,18 +4,16 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
+from typing import Any, ClassVar, Literal, TypedDict
 
 from .._errors import EncodeError, RpcError
 from .._native import rpc
 from .._rpc import checks
 from .._rpc.metadata import Headers, Metadata, to_headers
-from .._rpc.tls import PemParts, Tls, read_pem
+from .._rpc.tls import Tls, read_pem
 from .._server.call import Parameter
-from .addresses import Target, to_targets
+from .addresses import KEEPALIVE_SECONDS, ChannelOptions, to_targets
 
-# gRPC servers drop a client that pings more often than every five minutes.
-_KEEPALIVE_SECONDS = 330
 _CLOSING_SECONDS = 5
 _MAX_RETRIES = 1000
 
@@ -37,6 +35,7 @@ class PredictOptions(ExampleOptions, total=False):
     outputs: Iterable[str] | None
     id: str | None
     parameters: Mapping[str, Parameter] | None
+    input_parameters: Mapping[str, Mapping[str, Parameter]] | None
     typed: bool
 
 
@@ -47,30 +46,11 @@ _ALLOWED = {
 }
 
 
-_UNSET_IF_EMPTY = frozenset(["model", "signature", "id", "parameters", "metadata"])
-
-# The options of one call, once they have been checked.
-_Question = dict[str, Any]
-
-
-class _Options(NamedTuple):
-    targets: list[Target]
-    protocol: str
-    is_http: bool
-    tls: PemParts
-    gzip: bool
-    max_response_bytes: int
-    retries: int
-    keepalive: float
-    shared_memory: bool
-    is_blocking: bool
-    frames_directly: bool
+_UNSET_IF_EMPTY = frozenset(["model", "signature", "id", "parameters", "input_parameters", "metadata"])
 
 
 class BaseClient:
     _is_blocking: ClassVar[bool]
-    _frames_directly: ClassVar[bool] = True
-    """A test and a benchmark turn this off, to compare our framing with tonic's."""
 
     def __init__(
         self,
@@ -87,7 +67,7 @@ class BaseClient:
         authority: str | None = None,
         retries: int = 0,
         wait_for_ready: bool = False,
-        keepalive: float = _KEEPALIVE_SECONDS,
+        keepalive: float = KEEPALIVE_SECONDS,
         shared_memory: bool = False,
     ) -> None:
         if compression not in (None, "gzip"):
@@ -100,26 +80,22 @@ class BaseClient:
             raise ValueError(f"keepalive must be more than 0 seconds, not {keepalive}")
         secure = tls if isinstance(tls, Tls) else Tls() if tls else None
         targets = to_targets(address, transport == "http", authority, secure)
-        if shared_memory and (protocol != "kserve" or len(targets) > 1):
-            raise ValueError("shared_memory needs protocol='kserve' and one address, of a server on this host")
+        if shared_memory and len(targets) > 1:
+            raise ValueError("shared_memory needs one address, of a server on this host")
         timeout = None if timeout is None else checks.seconds("timeout", _seconds("timeout", timeout))
         self._defaults = {method: _defaults(method, timeout, wait_for_ready) for method in _ALLOWED}
         self._metadata = metadata if callable(metadata) else _headers(metadata)
         self._token = token if callable(token) else [] if token is None else _bearer(token)
-        options = _Options(
+        options = ChannelOptions(
             targets=targets,
-            protocol=_text("protocol", protocol),
             is_http=transport == "http",
             tls=read_pem(secure or Tls()),
-            gzip=compression == "gzip",
             max_response_bytes=checks.positive("max_response_bytes", max_response_bytes),
             retries=min(checks.natural("retries", retries), _MAX_RETRIES),
             keepalive=checks.seconds("keepalive", keepalive),
-            shared_memory=bool(shared_memory),
-            is_blocking=self._is_blocking,
-            frames_directly=self._frames_directly,
         )
-        self._native = rpc.Client(options)
+        gzip = compression == "gzip"
+        self._native = rpc.Client(options, _text("protocol", protocol), gzip, bool(shared_memory), self._is_blocking)
         self._release = self._releaser() if shared_memory else None
 
     def _releaser(self) -> Callable[[], object]:
@@ -135,17 +111,17 @@ class BaseClient:
         return self._start(method, {"examples": encode_examples(columns)}, options)
 
     def _start(self, method: str, inputs: Any, options: Mapping[str, Any]) -> rpc.Pending:
-        question, allowed = self._defaults[method].copy(), _ALLOWED[method]
+        checked, allowed = self._defaults[method].copy(), _ALLOWED[method]
         for option, value in options.items():
             if option not in allowed:
                 raise TypeError(f"{method}() has no argument {option!r}; it takes {', '.join(sorted(allowed))}")
             if value is not None and (value or option not in _UNSET_IF_EMPTY):
-                question[option] = _CHECKS[option](option, value)
-        if "label" in question and "version" in question:
+                checked[option] = _CHECKS[option](option, value)
+        if "label" in checked and "version" in checked:
             raise EncodeError("give a version or a label, not both")
-        if self._metadata or self._token or "metadata" in question:
-            question["metadata"] = self._call_headers(question.get("metadata"))
-        return self._native.start(method, inputs, question)
+        if self._metadata or self._token or "metadata" in checked:
+            checked["metadata"] = self._call_headers(checked.get("metadata"))
+        return self._native.start(method, inputs, checked)
 
     def _call_headers(self, metadata: Metadata | Callable[[], Metadata] | None) -> Headers:
         headers = _headers(self._metadata()) if callable(self._metadata) else self._metadata
@@ -158,13 +134,13 @@ class BaseClient:
         return headers
 
 
-def _defaults(method: str, timeout: float | None, wait_for_ready: bool) -> _Question:
-    question: _Question = {} if method.endswith("ready") else {"model": "default"}
+def _defaults(method: str, timeout: float | None, wait_for_ready: bool) -> dict[str, Any]:
+    checked: dict[str, Any] = {} if method.endswith("ready") else {"model": "default"}
     if timeout is not None:
-        question["timeout"] = timeout
+        checked["timeout"] = timeout
     if wait_for_ready and method != "ready":
-        question["wait_for_ready"] = True
-    return question
+        checked["wait_for_ready"] = True
+    return checked
 
 
 def _release(client: BaseClient) -> None:
@@ -225,12 +201,21 @@ def _parameters(option: str, parameters: Mapping[str, Parameter]) -> dict[str, P
         raise TypeError(f"{option} must be a mapping from names to values, not {parameters!r}") from None
 
 
+def _input_parameters(option: str, by_input: Mapping[str, Mapping[str, Parameter]]) -> dict[str, object]:
+    if not isinstance(by_input, Mapping):
+        raise TypeError(f"{option} must be a mapping from the names of inputs to their parameters, not {by_input!r}")
+    return {
+        _text(f"each key of {option}", name): _parameters(f"{option}[{name!r}]", by_input[name]) for name in by_input
+    }
+
+
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(["model", "label", "signature", "id"], _text),
     **dict.fromkeys(["typed", "wait_for_ready"], lambda _, value: bool(value)),
     "version": _version,
     "outputs": _names,
     "parameters": _parameters,
-    "timeout": lambda option, value: max(_seconds(option, value), 0),
+    "input_parameters": _input_parameters,
+    "timeout": _seconds,
     "metadata": lambda _, value: value,
 }

@@ -22,14 +22,14 @@ class Client(BaseClient):
     `wait_for_ready` are the defaults for each call. `metadata` and `token` may be functions, which each call calls.
     """
 
+    __module__ = "tensorwire"
     _is_blocking = True
 
     def predict(self, inputs: Any, **options: Unpack[PredictOptions]) -> Outputs:
         """Send a dict of arrays, or a table, and return a dict of arrays. A failure raises `RpcError`.
 
-        The options are `model`, `version`, `label`, `signature`, `outputs`, `id`, `parameters`, `typed`, `timeout`
-        (seconds), `metadata` and `wait_for_ready`. ONNX Runtime Server's gRPC and mmdeploy carry no model or
-        version, so there the server chooses. Any other option that a protocol has no room for is an error.
+        The options are `model`, `version`, `label`, `signature`, `outputs`, `id`, `parameters`, `input_parameters`,
+        `typed`, `timeout` (seconds), `metadata` and `wait_for_ready`. One that the protocol cannot carry is an error.
         """
         outputs: Outputs = self._start("predict", inputs, options).wait()
         return outputs
@@ -84,6 +84,7 @@ class Client(BaseClient):
 class AsyncClient(BaseClient):
     """`Client` for asyncio. It serves one event loop at a time, and cancelling a task cancels its call."""
 
+    __module__ = "tensorwire"
     _is_blocking = False
 
     async def predict(self, inputs: Any, **options: Unpack[PredictOptions]) -> Outputs:

@@ -11,8 +11,6 @@ from .._server.call import Parameter
 
 Tensors = dict[str, tuple[str | None, list[int | None] | None]]
 
-_DEFAULT_SIGNATURE = "serving_default"
-
 
 class Outputs(dict[str, NDArray[Any]]):
     """A dict of arrays, with what else the reply said. An attribute that the reply left out is empty."""
@@ -32,6 +30,8 @@ class Outputs(dict[str, NDArray[Any]]):
 class SignatureInfo:
     """One way to call a model. Each tensor is `(dtype, shape)` as in `add_model`, with None for what is open."""
 
+    __module__ = "tensorwire"
+
     inputs: Tensors
     outputs: Tensors
     method: str
@@ -40,6 +40,8 @@ class SignatureInfo:
 @dataclass(frozen=True)
 class ModelInfo:
     """What a server tells of a model. `inputs` and `outputs` are those of its default signature."""
+
+    __module__ = "tensorwire"
 
     name: str
     versions: list[int | str]
@@ -50,15 +52,10 @@ class ModelInfo:
     signatures: dict[str, SignatureInfo]
 
 
-def model_info(name: str, versions: list[str], platform: str, found: dict[str, SignatureInfo]) -> ModelInfo:
-    # TensorFlow lists the operation that initializes a model among its signatures.
-    signatures = {
-        key or _DEFAULT_SIGNATURE: SignatureInfo(signature.inputs, signature.outputs, signature.method or "predict")
-        for key, signature in found.items()
-        if not key.startswith("__saved_model")
-    }
-    only = next(iter(signatures.values())) if len(signatures) == 1 else SignatureInfo({}, {}, "")
-    default = signatures.get(_DEFAULT_SIGNATURE, only)
+def model_info(
+    name: str, versions: list[str], platform: str, signatures: dict[str, SignatureInfo], default_name: str | None
+) -> ModelInfo:
+    default = signatures[default_name] if default_name else SignatureInfo({}, {}, "")
     ordered = sorted(versions, key=lambda version: (len(version), version))
     numbered = [int(text) if text.isdecimal() and str(int(text)) == text else text for text in ordered]
     return ModelInfo(name, numbered, platform, default.inputs, default.outputs, signatures)

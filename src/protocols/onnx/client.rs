@@ -1,28 +1,30 @@
-//! The client's side. Only over HTTP can it name a model, and an id travels in a header.
+//! The client's side. Upstream holds one model, so the messages name none. An id travels in a header.
 
 use std::mem;
 
-use futures_util::FutureExt;
 use http::HeaderValue;
 use http::header::ACCEPT;
 
 use super::{CLIENT_REQUEST_ID, PREDICT};
 use crate::client::{ClientCall, HttpRequest, Transport};
 use crate::codec::Header;
-use crate::protocols::common::client::{Answer, Asked, Remote, RemoteOptions, Request, model_path, unsendable};
+use crate::protocols::common::client::{
+    Answer, NO_SHARED_MEMORY, Remote, RemoteFuture, RemoteOptions, Request, model_path, naming_model, unsendable,
+};
+use crate::protocols::kserve::client::check_model_if_offered;
 use crate::protocols::standard::client::check_health;
 use crate::tensor::invalid;
 
 const PROTOBUF: HeaderValue = HeaderValue::from_static("application/x-protobuf");
 
 pub fn remote(options: RemoteOptions) -> Result<Box<dyn Remote>, &'static str> {
-    Ok(Box::new(Over(options.transport)))
+    if options.shared_memory { Err(NO_SHARED_MEMORY) } else { Ok(Box::new(Over(options.transport))) }
 }
 
 struct Over(Transport);
 
 impl Remote for Over {
-    fn predict<'a>(&'a self, call: &'a ClientCall, mut request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, mut request: Request) -> RemoteFuture<'a, Answer> {
         Box::pin(async move {
             let (mut call, header) = (call.clone(), &mut request.header);
             let model =
@@ -33,7 +35,7 @@ impl Remote for Over {
                 call.headers.insert(CLIENT_REQUEST_ID, value);
             }
             let reply = match self.0 {
-                Transport::Grpc => PREDICT.exchange(&call, &request).await?,
+                Transport::Grpc => PREDICT.exchange(&naming_model(&call, &model), &request).await?,
                 Transport::Http => {
                     let body = request.encode(PREDICT.format, |_| [])?;
                     let mut post = HttpRequest::post(model_path("/v1/models", &model, ":predict"), PROTOBUF, body);
@@ -49,10 +51,13 @@ impl Remote for Over {
     }
 
     /// Upstream listens only once its one model is loaded.
-    fn check_ready<'a>(&'a self, call: &'a ClientCall, _: &'a Header) -> Asked<'a, ()> {
-        match self.0 {
-            Transport::Grpc => check_health(call).boxed(),
-            Transport::Http => call.fetch(HttpRequest::get("/")).map(|reply| reply.map(drop)).boxed(),
-        }
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, ()> {
+        Box::pin(async {
+            match self.0 {
+                Transport::Grpc => check_health(call).await?,
+                Transport::Http => drop(call.fetch(HttpRequest::get("/")).await?),
+            }
+            check_model_if_offered(call, model).await
+        })
     }
 }

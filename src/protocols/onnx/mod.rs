@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use serde_json::json;
 
 use super::common::Access::{Inference, Probe};
+use super::common::client::named_model;
 use super::common::http::{Target, with_type};
 use super::common::{Endpoints, GrpcPredict, Method, Protocol, RequestContext, Route};
 use crate::codec::Header;
@@ -61,7 +62,8 @@ async fn predict(context: &mut RequestContext, request: Bytes) -> Result<Framed>
         true => Status::unimplemented(refusal.message()),
         false => refusal,
     })?;
-    let model = context.address(context.host.models.default())?;
+    let named = named_model(&context.origin.headers, &context.host.models);
+    let model = context.address(named.unwrap_or_else(|| context.host.models.default()))?;
     let outputs = context.infer(&model, request.header, request.arrays).await?;
     RequestContext::frame(&Onnx, &Header::default(), &outputs, request.typed)
 }

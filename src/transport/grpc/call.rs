@@ -1,17 +1,18 @@
-//! The client's end of a call on tonic.
+//! The client's end of a call on tonic. Only the bytes of a [`LARGE_MESSAGE`] go around tonic's buffers.
 
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use http::header::CONTENT_TYPE;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, StatusCode, response};
 use http_body_util::BodyExt;
-use tonic::Streaming;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding;
 use tonic::metadata::MetadataMap;
 
+use super::LARGE_MESSAGE;
 use super::headers::{ENCODING, is_content_type};
 use super::inbound::{Inbound, MeteredDecoder, ReadLimits};
 use super::message::{Framed, Message};
@@ -19,6 +20,17 @@ use super::through_tonic::{Once, RawCodec, Unblocking, compression_in};
 use crate::transport::{
     BodySource, Code, Compression, Lease, Limit, Parts, Reader, Result, Status, compression, status,
 };
+
+pub enum Request {
+    One(Framed),
+    Many(BoxStream<'static, Framed>),
+}
+
+/// The body of a request.
+pub enum Encoded {
+    Whole(Parts),
+    Stream(Body),
+}
 
 /// The whole answer to a unary call.
 pub struct RawReply {
@@ -28,18 +40,51 @@ pub struct RawReply {
 }
 
 impl RawReply {
-    pub async fn only(mut headers: HeaderMap, mut replies: Inbound) -> Result<Self> {
-        let body = replies.only().await.map_err(|failure| with_headers(failure, &headers))?.bytes;
-        append(&mut headers, &replies.0.trailers().await?.unwrap_or_default().into_headers());
-        Ok(Self { headers, body })
-    }
-
     pub fn parse<M: prost::Message + Default>(&self) -> Result<M> {
         Message::parse(self.body.clone()).map_err(status::unreadable)
     }
 }
 
-pub(super) fn append(headers: &mut HeaderMap, more: &HeaderMap) {
+/// A failure of its methods has the trailers as its metadata, unless they say otherwise.
+pub struct Replies {
+    pub headers: HeaderMap,
+    /// A reply that has been read ahead.
+    first: Option<Bytes>,
+    rest: Inbound,
+}
+
+impl Replies {
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        match self.first.take() {
+            None => Ok(self.rest.0.message().await?.map(|message| message.bytes)),
+            first => Ok(first),
+        }
+    }
+
+    pub async fn only(&mut self) -> Result<Bytes> {
+        Ok(self.rest.only().await?.bytes)
+    }
+
+    pub async fn trailers(&mut self) -> Result<HeaderMap> {
+        Ok(self.rest.0.trailers().await?.unwrap_or_default().into_headers())
+    }
+
+    /// A failure has the headers too.
+    pub async fn wait_for_first(&mut self) -> Result<()> {
+        self.first = self.next().await.map_err(|failure| with_headers(failure, &self.headers))?;
+        Ok(())
+    }
+
+    /// A failure has the headers too.
+    pub async fn into_reply(mut self) -> Result<RawReply> {
+        let body = self.only().await.map_err(|failure| with_headers(failure, &self.headers))?;
+        let trailers = self.trailers().await?;
+        append(&mut self.headers, &trailers);
+        Ok(RawReply { headers: self.headers, body })
+    }
+}
+
+fn append(headers: &mut HeaderMap, more: &HeaderMap) {
     more.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
 }
 
@@ -51,55 +96,58 @@ pub fn with_headers(mut failure: Status, headers: &HeaderMap) -> Status {
     failure
 }
 
-/// Makes a call with one request. `send` takes its headers and its body to the server.
+/// Makes a call, and waits for its headers. `send` takes the request to the server. A large tensor that lies
+/// `payload_depth` fields deep in a reply is aligned.
 pub async fn call<F: Future<Output = Result<http::Response<BodySource>>>>(
-    path: &'static str,
-    message: Framed,
-    gzip: bool,
+    path: PathAndQuery,
+    request: Request,
+    compression: Option<Compression>,
     limit: Limit,
-    send: impl FnOnce(HeaderMap, Parts) -> F,
-) -> Result<(HeaderMap, Inbound)> {
+    payload_depth: usize,
+    send: impl FnOnce(HeaderMap, Encoded) -> F,
+) -> Result<Replies> {
+    let (in_place, size, messages) = match request {
+        Request::One(message) if compression.is_none() && message.size() >= LARGE_MESSAGE => {
+            (Some(message.0), None, stream::empty().boxed())
+        }
+        Request::One(message) => (None, Some(message.size()), stream::iter([message]).boxed()),
+        Request::Many(messages) => (None, None, messages),
+    };
     let decoder = MeteredDecoder::of_replies(limit);
-    let cost = if gzip { message.size() * compression::COST } else { message.size() };
     let service = Once(Some(|request: http::Request<Body>| async {
-        // Written out here, the body can be sent again, and no other task reads the message.
         let (head, body) = request.into_parts();
-        let body = Unblocking { body, cost }.collect().await?.to_bytes();
-        let (head, body) = send(head.headers, Parts::from_iter([body])).await?.into_parts();
+        let body = match (in_place, size) {
+            (Some(parts), _) => Encoded::Whole(parts),
+            // Written out here, the body can be sent again, and no other task reads the message.
+            (None, Some(size)) => {
+                let cost = if compression.is_some() { size * compression::COST } else { size };
+                Encoded::Whole(Parts::from_iter([Unblocking { body, cost }.collect().await?.to_bytes()]))
+            }
+            (None, None) => Encoded::Stream(body),
+        };
+        let (head, body) = send(head.headers, body).await?.into_parts();
         check_head(&head)?;
-        let body = decoder.meter(Reader::new(body, None), compression_in(&head.headers), limits(limit));
+        let limits = ReadLimits { payload_depth, ..ReadLimits::new(limit, Lease::default()) };
+        let body = decoder.meter(Reader::new(body, None), compression_in(&head.headers), limits);
         Ok(http::Response::from_parts(head, body))
     }));
     let mut grpc = tonic::client::Grpc::new(service)
         .accept_compressed(CompressionEncoding::Gzip)
         .accept_compressed(CompressionEncoding::Deflate)
         .max_decoding_message_size(usize::MAX);
-    if gzip {
-        grpc = grpc.send_compressed(CompressionEncoding::Gzip);
+    match compression {
+        Some(Compression::Gzip) => grpc = grpc.send_compressed(CompressionEncoding::Gzip),
+        Some(Compression::Deflate) => grpc = grpc.send_compressed(CompressionEncoding::Deflate),
+        None => {}
     }
-    let (request, path) = (tonic::Request::new(message), PathAndQuery::from_static(path));
-    let (headers, messages, _) = grpc.server_streaming(request, path, RawCodec(decoder.clone())).await?.into_parts();
-    Ok((headers.into_headers(), Inbound(messages)))
-}
-
-/// Has tonic read what is left of a reply that passed [`check_head`].
-pub(super) fn rest_of_reply(headers: &HeaderMap, reader: Reader, limit: Limit) -> Inbound {
-    let decoder = MeteredDecoder::of_replies(limit);
-    let body = decoder.meter(reader, compression_in(headers), limits(limit));
-    Inbound(match headers.contains_key(Status::GRPC_STATUS) {
-        true => Streaming::new_empty(decoder, body),
-        false => Streaming::new_response(decoder, body, StatusCode::OK, None, Some(usize::MAX)),
-    })
-}
-
-/// Only the call's deadline limits the pauses in a reply.
-fn limits(limit: Limit) -> ReadLimits {
-    ReadLimits::new(limit, Lease::default())
+    let response = grpc.streaming(tonic::Request::new(messages), path, RawCodec(decoder.clone())).await?;
+    let (headers, messages, _) = response.into_parts();
+    Ok(Replies { headers: headers.into_headers(), first: None, rest: Inbound(messages) })
 }
 
 /// The failures that show in a reply's headers, with the codes of gRPC's specification. tonic
 /// alone would read a proxy's error page as a message, and blame the server for an unknown encoding.
-pub(super) fn check_head(head: &response::Parts) -> Result<()> {
+fn check_head(head: &response::Parts) -> Result<()> {
     let headers = &head.headers;
     let (code, text) = match Status::from_header_map(headers) {
         Some(status) if status.code() != Code::Ok => return Err(status),

@@ -185,7 +185,7 @@ impl Inbound {
     }
 }
 
-pub(super) fn more_than_one() -> Status {
+fn more_than_one() -> Status {
     Status::internal("the call is unary, but its body holds more than one message")
 }
 

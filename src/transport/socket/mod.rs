@@ -1,6 +1,5 @@
 //! TCP and Unix sockets behind one type, the layers over them, and TLS.
 
-mod address;
 mod layer;
 mod lingering;
 mod peek;
@@ -18,7 +17,6 @@ use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
-pub use self::address::Address;
 pub use self::layer::{Layer, Layered};
 pub use self::lingering::Lingering;
 pub use self::peek::peek;

@@ -5,14 +5,16 @@ use http::HeaderValue;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use super::{check, version_of};
 use crate::client::{ClientCall, HttpRequest};
 use crate::codec::kserve::type_of;
-use crate::codec::{Header, Parameter, Version};
-use crate::json::{Allowance, ElementWriter, StringForm, Value};
-use crate::protocols::common::client::{Answer, Asked, Description, Remote, Request, model_path, ready_if, unsendable};
+use crate::codec::{Header, Version};
+use crate::json::{Allowance, ElementWriter, StringForm, Value, read_parameters};
+use crate::protocols::common::client::{
+    Answer, Description, Remote, RemoteFuture, Request, model_path, parameters_json, ready_if, unsendable,
+};
 use crate::protocols::common::http::{JSON, writing_cost};
-use crate::protocols::kserve::PREDICT;
-use crate::protocols::kserve::http::{JSON_LENGTH, json_length, raw_bytes, read_input, read_parameters_by};
+use crate::protocols::kserve::http::{JSON_LENGTH, json_length, raw_bytes, read_input};
 use crate::schema::kserve::inference::ModelMetadataResponse;
 use crate::schema::kserve::inference::model_metadata_response::TensorMetadata;
 use crate::tensor::{self, Arrays, invalid};
@@ -27,9 +29,9 @@ pub struct OverHttp {
 }
 
 impl Remote for OverHttp {
-    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> RemoteFuture<'a, Answer> {
         Box::pin(async move {
-            request.check(PREDICT.format)?;
+            check(&request)?;
             let is_binary = !request.typed && *self.takes_binary.get_or_try_init(|| takes_binary(call)).await?;
             let cost = if is_binary { 0 } else { writing_cost(&request.inputs) };
             let post = unblocking(cost, || write_request(&request, is_binary)).map_err(unsendable)?;
@@ -38,9 +40,10 @@ impl Remote for OverHttp {
         })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, ()> {
         let path = if model.model.is_empty() { "/v2/health/ready".into() } else { model_path(ROOT, model, "/ready") };
         Box::pin(async {
+            version_of(model)?;
             match call.fetch(HttpRequest::get(path)).await {
                 // The specification's "no" is any 4xx, and Triton's is 400.
                 Err(failure) if failure.code() == Code::InvalidArgument => ready_if(false, model),
@@ -54,8 +57,9 @@ impl Remote for OverHttp {
         })
     }
 
-    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, Description> {
         Box::pin(async {
+            version_of(model)?;
             let reply = call.fetch_json(model_path(ROOT, model, "")).await?;
             let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
             let tensor = |tensor: &serde_json::Value| TensorMetadata {
@@ -99,16 +103,8 @@ fn write_request(Request { header, inputs, .. }: &Request, is_binary: bool) -> t
     if !header.id.is_empty() {
         opening["id"] = json!(header.id);
     }
-    for (key, parameter) in &header.parameters {
-        opening["parameters"][key] = match parameter {
-            Parameter::Unset => json!(null),
-            Parameter::Bool(value) => json!(value),
-            Parameter::Int(value) => json!(value),
-            Parameter::UInt(value) => json!(value),
-            Parameter::Float(value) if value.is_finite() => json!(value),
-            Parameter::Float(value) => return Err(invalid!("parameter {key:?} is {value}, which JSON cannot carry")),
-            Parameter::Text(value) => json!(value),
-        };
+    if !header.parameters.is_empty() {
+        opening["parameters"] = parameters_json(&header.parameters)?;
     }
     if !header.outputs.is_empty() {
         let output = |name| match is_binary {
@@ -125,17 +121,22 @@ fn write_request(Request { header, inputs, .. }: &Request, is_binary: bool) -> t
         let in_input = |error: tensor::Error| error.in_tensor("input", name);
         let datatype = type_of(array.dtype).map_err(in_input)?.code;
         out.extend((index > 0).then_some(b','));
-        out.extend(unclosed(&json!({ "name": name, "datatype": datatype, "shape": array.shape[..] })));
+        let mut tensor = json!({ "name": name, "datatype": datatype, "shape": array.shape[..] });
+        if let Some(parameters) = header.input_parameters.get(name) {
+            tensor["parameters"] = parameters_json(parameters).map_err(in_input)?;
+        }
         if is_binary {
             let raw = raw_bytes(array);
-            out.extend(format!("\"parameters\":{{\"binary_data_size\":{}}}", raw.len()).bytes());
+            tensor["parameters"]["binary_data_size"] = json!(raw.len());
+            out.extend(tensor.to_string().bytes());
             binaries.push(raw);
         } else {
+            out.extend(unclosed(&tensor));
             out.extend(b"\"data\":");
             let writer = ElementWriter::new(array, StringForm::Text);
             writer.and_then(|mut writer| writer.write(&mut out, &[array.count()])).map_err(in_input)?;
+            out.push(b'}');
         }
-        out.push(b'}');
     }
     out.extend(b"]}");
     let json_bytes = out.len();
@@ -171,7 +172,7 @@ fn read_reply(RawReply { mut headers, body }: RawReply, allowance: &mut Allowanc
             version: Some(text(version)?).filter(|version| !version.is_empty()).map(Version::Text),
             id: text(id)?,
             // MLServer passes on whatever a model puts there.
-            parameters: read_parameters_by(Value::parameter_or_json, parameters, allowance)?,
+            parameters: read_parameters(parameters, Vec::new(), allowance)?,
             ..Header::default()
         };
         let tensors = tensors.ok_or_else(|| invalid!("it has no \"outputs\""))?.items()?;

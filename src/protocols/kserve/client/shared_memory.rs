@@ -4,21 +4,22 @@
 //! output. A slot can hold any tensor, since only the pages that are written take memory. So no
 //! call has to run again because its outputs did not fit.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::sync::Arc;
 use std::{mem, process};
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::{FutureExt, join_all};
 use parking_lot::Mutex;
 use prost::Message as _;
 
+use super::check;
 use super::grpc::{OverGrpc, metadata};
 use crate::client::ClientCall;
 use crate::codec::kserve::{read_raw, type_of, type_with_code};
 use crate::codec::{Direction, Header, Parameter, Parameters};
 use crate::protocols::common::client::{
-    Answer, Asked, Description, Recent, Remote, Request, TensorSpec, model_path, unsendable,
+    Answer, Description, MetadataCache, Remote, RemoteFuture, Request, TensorSpec, model_path, unsendable,
 };
 use crate::protocols::kserve::PREDICT;
 use crate::protocols::kserve::extensions::{ALL_OUTPUTS, BYTE_SIZE, OFFSET, REGION, raw_bytes};
@@ -39,7 +40,7 @@ const ALIGNMENT: u64 = 64;
 
 #[derive(Default)]
 pub struct OverSharedMemory {
-    outputs: Recent<Vec<TensorSpec>>,
+    outputs: MetadataCache<Vec<TensorSpec>>,
     idle: Mutex<Vec<Arc<Region>>>,
     /// The names that the server may know.
     registered: Mutex<BTreeSet<String>>,
@@ -47,7 +48,7 @@ pub struct OverSharedMemory {
     abandoned: Mutex<Vec<String>>,
 }
 
-/// Abandons a region, unless it is forgotten.
+/// A drop guard that lists its region as abandoned. A call that succeeds forgets it instead.
 struct InUse<'a>(&'a OverSharedMemory, &'a str);
 
 impl Drop for InUse<'_> {
@@ -58,25 +59,25 @@ impl Drop for InUse<'_> {
 
 impl Remote for OverSharedMemory {
     /// A retry takes another region, since the server may yet write to that of the attempt before.
-    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> RemoteFuture<'a, Answer> {
         Box::pin(async move {
-            request.check(PREDICT.format)?;
+            check(&request)?;
             let once = ClientCall { may_retry: false, ..call.clone() };
             call.with_retries(|| async { (self.attempt(&once, &request).await, None) }).await
         })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, ()> {
         OverGrpc.check_ready(call, model)
     }
 
-    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, Description> {
         OverGrpc.describe(call, model)
     }
 
-    fn release<'a>(&'a self, call: &'a ClientCall) -> BoxFuture<'a, ()> {
+    fn release<'a>(&'a self, call: &'a ClientCall) -> RemoteFuture<'a, ()> {
         self.idle.lock().clear();
-        Box::pin(self.unregister(call, self.registered.lock().iter().cloned().collect()))
+        self.unregister(call, self.registered.lock().iter().cloned().collect()).map(Ok).boxed()
     }
 }
 
@@ -188,9 +189,10 @@ async fn infer(call: &ClientCall, request: &Request, declared: &[TensorSpec], re
         parameters.insert(ALL_OUTPUTS.into(), Parameter::Bool(true));
         header.outputs = declared.iter().map(|spec| spec.name.clone()).collect();
     }
-    let (inputs, request) = (&request.inputs, Request { header, inputs: Arrays::new(), typed: request.typed });
+    let inputs = write_inputs(&request.inputs, mem::take(&mut header.input_parameters), region)?;
+    let request = Request { header, inputs: Arrays::new(), typed: request.typed };
     // Two messages, one after the other, read as one.
-    let tensors = ModelInferRequest { inputs: write_inputs(inputs, region)?, ..Default::default() }.encode_to_vec();
+    let tensors = ModelInferRequest { inputs, ..Default::default() }.encode_to_vec();
     let mut message = request.encode(PREDICT.format, |len| prefix(len + tensors.len()))?;
     message.push(tensors.into());
     let RawReply { headers, body } = call.exchange(PREDICT.path, Framed(message), PREDICT.payload_depth).await?;
@@ -214,18 +216,26 @@ async fn infer(call: &ClientCall, request: &Request, declared: &[TensorSpec], re
     Ok(answer)
 }
 
-fn write_inputs(inputs: &Arrays, region: &Arc<Region>) -> Result<Vec<InferInputTensor>> {
+fn write_inputs(
+    inputs: &Arrays,
+    mut parameters: BTreeMap<String, Parameters>,
+    region: &Arc<Region>,
+) -> Result<Vec<InferInputTensor>> {
     let mut end: u64 = 0;
     let write = |(name, array): &(String, Array)| {
         let datatype = type_of(array.dtype).map_err(|error| unsendable(error.in_tensor("input", name)))?.code.into();
         let (raw, offset) = (raw_bytes(array), end.next_multiple_of(ALIGNMENT));
         end = offset + raw.len() as u64;
         Span::new(region.clone(), offset, raw.len() as u64)?.write(&raw)?;
-        let parameters = place(region, offset, raw.len() as u64).into_iter().map(|(key, parameter)| {
+        let given = parameters.remove(name).unwrap_or_default().into_iter();
+        let parameters = given.chain(place(region, offset, raw.len() as u64)).map(|(key, parameter)| {
             let parameter_choice = match parameter {
                 Parameter::Text(text) => Some(ParameterChoice::StringParam(text)),
                 Parameter::Int(number) => Some(ParameterChoice::Int64Param(number)),
-                _ => None,
+                Parameter::UInt(number) => Some(ParameterChoice::Uint64Param(number)),
+                Parameter::Float(number) => Some(ParameterChoice::DoubleParam(number)),
+                Parameter::Bool(flag) => Some(ParameterChoice::BoolParam(flag)),
+                Parameter::Unset => None,
             };
             (key, InferParameter { parameter_choice })
         });

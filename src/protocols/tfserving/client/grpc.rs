@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use prost::Message as _;
 
-use super::replies::{classes, dtype_of, examples_of, method_of, regressions};
+use super::replies::{classes, dtype_of, examples_of, is_callable, method_of, regressions};
 use crate::client::ClientCall;
 use crate::codec::{Header, Version};
 use crate::protocols::common::client::{
-    Answer, Asked, Description, Remote, Request, Signature, TensorSpec, ready_if, unsendable,
+    Answer, Description, Remote, RemoteFuture, Request, Signature, TensorSpec, ready_if, unsendable,
 };
 use crate::protocols::standard::client::check_health;
 use crate::protocols::tfserving::PREDICT;
@@ -27,11 +27,11 @@ use crate::transport::{Result, status};
 pub struct OverGrpc;
 
 impl Remote for OverGrpc {
-    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> RemoteFuture<'a, Answer> {
         Box::pin(async move { Answer::decode(PREDICT.format, PREDICT.exchange(call, &request).await?, call) })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, ()> {
         Box::pin(async {
             match (&*model.model, &model.label) {
                 ("", _) => check_health(call).await,
@@ -42,17 +42,20 @@ impl Remote for OverGrpc {
         })
     }
 
-    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, Description> {
         Box::pin(async {
             let mut reply = metadata(call, model).await?;
             let packed = reply.metadata.remove(SIGNATURE_DEF).unwrap_or_default().value;
             let map: SignatureDefMap = Message::parse(packed.into()).map_err(status::unreadable)?;
-            let signatures = map.signature_def.into_iter().map(|(name, definition)| Signature {
-                name,
-                method: method_of(&definition.method_name),
-                inputs: specs(definition.inputs),
-                outputs: specs(definition.outputs),
-            });
+            let signatures =
+                map.signature_def.into_iter().filter(|(name, _)| is_callable(name)).map(|(name, definition)| {
+                    Signature {
+                        name,
+                        method: method_of(&definition.method_name),
+                        inputs: specs(definition.inputs),
+                        outputs: specs(definition.outputs),
+                    }
+                });
             let all = ModelSpec { name: model.model.clone(), ..ModelSpec::default() };
             // A server may have only the prediction service.
             let versions = available_versions(call, all)
@@ -63,20 +66,25 @@ impl Remote for OverGrpc {
         })
     }
 
-    fn classify_or_regress<'a>(&'a self, call: &'a ClientCall, method: Method, request: Request) -> Asked<'a, Answer> {
+    fn classify_or_regress<'a>(
+        &'a self,
+        call: &'a ClientCall,
+        method: Method,
+        request: Request,
+    ) -> RemoteFuture<'a, Answer> {
         Box::pin(async move {
             let examples = examples_of(&request).map(<[u8]>::to_vec).collect();
             let input = Holder { fields: vec![Holder { fields: examples }.encode_to_vec()] };
             let message = Framed::of(&ExamplesRequest { model_spec: Some(spec(&request.header)?), input: Some(input) });
             let (reply, model, outputs);
             if method == Method::Classify {
-                reply = call.unary("/tensorflow.serving.PredictionService/Classify", message).await?;
+                reply = call.exchange("/tensorflow.serving.PredictionService/Classify", message, 0).await?;
                 let ClassificationResponse { model_spec, result } = reply.parse()?;
                 let rows = result.unwrap_or_default().classifications.into_iter();
                 let rows = rows.map(|row| row.classes.into_iter().map(|class| (class.label, class.score)).collect());
                 (model, outputs) = (model_spec, classes(rows.collect()));
             } else {
-                reply = call.unary("/tensorflow.serving.PredictionService/Regress", message).await?;
+                reply = call.exchange("/tensorflow.serving.PredictionService/Regress", message, 0).await?;
                 let RegressionResponse { model_spec, result } = reply.parse()?;
                 let values = result.unwrap_or_default().regressions.into_iter().map(|row| row.value);
                 (model, outputs) = (model_spec, regressions(values.collect()));

@@ -3,14 +3,15 @@
 
 use bytes::Bytes;
 
-use super::replies::{classes, dtype_of, examples_of, method_of};
+use super::replies::{classes, dtype_of, examples_of, is_callable, method_of};
 use crate::client::{ClientCall, HttpRequest};
 use crate::codec::Header;
 use crate::json::{
     Allowance, Column, ElementWriter, StringForm, Value, guess_dtype, write_float, write_string, write_text,
 };
 use crate::protocols::common::client::{
-    Answer, Asked, Description, Recent, Remote, Request, Signature, TensorSpec, model_path, ready_if, unsendable,
+    Answer, DEFAULT_SIGNATURE, Description, MetadataCache, Remote, RemoteFuture, Request, Signature, TensorSpec,
+    model_path, parameters_json, ready_if, unsendable,
 };
 use crate::protocols::common::http::{JSON, writing_cost};
 use crate::protocols::tfserving::PREDICT;
@@ -23,13 +24,12 @@ use crate::transport::grpc::{Message, RawReply};
 use crate::transport::{Code, Lease, Number, Result, Status, status, unblocking};
 
 const ROOT: &str = "/v1/models";
-const DEFAULT_SIGNATURE: &str = "serving_default";
 /// What a lone output is called when the model declares none.
 const UNNAMED_OUTPUT: &str = "output";
 
 #[derive(Default)]
 pub struct OverHttp {
-    signatures: Recent<Vec<Signature>>,
+    signatures: MetadataCache<Vec<Signature>>,
 }
 
 impl OverHttp {
@@ -45,9 +45,12 @@ impl OverHttp {
 }
 
 impl Remote for OverHttp {
-    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer> {
+    fn predict<'a>(&'a self, call: &'a ClientCall, mut request: Request) -> RemoteFuture<'a, Answer> {
         Box::pin(async move {
+            // The protobuf request has no field for these.
+            let parameters = std::mem::take(&mut request.header.parameters);
             request.check(PREDICT.format)?;
+            request.header.parameters = parameters;
             let body = unblocking(writing_cost(&request.inputs), || write_inputs(&request)).map_err(unsendable)?;
             let declared = self.declared_outputs(call, &request.header).await?;
             let RawReply { headers, body } = post(call, &request.header, ":predict", body).await?;
@@ -57,7 +60,7 @@ impl Remote for OverHttp {
         })
     }
 
-    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()> {
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, ()> {
         Box::pin(async {
             match (&*model.model, &model.label) {
                 // Upstream has no probe, and listens only once its models are loaded. Our server has this one.
@@ -71,7 +74,7 @@ impl Remote for OverHttp {
         })
     }
 
-    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, Description> {
         Box::pin(async {
             let (name, signatures) = (model.model.clone(), signatures(call, model).await?);
             let versions = available_versions(call, &Header { model: name.clone(), ..Header::default() }).await?;
@@ -79,10 +82,15 @@ impl Remote for OverHttp {
         })
     }
 
-    fn classify_or_regress<'a>(&'a self, call: &'a ClientCall, method: Method, request: Request) -> Asked<'a, Answer> {
+    fn classify_or_regress<'a>(
+        &'a self,
+        call: &'a ClientCall,
+        method: Method,
+        request: Request,
+    ) -> RemoteFuture<'a, Answer> {
         Box::pin(async move {
             let reply = post(call, &request.header, &format!(":{}", method.name()), write_examples(&request)?).await?;
-            let outputs = read_verdicts(method, &reply.body, &mut Allowance::new(call.limit(), &mut Lease::default()));
+            let outputs = read_results(method, &reply.body, &mut Allowance::new(call.limit(), &mut Lease::default()));
             let outputs = outputs.map_err(status::unreadable)?;
             Ok(Answer { header: Header::default(), outputs, metadata: reply.headers })
         })
@@ -119,7 +127,7 @@ async fn signatures(call: &ClientCall, model: &Header) -> Result<Vec<Signature>>
         inputs: specs(&definition["inputs"]),
         outputs: specs(&definition["outputs"]),
     };
-    Ok(definitions.map(signature).collect())
+    Ok(definitions.filter(|(name, _)| is_callable(name)).map(signature).collect())
 }
 
 /// Protobuf's JSON quotes one.
@@ -154,7 +162,11 @@ fn write_inputs(request: &Request) -> tensor::Result<Vec<u8>> {
         };
         written.map_err(|error| error.in_tensor("input", name))?;
     }
-    out.extend(b"}}");
+    out.push(b'}');
+    if !request.header.parameters.is_empty() {
+        out.extend(format!(",\"parameters\":{}", parameters_json(&request.header.parameters)?).bytes());
+    }
+    out.push(b'}');
     Ok(out)
 }
 
@@ -168,10 +180,8 @@ fn read_outputs(body: &[u8], declared: &[TensorSpec], allowance: &mut Allowance)
     };
     let mut arrays = Arrays::new();
     for (name, value) in tensors {
-        // Where nothing is declared, only float64 holds whatever was written.
-        let guess = || guess_dtype(value).filter(|&dtype| dtype != DType::Float32).unwrap_or(DType::Float64);
         let dtype = declared.iter().find(|spec| spec.name == name).and_then(|spec| spec.dtype);
-        let mut column = dtype.map_or_else(|| Column::guessed(guess()), Column::new);
+        let mut column = Column::declared_or(dtype, || guess_dtype(value));
         let shape = column.push(&name, value, allowance)?;
         arrays.push((name.into_owned(), column.into_array(shape)?));
     }
@@ -222,7 +232,7 @@ fn write_list<T>(
     Ok(())
 }
 
-fn read_verdicts(method: Method, body: &[u8], allowance: &mut Allowance) -> Result<Arrays> {
+fn read_results(method: Method, body: &[u8], allowance: &mut Allowance) -> Result<Arrays> {
     let [results] = Value::document(body)?.fields(["results"])?;
     let results = results.ok_or_else(|| invalid!("it has no \"results\""))?;
     let mut floats = |value| {

@@ -1,4 +1,4 @@
-//! What both transports make of the examples, the verdicts and the signatures.
+//! What both transports make of the examples, their results and the signatures.
 
 use crate::codec::tfserving::type_of;
 use crate::protocols::common::client::Request;
@@ -39,6 +39,11 @@ fn floats(shape: Shape, values: impl ExactSizeIterator<Item = f32>) -> Result<Ar
 
 pub fn dtype_of(code: DataType) -> Option<DType> {
     DType::ALL.iter().copied().find(|&dtype| type_of(dtype).is_ok_and(|entry| entry.code == code))
+}
+
+/// TensorFlow lists the operation that initializes a model among its signatures.
+pub fn is_callable(signature: &str) -> bool {
+    !signature.starts_with("__saved_model")
 }
 
 pub fn method_of(method_name: &str) -> String {

@@ -14,7 +14,6 @@ use tokio::task::JoinHandle;
 
 use super::results::{Outcome, to_python};
 use crate::client::{Driver, Loans};
-use crate::python::exit;
 use crate::python::rpc::process::ThisProcess;
 use crate::python::rpc::waking::Waker;
 use crate::transport::{Result, Status};
@@ -83,7 +82,6 @@ impl Pending {
 impl Pending {
     /// The next result, or None at the end. A signal's exception cancels the call.
     fn wait<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        exit::protect_thread();
         let mut work = self.take()?;
         let engine = work.engine.clone();
         loop {
@@ -113,7 +111,6 @@ impl Pending {
 
     /// For an async client: like `wait`, but NotImplemented if `waker` will say when to ask again.
     fn poll<'py>(&self, py: Python<'py>, waker: &Waker) -> PyResult<Bound<'py, PyAny>> {
-        exit::protect_thread();
         let mut work = self.take()?;
         let Engine::Shared(runtime) = work.engine.clone() else {
             return Err(PyRuntimeError::new_err("a blocking call must be waited for"));
@@ -131,7 +128,6 @@ impl Pending {
     }
 
     fn cancel(&self, py: Python<'_>) {
-        exit::protect_thread();
         let work = self.0.lock().take();
         if let Some(work) = work {
             py.detach(|| work.end(true));

@@ -35,7 +35,7 @@ const TRANSPORT_HEADERS: [&str; 10] = [
 pub enum Outcome {
     Outputs(Answer),
     Description(Description),
-    Ready(bool),
+    Flag(bool),
     Done,
 }
 
@@ -43,7 +43,7 @@ pub fn to_python(py: Python<'_>, outcome: Option<Result<Outcome>>) -> PyResult<B
     match outcome {
         Some(Ok(Outcome::Outputs(answer))) => outputs(py, answer),
         Some(Ok(Outcome::Description(description))) => model_info(py, description),
-        Some(Ok(Outcome::Ready(is_ready))) => is_ready.into_bound_py_any(py),
+        Some(Ok(Outcome::Flag(flag))) => flag.into_bound_py_any(py),
         Some(Ok(Outcome::Done)) | None => Ok(py.None().into_bound(py)),
         Some(Err(failure)) => Err(exception(py, &failure)?),
     }
@@ -109,10 +109,11 @@ fn model_info(py: Python<'_>, description: Description) -> PyResult<Bound<'_, Py
         }
         Ok::<_, PyErr>(tensors)
     };
-    let signatures = PyDict::new(py);
+    let (signatures, default) = (PyDict::new(py), description.default_signature().map(|found| found.name.clone()));
     for signature in description.signatures {
         let fields = (declared(signature.inputs)?, declared(signature.outputs)?, signature.method);
         signatures.set_item(signature.name, results.call_method1("SignatureInfo", fields)?)?;
     }
-    results.call_method1("model_info", (description.name, description.versions, description.platform, signatures))
+    results
+        .call_method1("model_info", (description.name, description.versions, description.platform, signatures, default))
 }

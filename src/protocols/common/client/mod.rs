@@ -1,5 +1,8 @@
 //! What a protocol offers to a client, and what the protocols share in doing so.
 
+mod model_headers;
+mod session;
+
 use std::error::Error;
 use std::fmt;
 use std::future::ready;
@@ -12,16 +15,20 @@ use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::time::{Instant, sleep};
+use serde_json::json;
+use tokio::time::Instant;
 
+pub use self::model_headers::{named_model, naming_model};
+pub use self::session::{Session, error_text};
 use crate::client::{ClientCall, Transport};
-use crate::codec::{Direction, Format, Header};
+use crate::codec::{Direction, Format, Header, Parameter, Parameters};
 use crate::scheduler::Method;
-use crate::tensor::{self, Arrays, DType};
+use crate::tensor::{self, Arrays, DType, invalid};
 use crate::transport::grpc::RawReply;
-use crate::transport::{Code, Lease, Parts, Result, Status, decode_arrays, encode_arrays, status};
+use crate::transport::{Lease, Parts, Result, Status, decode_arrays, encode_arrays, status};
 
-const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(500);
+pub const DEFAULT_SIGNATURE: &str = "serving_default";
+pub const NO_SHARED_MEMORY: &str = "shared_memory needs protocol=\"kserve\" and transport=\"grpc\"";
 /// A new version of a model may have other outputs.
 const METADATA_LIFETIME: Duration = Duration::from_secs(5);
 const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -52,6 +59,13 @@ pub struct Description {
     pub signatures: Vec<Signature>,
 }
 
+impl Description {
+    /// The one that a call gets if it names none.
+    pub fn default_signature(&self) -> Option<&Signature> {
+        self.signatures.iter().find(|each| each.name == DEFAULT_SIGNATURE || self.signatures.len() == 1)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Signature {
     /// Empty where a protocol has one for each model.
@@ -69,49 +83,27 @@ pub struct TensorSpec {
     pub shape: Option<Vec<i64>>,
 }
 
-pub type Asked<'a, T> = BoxFuture<'a, Result<T>>;
+pub type RemoteFuture<'a, T> = BoxFuture<'a, Result<T>>;
 
 /// A server as one client sees it, over one protocol and one transport. A `Header` names the model.
 pub trait Remote: Send + Sync {
-    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> Asked<'a, Answer>;
+    fn predict<'a>(&'a self, call: &'a ClientCall, request: Request) -> RemoteFuture<'a, Answer>;
 
     /// Fails with the reason if the model is not ready. Without a name, it is about the server.
-    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> Asked<'a, ()>;
+    fn check_ready<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, ()>;
 
-    fn describe<'a>(&'a self, _: &'a ClientCall, _model: &'a Header) -> Asked<'a, Description> {
+    fn describe<'a>(&'a self, _: &'a ClientCall, _model: &'a Header) -> RemoteFuture<'a, Description> {
         ready(Err(Status::unimplemented("this protocol cannot describe a model; kserve and tfserving can"))).boxed()
     }
 
     /// Classifies or regresses the one input, which holds serialized `tf.Example`s.
-    fn classify_or_regress<'a>(&'a self, _: &'a ClientCall, _: Method, _: Request) -> Asked<'a, Answer> {
+    fn classify_or_regress<'a>(&'a self, _: &'a ClientCall, _: Method, _: Request) -> RemoteFuture<'a, Answer> {
         ready(Err(Status::unimplemented("only protocol=\"tfserving\" has classify and regress"))).boxed()
     }
 
     /// Gives back what the client holds on the server.
-    fn release<'a>(&'a self, _: &'a ClientCall) -> BoxFuture<'a, ()> {
-        ready(()).boxed()
-    }
-}
-
-/// Whether waiting might mend this failure of [`Remote::check_ready`].
-pub fn means_not_ready(failure: &Status) -> bool {
-    matches!(failure.code(), Code::Unavailable | Code::NotFound | Code::DeadlineExceeded)
-}
-
-pub async fn wait_until_ready(remote: &dyn Remote, call: &ClientCall, model: &Header) -> Result<()> {
-    let (mut pause, mut reason) = (Duration::from_millis(10), None);
-    loop {
-        match call.within(remote.check_ready(call, model)).await {
-            Err(failure) if !means_not_ready(&failure) => return Err(failure),
-            Err(failure) if call.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
-                let reason = reason.unwrap_or(failure);
-                return Err(Status::deadline_exceeded(format!("not ready in time: {}", reason.message())));
-            }
-            Err(failure) => reason = Some(failure),
-            Ok(()) => return Ok(()),
-        }
-        sleep(call.deadline.map_or(pause, |deadline| pause.min(deadline - Instant::now()))).await;
-        pause = LONGEST_POLL_PAUSE.min(pause * 2);
+    fn release<'a>(&'a self, _: &'a ClientCall) -> RemoteFuture<'a, ()> {
+        ready(Ok(())).boxed()
     }
 }
 
@@ -178,11 +170,11 @@ impl Answer {
     }
 }
 
-/// What the server said of each model a moment ago.
+/// What the server said of each model, for [`METADATA_LIFETIME`].
 #[derive(Default)]
-pub struct Recent<T>(Mutex<HashMap<String, (Instant, Arc<T>)>>);
+pub struct MetadataCache<T>(Mutex<HashMap<String, (Instant, Arc<T>)>>);
 
-impl<T> Recent<T> {
+impl<T> MetadataCache<T> {
     pub async fn get(&self, model: String, fetch: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
         let is_fresh = |(since, _): &(Instant, Arc<T>)| since.elapsed() < METADATA_LIFETIME;
         if let Some((_, known)) = self.0.lock().get(&model).filter(|entry| is_fresh(entry)) {
@@ -196,10 +188,29 @@ impl<T> Recent<T> {
     }
 }
 
+pub fn parameters_json(parameters: &Parameters) -> tensor::Result<serde_json::Value> {
+    let member = |(key, parameter): (&String, &Parameter)| {
+        let value = match parameter {
+            Parameter::Unset => json!(null),
+            Parameter::Bool(value) => json!(value),
+            Parameter::Int(value) => json!(value),
+            Parameter::UInt(value) => json!(value),
+            Parameter::Float(value) if value.is_finite() => json!(value),
+            Parameter::Float(value) => return Err(invalid!("parameter {key:?} is {value}, which JSON cannot carry")),
+            Parameter::Text(value) => json!(value),
+        };
+        Ok((key.clone(), value))
+    };
+    parameters.iter().map(member).collect()
+}
+
+fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED_IN_SEGMENT).to_string()
+}
+
 /// `{root}/NAME`, any version or label, and `tail`.
 pub fn model_path(root: &str, model: &Header, tail: &str) -> String {
-    let segment = |text: &str| utf8_percent_encode(text, ESCAPED_IN_SEGMENT).to_string();
-    let version = model.version.as_ref().map(|version| format!("/versions/{}", segment(&version.to_string())));
-    let label = model.label.as_ref().map(|label| format!("/labels/{}", segment(label)));
-    format!("{root}/{}{}{}{tail}", segment(&model.model), version.unwrap_or_default(), label.unwrap_or_default())
+    let version = model.version.as_ref().map(|version| format!("/versions/{}", escaped(&version.to_string())));
+    let label = model.label.as_ref().map(|label| format!("/labels/{}", escaped(label)));
+    format!("{root}/{}{}{}{tail}", escaped(&model.model), version.unwrap_or_default(), label.unwrap_or_default())
 }
