@@ -51,7 +51,7 @@ fn refuse_subinterpreter(_attached: Python<'_>) -> PyResult<()> {
 #[pymodule(gil_used = false)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     refuse_subinterpreter(module.py())?;
-    exit::protect_thread();
+    exit::park_threads_that_python_ends();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(descriptors, module)?)?;
     codec::register(module)?;

@@ -3,30 +3,39 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::call::{Call, Facet, Job, Reply};
+use super::call::{Call, Job, Reply};
+use super::mailbox::Flow;
+use super::overload::{Outcome, Run};
 use super::queue::{NoBatch, Queue};
 use super::rows;
-use super::signature::unknown;
+use super::signature::{sort_as_declared, unknown};
 use super::waiting::Jobs;
 use crate::codec::{Direction, Format, Header, Outgoing};
 use crate::tensor::{Array, Arrays, DType, Elements, Shape, Tensor, total_size};
 use crate::transport::grpc::Framed;
 use crate::transport::{Lease, Result, Status, status};
 
+/// How often a stalled stream checks whether another call needs its worker.
+const STALLED_POLL: Duration = Duration::from_millis(100);
+
 /// Dropping it unanswered fails its calls.
 pub struct Batch {
     jobs: Jobs,
     queue: Arc<Queue>,
     /// Until the worker is free again.
-    started: Option<Instant>,
+    run: Option<Run>,
+    /// Of the inputs as the handler got them, if its model pads.
+    padded_shapes: Option<Vec<(String, Shape)>>,
 }
 
 impl Batch {
     pub fn take(queue: &Arc<Queue>, worker: &Waker) -> std::result::Result<Self, NoBatch> {
-        Ok(Self { jobs: queue.take(worker)?, queue: queue.clone(), started: Some(Instant::now()) })
+        let (jobs, run) = queue.take(worker)?;
+        Ok(Self { jobs, queue: queue.clone(), run: Some(run), padded_shapes: None })
     }
 
     /// Each call that is still to be answered, with its number of rows.
@@ -53,11 +62,20 @@ impl Batch {
             }
             !is_cancelled
         });
-        if self.queue.batching.is_some() && !self.jobs.is_empty() {
+        if let (Some(batching), Some(first)) = (&self.queue.batching, self.jobs.first()) {
             self.queue.metrics.batch_size.observe(self.rows() as f64);
+            let shapes = first
+                .inputs
+                .iter()
+                .enumerate()
+                .map(|(input, (name, _))| (name.clone(), rows::joined_shape(&self.parts(input))));
+            self.padded_shapes = (!batching.padding.0.is_empty()).then(|| shapes.collect());
         }
         match &mut self.jobs[..] {
-            [] => None,
+            [] => {
+                self.release();
+                None
+            }
             [only] => Some(Ok(mem::take(&mut only.inputs))),
             [first, ..] => Some((0..first.inputs.len()).map(|input| self.join(input)).collect()),
         }
@@ -80,14 +98,19 @@ impl Batch {
     }
 
     /// Answers the calls. An error is the handler's fault: the calls that it concerns have been told.
-    pub fn finish(&mut self, outputs: Arrays) -> Result<()> {
+    pub fn finish(&mut self, mut outputs: Arrays) -> Result<()> {
+        let Some(first) = self.jobs.first() else { return Ok(()) };
+        sort_as_declared(&mut outputs, first.call.inference().signature.outputs.as_ref());
         if let Err(fault) = self.check(&outputs) {
             return if self.fail(fault.clone()) { Err(fault) } else { Ok(()) };
         }
+        let padded: Result<Vec<_>> = outputs.iter().map(|(name, array)| self.padded_dimensions(name, array)).collect();
+        // The model is at fault and no caller is, so nothing runs again.
+        let padded =
+            padded.inspect_err(|fault| self.release().iter().for_each(|job| job.call.refuse(fault.clone())))?;
         if self.jobs.len() == 1 {
             return answer(self.release().remove(0), Ok(outputs));
         }
-        let padded: Vec<_> = outputs.iter().map(|(name, array)| self.padded_dimensions(name, &array.shape)).collect();
         let (mut start, mut result) = (0, Ok(()));
         for job in self.release() {
             let own = outputs.iter().zip(&padded).map(|((name, array), padded)| {
@@ -105,21 +128,46 @@ impl Batch {
         result
     }
 
-    /// The dimensions of an output that are declared under the name of one that was padded, and have its size.
-    fn padded_dimensions(&self, output: &str, shape: &Shape) -> Vec<PaddedDimension> {
-        let (Some(first), Some(batching)) = (self.jobs.first(), &self.queue.batching) else { return Vec::new() };
-        let (signature, mut found) = (&first.call.inference().signature, Vec::new());
-        let Some(output) = signature.output(output).filter(|_| !batching.padding.0.is_empty()) else { return found };
-        for (input, (name, _)) in first.inputs.iter().enumerate() {
-            let Some(spec) = signature.input(name) else { continue };
-            for (axis, size) in rows::joined_shape(&self.parts(input)).into_iter().enumerate().skip(1) {
-                let is_named_alike =
-                    |&at: &usize| spec.dim_name(axis).is_some_and(|name| output.dim_name(at) == Some(name));
-                let axes = (1..shape.len()).filter(is_named_alike).filter(|&at| shape[at] == size);
-                found.extend(axes.map(|output_axis| PaddedDimension { output_axis, input, axis }));
+    /// The dimensions of an output that are to be cut back to each caller's size. Fails if another could show padding.
+    fn padded_dimensions(&self, name: &str, output: &Array) -> Result<Vec<PaddedDimension>> {
+        let Some(inputs) = &self.padded_shapes else { return Ok(Vec::new()) };
+        let signature = &self.jobs[0].call.inference().signature;
+        let (spec, mut found) = (signature.output(name), Vec::new());
+        for (output_axis, &size) in output.shape.iter().enumerate().skip(1) {
+            let dim_name = spec.and_then(|spec| spec.dim_name(output_axis));
+            let source = inputs.iter().enumerate().find_map(|(input, (name, joined))| {
+                let spec = signature.input(name)?;
+                let is_alike =
+                    |&axis: &usize| dim_name.is_some() && spec.dim_name(axis) == dim_name && joined[axis] == size;
+                (1..joined.len()).find(is_alike).map(|axis| PaddedDimension { output_axis, input, axis })
+            });
+            if source.is_none() && spec.and_then(|spec| *spec.shape.as_ref()?.get(output_axis)?) != Some(size) {
+                return Err(Status::failed_precondition(format!(
+                    "the model pads its inputs, and dimension {output_axis} of output {name:?} ({}) could show the \
+                     padding; declare it with its size, or with the name of the input's dimension that it equals",
+                    output.described()
+                )));
             }
+            found.extend(source);
         }
-        found
+        Ok(found)
+    }
+
+    /// What the handler of a stream should do next, and until when it may wait. `worker` is woken when that changes.
+    pub fn flow(&self, worker: &Waker) -> (Flow, Option<Instant>) {
+        let Some(Job { call, .. }) = self.jobs.first().map(|job| &**job) else { return (Flow::Stop, None) };
+        let flow = call.flow(worker);
+        let stall_timeout = self.queue.workers.stall_timeout.filter(|_| flow == Flow::Wait);
+        let stall = stall_timeout.and_then(|timeout| Some(call.replies.waiting_since()? + timeout));
+        let now = Instant::now();
+        // A slow reader can look stopped for long, since HTTP/2 grants window in large steps. So it may keep a worker
+        // that nobody else needs.
+        if stall.is_some_and(|stall| stall <= now) && self.queue.has_waiting_calls() {
+            let cause = "the stream was not read for stall_timeout, and another call needs its worker";
+            call.cancel(Status::deadline_exceeded(cause));
+            return (Flow::Stop, None);
+        }
+        (flow, stall.map(|stall| stall.max(now + STALLED_POLL)).into_iter().chain(call.origin.deadline).min())
     }
 
     /// Passes on one reply of a stream. An error is the handler's fault, and has ended the call.
@@ -130,8 +178,9 @@ impl Batch {
         let fault = job.call.inference().signature.check_streamed_outputs(&outputs);
         let wanted = &job.call.inference().header.outputs;
         // The replies of a stream need not all have the same outputs.
-        let outputs: Arrays =
+        let mut outputs: Arrays =
             outputs.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(name)).collect();
+        sort_as_declared(&mut outputs, job.call.inference().signature.outputs.as_ref());
         if let Err(fault) = fault.and_then(|()| check_carried(job.call.inference().format, &outputs)) {
             self.fail(fault.clone());
             return Err(fault);
@@ -192,29 +241,26 @@ impl Batch {
     pub fn fail(&mut self, status: Status) -> bool {
         let mut jobs = self.release();
         if jobs.len() > 1 {
-            self.queue.put_back(jobs, None);
+            self.queue.put_back(jobs);
             return false;
         }
         let _ = jobs.pop().map(|job| answer(job, Err(status)));
         true
     }
 
-    /// The handler has read something on which its callers differ. They run again, and from now on
-    /// only those that agree on it share a batch. Says whether they had yet to be answered.
-    pub fn regroup(&mut self, facet: Facet) -> bool {
-        let was_open = self.jobs.len() > 1;
-        if was_open {
-            self.queue.put_back(mem::take(&mut self.jobs), Some(facet));
-        }
-        was_open
-    }
-
     /// Takes the jobs out, once the handler is done with them.
     fn release(&mut self) -> Jobs {
-        if let Some(started) = self.started.take() {
-            self.queue.release_worker();
-            let waits = self.jobs.iter().map(|job| started.saturating_duration_since(job.arrived));
-            self.queue.statistics.count_run(waits, self.rows(), started.elapsed());
+        if let Some(run) = self.run.take() {
+            let now = Instant::now();
+            let outcome = self.jobs.last().map(|job| Outcome {
+                is_late: job.call.is_cancelled(),
+                timeout: job.call.origin.deadline.map(|deadline| deadline - job.arrived),
+                is_stream: job.call.is_stream,
+            });
+            self.queue.release_worker(run, outcome, now);
+            let waits = self.jobs.iter().map(|job| run.started - job.arrived);
+            self.queue.metrics.count_run(waits.clone(), now - run.started);
+            self.queue.statistics.count_run(waits, self.rows(), now - run.started);
         }
         mem::take(&mut self.jobs)
     }
@@ -267,7 +313,7 @@ fn select(outputs: Arrays, wanted: &[String]) -> Result<Arrays> {
     wanted.iter().map(|name| by_name.get(name).map(|&output| output.clone()).ok_or_else(|| missing(name))).collect()
 }
 
-/// Finds out here, where it can be logged, what encoding the reply would find out later.
+/// Checks that the format has the outputs' dtypes. Encoding would fail too, but too late for the log.
 fn check_carried(format: Option<&'static dyn Format>, outputs: &Arrays) -> Result<()> {
     let Some(format) = format else { return Ok(()) };
     let mut unusual = outputs.iter().filter(|(_, array)| !matches!(array.dtype, DType::Float32 | DType::Int64));

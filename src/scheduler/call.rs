@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -23,16 +23,6 @@ pub struct Origin {
     pub deadline: Option<Instant>,
     /// Those that have yet to be sent.
     pub reply_headers: Mutex<HeaderMap>,
-}
-
-/// Something that a handler can read of a call, and on which the callers in a batch may differ.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Facet {
-    Protocol,
-    Id,
-    Outputs,
-    Header(HeaderName),
-    AllHeaders,
 }
 
 /// What a call asks of a model.
@@ -62,6 +52,8 @@ pub(super) enum Reply {
 pub struct Call {
     pub origin: Arc<Origin>,
     subject: Subject,
+    /// Whether it may have many requests or replies.
+    pub(super) is_stream: bool,
     /// They go to the origin with the first reply, so that a batch that is run again leaves none behind.
     reply_headers: Mutex<Option<HeaderMap>>,
     pub(super) replies: Mailbox<(Reply, Lease)>,
@@ -86,7 +78,14 @@ impl Call {
     }
 
     fn about(subject: Subject, origin: Arc<Origin>) -> Self {
-        Self { origin, subject, reply_headers: Mutex::new(Some(HeaderMap::new())), replies: Mailbox::with_slow_start() }
+        let is_stream = matches!(&subject, Subject::Rpc(rpc) if rpc.is_stream);
+        Self {
+            origin,
+            subject,
+            is_stream,
+            reply_headers: Mutex::new(Some(HeaderMap::new())),
+            replies: Mailbox::with_slow_start(),
+        }
     }
 
     pub fn by(mut self, method: Method) -> Self {
@@ -145,6 +144,11 @@ impl Call {
             None => 0,
         };
         self.replies.deliver(reply.map(|reply| (reply, size)), outcome);
+    }
+
+    /// Ends a call that no queue had, and passes on its reply headers.
+    pub fn end(&self) {
+        self.deliver(None, Some(Ok(())));
     }
 
     pub(super) fn refuse(&self, status: Status) {

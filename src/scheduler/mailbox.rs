@@ -5,6 +5,7 @@ use std::mem;
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::transport::{Result, Status};
 
@@ -32,7 +33,8 @@ struct State<T> {
     /// A failure is taken out when it is read.
     outcome: Option<Result<()>>,
     is_cut_short: bool,
-    is_writer_waiting: bool,
+    /// If the writer waits: when it began to, or when an item was last read.
+    waiting_since: Option<Instant>,
     reader: Option<Waker>,
     writer: Option<Waker>,
 }
@@ -48,7 +50,7 @@ impl<T> Mailbox<T> {
         Self::allowing(UNREAD_ITEMS)
     }
 
-    /// Its writer may be no further ahead than has been read, so a quick one does not crowd out its own first item.
+    /// Slow start: the writer may be only as far ahead as has been read, so its first item is sent without delay.
     pub fn with_slow_start() -> Self {
         Self::allowing(1)
     }
@@ -60,7 +62,7 @@ impl<T> Mailbox<T> {
             allowed_items,
             outcome: None,
             is_cut_short: false,
-            is_writer_waiting: false,
+            waiting_since: None,
             reader: None,
             writer: None,
         }))
@@ -104,8 +106,12 @@ impl<T> Mailbox<T> {
             return Flow::Stop;
         }
         state.writer.get_or_insert_with(|| writer.clone()).clone_from(writer);
-        state.is_writer_waiting = state.is_filled_to(1);
-        if state.is_writer_waiting { Flow::Wait } else { Flow::Go }
+        state.waiting_since = state.is_filled_to(1).then(|| state.waiting_since.unwrap_or_else(Instant::now));
+        if state.waiting_since.is_some() { Flow::Wait } else { Flow::Go }
+    }
+
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.0.lock().waiting_since
     }
 
     pub fn poll(&self, reader: &Waker) -> Poll<Option<Result<T>>> {
@@ -114,9 +120,9 @@ impl<T> Mailbox<T> {
             state.unread_bytes -= size;
             state.allowed_items = UNREAD_ITEMS.min(state.allowed_items + 1);
             // Waking at the half saves a thread switch for each item.
-            if state.is_writer_waiting && !state.is_filled_to(2) {
-                state.is_writer_waiting = false;
-                state.writer.iter().for_each(Waker::wake_by_ref);
+            if state.waiting_since.is_some() {
+                state.waiting_since = state.is_filled_to(2).then(Instant::now);
+                state.writer.iter().filter(|_| state.waiting_since.is_none()).for_each(Waker::wake_by_ref);
             }
             return Poll::Ready(Some(Ok(item)));
         }
@@ -129,7 +135,7 @@ impl<T> Mailbox<T> {
         }
     }
 
-    /// Ends it over the writer's head, unless it has ended, and tells both sides. Says whether it was ever cut short.
+    /// Ends it from outside, unless it has ended, and wakes both sides. Says whether it was ever cut short.
     pub fn cut_short(&self, status: impl FnOnce() -> Status) -> bool {
         let mut state = self.0.lock();
         if state.outcome.is_some() {

@@ -27,6 +27,9 @@ pub struct ModelMetrics {
     /// By status code.
     calls: [Counter; 17],
     latency: Histogram,
+    in_queue: Histogram,
+    in_handler: Histogram,
+    pub refusals: Counter,
     pub queue_depth: Gauge,
     pub batch_size: Histogram,
     pub streamed_replies: Counter,
@@ -37,6 +40,9 @@ impl Default for ModelMetrics {
         Self {
             calls: Default::default(),
             latency: Histogram::new(LATENCY_BOUNDS),
+            in_queue: Histogram::new(LATENCY_BOUNDS),
+            in_handler: Histogram::new(LATENCY_BOUNDS),
+            refusals: Counter::default(),
             queue_depth: Gauge::default(),
             batch_size: Histogram::new(exponential_buckets(1.0, 2.0, 12)),
             streamed_replies: Counter::default(),
@@ -48,6 +54,13 @@ impl ModelMetrics {
     pub fn count_call(&self, code: Code, duration: Duration) {
         self.calls[code as usize].inc();
         self.latency.observe(duration.as_secs_f64());
+    }
+
+    pub fn count_run(&self, waits: impl Iterator<Item = Duration>, duration: Duration) {
+        for wait in waits {
+            self.in_queue.observe(wait.as_secs_f64());
+            self.in_handler.observe(duration.as_secs_f64());
+        }
     }
 }
 
@@ -92,6 +105,11 @@ impl Collector for ByModel {
         let encoder = &mut encoder;
         let duration = ("call_duration", Some(&Unit::Seconds), "From the first header to the last reply");
         self.encode_each(encoder, duration, |model| &model.latency)?;
+        let in_queue = ("queue_duration", Some(&Unit::Seconds), "How long each call that ran waited for a worker");
+        self.encode_each(encoder, in_queue, |model| &model.in_queue)?;
+        let in_handler = ("handler_duration", Some(&Unit::Seconds), "How long the handler ran, for each call");
+        self.encode_each(encoder, in_handler, |model| &model.in_handler)?;
+        self.encode_each(encoder, ("refused_calls", None, "Calls refused for overload"), |model| &model.refusals)?;
         self.encode_each(encoder, ("queue_depth", None, "Calls that wait for a worker"), |model| &model.queue_depth)?;
         self.encode_each(encoder, ("batch_size", None, "Rows in each batch"), |model| &model.batch_size)?;
         self.encode_each(encoder, ("streamed_replies", None, "Replies that handlers have yielded"), |model| {

@@ -8,10 +8,10 @@ use super::call::{Call, Origin};
 use super::queue::{Queue, Replies, Workers};
 use super::rows;
 use super::rpc::Rpc;
-use super::signature::{Signature, unknown};
-use super::waiting::{Batching, Company};
+use super::signature::{Signature, sort_as_declared, unknown};
+use super::waiting::Batching;
 use crate::tensor::{Array, Arrays, total_size};
-use crate::transport::{Lease, Result, Share, Status, unblocking};
+use crate::transport::{Lease, Result, Share, Status, offload};
 
 pub struct Definition {
     pub name: String,
@@ -74,36 +74,38 @@ impl Model {
     }
 
     /// Queues a call to a streaming model.
-    pub fn stream(&self, call: Call, inputs: Arrays, mut lease: Lease) -> Result<Replies> {
-        self.admit(&call, &inputs, &mut lease)?;
-        self.queue.submit(call, inputs, lease, 1, Company::Alone)
+    pub fn stream(&self, mut call: Call, mut inputs: Arrays, mut lease: Lease) -> Result<Replies> {
+        call.is_stream = true;
+        self.admit(&call, &mut inputs, &mut lease)?;
+        self.queue.submit(call, inputs, lease, 1, true)
     }
 
     /// Queues a call to the servicer that this stands for.
     pub fn open(&self, origin: Arc<Origin>, rpc: Rpc, lease: Lease) -> Result<Replies> {
-        self.queue.submit(Call::to_servicer(origin, rpc), Arrays::new(), lease, 1, Company::Alone)
+        self.queue.submit(Call::to_servicer(origin, rpc), Arrays::new(), lease, 1, true)
     }
 
     /// Runs a call that has one reply. Dropping the future withdraws it.
     pub async fn run(&self, call: Call, mut inputs: Arrays, mut lease: Lease) -> Result<Arrays> {
-        self.admit(&call, &inputs, &mut lease)?;
+        self.admit(&call, &mut inputs, &mut lease)?;
         let (is_filtered, mut rows) = (!call.inference().header.outputs.is_empty(), 1);
         if let Some(batching) = &self.queue.batching {
-            inputs.sort_unstable_by(|first, second| first.0.cmp(&second.0));
             rows = rows::count(&inputs)?;
             if rows > batching.max_rows {
                 return Box::pin(self.run_in_pieces(call, inputs, lease, batching.max_rows)).await;
             }
         }
-        let outputs = only(self.queue.submit(call, inputs, lease, rows, Company::Awaited)?).await?;
+        let outputs = only(self.queue.submit(call, inputs, lease, rows, false)?).await?;
         if !is_filtered {
             self.seen_outputs.get_or_init(|| outputs.iter().map(|(name, _)| name.clone()).collect());
         }
         Ok(outputs)
     }
 
-    fn admit(&self, call: &Call, inputs: &Arrays, lease: &mut Lease) -> Result<()> {
-        call.inference().signature.check_request(inputs, &call.inference().header.outputs)?;
+    fn admit(&self, call: &Call, inputs: &mut Arrays, lease: &mut Lease) -> Result<()> {
+        let signature = &call.inference().signature;
+        signature.check_request(inputs, &call.inference().header.outputs)?;
+        sort_as_declared(inputs, signature.inputs.as_ref());
         lease.charge_to(&self.share)
     }
 
@@ -118,7 +120,7 @@ impl Model {
         let pieces = stream::iter((0..rows).step_by(max_rows)).map(|start| {
             let range = start..rows.min(start + max_rows);
             let piece = inputs.iter().map(|(name, array)| (name.clone(), rows::cut(array, range.clone()))).collect();
-            let replies = self.queue.submit(call.twin(), piece, empty_lease.sibling(), range.len(), Company::Alone);
+            let replies = self.queue.submit(call.twin(), piece, empty_lease.sibling(), range.len(), true);
             async { only(replies?).await }
         });
         let answered =
@@ -138,7 +140,7 @@ impl Model {
             })?;
             Ok((name.clone(), rows::join(&parts, &[])?))
         };
-        unblocking(answers.iter().map(|outputs| total_size(outputs)).sum(), || answers[0].iter().map(join).collect())
+        offload(answers.iter().map(|outputs| total_size(outputs)).sum(), || answers[0].iter().map(join).collect()).await
     }
 }
 

@@ -1,9 +1,9 @@
 //! The models being served, and how a request finds one.
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
@@ -14,14 +14,10 @@ use super::model::{Definition, Model};
 use super::queue::{Places, Queue};
 use super::signature::unknown;
 use crate::codec::Version;
-use crate::transport::{Budget, Code, Limit, Result, Share, Status};
+use crate::transport::{Budget, Code, Result, Share, Status};
 
 /// The name that stands for the default model.
 pub const DEFAULT_NAME: &str = "default";
-
-/// The keys of the hidden models that list a repository, and that load and unload its models.
-pub const REPOSITORY_INDEX: &str = "repository index";
-pub const REPOSITORY_CONTROL: &str = "repository control";
 
 /// How calls find a model.
 pub enum Listing {
@@ -29,10 +25,12 @@ pub enum Listing {
         labels: Vec<String>,
         is_default: bool,
     },
-    /// Only under this key, which no request can name.
-    Hidden(String),
-    /// As a hidden one, but it is enough to make the server ready.
-    Service(String),
+    /// The queue of a gRPC service, which is enough to make the server ready unless it answers probes.
+    Service {
+        is_probe: bool,
+    },
+    /// No request can name it. It is served for as long as the caller keeps it.
+    Unlisted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +43,24 @@ pub enum Phase {
     Draining,
 }
 
+/// The source of the status for a model that is not there, so that a protocol can use its own words.
+#[derive(Debug)]
+pub struct MissingModel {
+    pub name: String,
+    pub version: Option<i64>,
+}
+
+impl fmt::Display for MissingModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.version {
+            Some(version) => write!(f, "the server has no version {version} of model {:?}", self.name),
+            None => write!(f, "the server has no model {:?}", self.name),
+        }
+    }
+}
+
+impl std::error::Error for MissingModel {}
+
 /// The versions under one name; never none.
 struct Family {
     versions: BTreeMap<i64, Arc<Model>>,
@@ -55,9 +71,10 @@ struct Family {
 struct Table {
     families: BTreeMap<String, Family>,
     default: Option<String>,
-    hidden: BTreeMap<String, Arc<Model>>,
-    /// Keys of `hidden`.
-    services: Vec<String>,
+    /// Each with whether it answers probes.
+    services: Vec<(Arc<Model>, bool)>,
+    /// Whether clients load the models, so that the server is ready without any.
+    loads_on_request: bool,
     /// What all versions under a name have in common.
     accounts: BTreeMap<String, (Arc<ModelMetrics>, Arc<Share>)>,
 }
@@ -99,18 +116,12 @@ impl Models {
 
     /// Replaces, in one step, any model of the same name and version. The caller must serve the
     /// queue until it ends.
-    pub fn add(&self, definition: Definition, listing: Listing) -> Arc<Queue> {
+    pub fn add(&self, definition: Definition, listing: Listing) -> Arc<Model> {
         let Definition { name, version, platform, signatures, workers, batching, is_streaming, class_labels, .. } =
             definition;
         self.change(|table| {
-            let account = match &listing {
-                // These carry no tensors, so they are not among the models that divide the budget and have metrics.
-                Listing::Hidden(key) if [REPOSITORY_INDEX, REPOSITORY_CONTROL].contains(&&**key) => {
-                    &(Arc::default(), Budget::new(Limit { bytes: usize::MAX, option: "" }).share())
-                }
-                _ => &*table.accounts.entry(name.clone()).or_insert_with(|| (Arc::default(), self.budget.share())),
-            };
-            let queue = Queue::new(self.places.clone(), workers, batching, account.0.clone());
+            let account = table.accounts.entry(name.clone()).or_insert_with(|| (Arc::default(), self.budget.share()));
+            let queue = Queue::new(name.clone(), self.places.clone(), workers, batching, account.0.clone());
             let model = Arc::new(Model {
                 name: name.clone(),
                 version,
@@ -119,16 +130,13 @@ impl Models {
                 is_streaming,
                 class_labels,
                 declared_batch_size: definition.declared_batch_size,
-                queue: queue.clone(),
+                queue,
                 share: account.1.clone(),
                 seen_outputs: OnceLock::new(),
             });
-            let replaced = match listing {
-                Listing::Hidden(key) => table.hidden.insert(key, model),
-                Listing::Service(key) => {
-                    table.services.push(key.clone());
-                    table.hidden.insert(key, model)
-                }
+            match listing {
+                Listing::Unlisted => {}
+                Listing::Service { is_probe } => table.services.push((model.clone(), is_probe)),
                 Listing::Named { labels, is_default } => {
                     if is_default {
                         table.default = Some(name.clone());
@@ -136,11 +144,10 @@ impl Models {
                     let empty = || Family { versions: BTreeMap::new(), labels: BTreeMap::new() };
                     let family = table.families.entry(name).or_insert_with(empty);
                     family.labels.extend(labels.into_iter().map(|label| (label, version)));
-                    family.versions.insert(version, model)
+                    family.versions.insert(version, model.clone()).inspect(|replaced| replaced.queue.hurry());
                 }
-            };
-            replaced.inspect(|model| model.queue.hurry());
-            queue
+            }
+            model
         })
     }
 
@@ -157,8 +164,8 @@ impl Models {
         });
     }
 
-    pub fn remove_hidden(&self, key: &str) {
-        self.change(|table| table.hidden.remove(key));
+    pub fn load_on_request(&self) {
+        self.change(|table| table.loads_on_request = true);
     }
 
     pub fn set_labels(&self, name: &str, labels: BTreeMap<String, i64>) {
@@ -202,9 +209,9 @@ impl Models {
     pub fn is_ready(&self) -> bool {
         let is_serving = *self.phase.borrow() == Phase::Serving;
         let table = self.table.read();
-        let services = table.services.iter().filter_map(|key| table.hidden.get(key));
-        let awaits_loading = table.families.is_empty() && table.hidden.contains_key(REPOSITORY_CONTROL);
-        is_serving && (awaits_loading || table.named().chain(services).any(|model| !model.queue.is_stuck()))
+        let services = table.services.iter().filter(|(_, is_probe)| !is_probe).map(|(model, _)| model);
+        let awaits_loading = table.families.is_empty() && table.loads_on_request;
+        is_serving && (awaits_loading || table.named().chain(services).any(|model| model.queue.is_ready()))
     }
 
     /// With neither a version nor a label, the highest version.
@@ -223,10 +230,11 @@ impl Models {
             Some(version) => family.versions.get(&version),
             None => family.versions.values().next_back(),
         });
-        // TensorFlow Serving's clients match on this text.
-        found.cloned().ok_or_else(|| match version {
-            Some(version) => self.missing(format!("Servable not found for request: Specific({name}, {version})")),
-            None => self.missing(format!("Servable not found for request: Latest({name})")),
+        found.cloned().ok_or_else(|| {
+            let missing = MissingModel { name: name.into(), version };
+            let mut failure = self.missing(missing.to_string());
+            failure.set_source(Arc::new(missing));
+            failure
         })
     }
 
@@ -249,10 +257,6 @@ impl Models {
         })
     }
 
-    pub fn hidden(&self, key: &str) -> Option<Arc<Model>> {
-        self.table.read().hidden.get(key).cloned()
-    }
-
     /// Lowest first.
     pub fn versions(&self, name: &str) -> Vec<Arc<Model>> {
         self.table.read().family(name).map(|family| family.versions.values().cloned().collect()).unwrap_or_default()
@@ -262,8 +266,10 @@ impl Models {
         self.table.read().named().cloned().collect()
     }
 
-    pub fn count_call(&self, model: Option<&Model>, code: Code, duration: Duration) {
-        model.map_or(&self.unresolved, |model| &model.queue.metrics).count_call(code, duration);
+    pub fn count_call(&self, model: Option<&Model>, code: Code, was_refused: bool, duration: Duration) {
+        let metrics = model.map_or(&self.unresolved, |model| &model.queue.metrics);
+        metrics.count_call(code, duration);
+        metrics.refusals.inc_by(was_refused.into());
         model.inspect(|model| model.queue.statistics.count_call(code, duration));
     }
 

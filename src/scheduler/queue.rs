@@ -10,12 +10,16 @@ use futures_util::Stream;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use super::call::{Call, Facet, Job, Reply};
+use super::call::{Call, Job, Reply};
 use super::metrics::{ModelMetrics, Statistics};
-use super::waiting::{Batching, Company, Jobs, Waiting};
+use super::overload::{Load, Outcome, Run};
+use super::waiting::{Batching, Jobs, Waiting};
 use crate::tensor::Arrays;
 use crate::transport::grpc::Framed;
-use crate::transport::{Lease, Result, Status};
+use crate::transport::{Lease, Result, Status, status};
+
+const LONG_WAIT_FOR_STREAM: Duration = Duration::from_secs(1);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// Counts the calls in all queues of a server.
 pub(super) struct Places {
@@ -29,22 +33,29 @@ impl Places {
         Arc::new(Self { limit, taken: AtomicUsize::new(0), queues: AtomicUsize::new(0) })
     }
 
-    /// A queue has its equal part of the limit even while others have taken all of it.
+    /// Each queue is guaranteed an equal part of the limit, even while others have taken all of it.
     fn admit(&self, own: usize) -> Result<()> {
         let Self { limit, taken, queues } = self;
         if taken.load(Relaxed) < *limit || own < (limit / queues.load(Relaxed)).max(1) {
             return Ok(());
         }
-        Err(Status::unavailable(format!("the model is overloaded: the queue is at max_queued_calls ({limit})")))
+        Err(status::overloaded(
+            format!("the model is overloaded: the queue is at max_queued_calls ({limit})"),
+            Duration::ZERO,
+        ))
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct Workers {
     /// How many batches run at once.
     pub count: usize,
     /// The model is not ready once all have shown no progress for this long.
     pub stuck_after: Option<Duration>,
+    /// A stream that has not been read for this long gives up its worker to a call that waits.
+    pub stall_timeout: Option<Duration>,
+    /// Why they cannot work, as their owner reports it.
+    pub problem: Arc<Mutex<Option<String>>>,
 }
 
 /// Why a worker got no batch.
@@ -57,10 +68,11 @@ pub enum NoBatch {
 }
 
 pub struct Queue {
+    /// Of its model, for the log.
+    name: String,
     state: Mutex<State>,
     places: Arc<Places>,
     created: Instant,
-    busy_workers: AtomicUsize,
     /// In milliseconds since `created`.
     last_progress: AtomicU64,
     pub workers: Workers,
@@ -69,9 +81,9 @@ pub struct Queue {
     pub(super) metrics: Arc<ModelMetrics>,
 }
 
-#[derive(Default)]
 struct State {
     waiting: Waiting,
+    load: Load,
     /// How many of those `places` and the metrics know of.
     counted: usize,
     arrivals: u64,
@@ -81,21 +93,34 @@ struct State {
     woken_worker: Option<Waker>,
     is_hurried: bool,
     is_closed: bool,
+    next_warning: Instant,
 }
 
 impl Queue {
     pub(super) fn new(
+        name: String,
         places: Arc<Places>,
         workers: Workers,
         batching: Option<Batching>,
         metrics: Arc<ModelMetrics>,
     ) -> Arc<Self> {
         places.queues.fetch_add(1, Relaxed);
+        let state = State {
+            waiting: Waiting::default(),
+            load: Load::new(workers.count, batching.as_ref().map_or(1, |batching| batching.max_rows)),
+            counted: 0,
+            arrivals: 0,
+            idle_workers: Vec::new(),
+            woken_worker: None,
+            is_hurried: false,
+            is_closed: false,
+            next_warning: Instant::now(),
+        };
         Arc::new(Self {
-            state: Mutex::default(),
+            name,
+            state: Mutex::new(state),
             places,
             created: Instant::now(),
-            busy_workers: AtomicUsize::new(0),
             last_progress: AtomicU64::new(0),
             workers,
             batching,
@@ -110,31 +135,36 @@ impl Queue {
         inputs: Arrays,
         lease: Lease,
         rows: usize,
-        company: Company,
+        runs_alone: bool,
     ) -> Result<Replies> {
         let (call, arrived) = (Arc::new(call), Instant::now());
         let mut job = Box::new(Job { call: call.clone(), inputs, lease, number: 0, arrived, rows });
         let mut state = self.state.lock();
         self.places.admit(state.waiting.len())?;
+        if let Some(left) = call.origin.deadline.map(|deadline| deadline - arrived)
+            && let Some(latency) =
+                state.load.expected_latency(state.waiting.rows(), arrived).filter(|&time| time > left)
+        {
+            state.load.note_miss(arrived);
+            return Err(cannot_make_deadline(latency, left));
+        }
         state.arrivals += 1;
         job.number = state.arrivals;
-        let replies = Replies { call, queue: self.clone(), number: job.number, last_lease: Lease::default() };
-        state.waiting.push(job, company, self.batching.as_ref());
+        let replies = Replies { call, queue: self.clone(), number: job.number, arrived, last_lease: Lease::default() };
+        state.waiting.push(job, runs_alone, self.batching.as_ref());
         self.settle(state);
         Ok(replies)
     }
 
-    /// Gives the jobs of a batch their old places back: to run alone, or with those that agree on `facet`.
-    pub(super) fn put_back(&self, jobs: Jobs, facet: Option<Facet>) {
+    /// Gives the jobs of a failed batch their old places back, to run one by one.
+    pub(super) fn put_back(&self, jobs: Jobs) {
         let mut state = self.state.lock();
-        let company = if facet.is_some() { Company::Present } else { Company::Alone };
-        facet.into_iter().for_each(|facet| state.waiting.separate_by(facet));
         for job in jobs {
             job.call.forget_reply_headers();
             if job.call.is_cancelled() {
-                job.call.refuse(crate::transport::status::expired());
+                job.call.refuse(status::expired());
             } else {
-                state.waiting.push(job, company, self.batching.as_ref());
+                state.waiting.push(job, true, self.batching.as_ref());
             }
         }
         self.settle(state);
@@ -142,10 +172,7 @@ impl Queue {
 
     /// Ends a change to the waiting jobs: counts them, and wakes a worker for them.
     fn settle(&self, mut state: MutexGuard<State>) {
-        let change = state.waiting.len().wrapping_sub(state.counted);
-        state.counted = state.waiting.len();
-        self.places.taken.fetch_add(change, Relaxed);
-        self.metrics.queue_depth.inc_by(change as i64);
+        self.recount(&mut state);
         if state.counted > 0
             && state.woken_worker.is_none()
             && let Some(worker) = state.idle_workers.pop()
@@ -156,30 +183,92 @@ impl Queue {
         }
     }
 
+    fn recount(&self, state: &mut State) {
+        let change = state.waiting.len().wrapping_sub(state.counted);
+        state.counted = state.waiting.len();
+        self.places.taken.fetch_add(change, Relaxed);
+        self.metrics.queue_depth.inc_by(change as i64);
+    }
+
     /// The caller must report with [`Self::release_worker`] when it is done with the jobs.
-    pub(super) fn take(&self, worker: &Waker) -> std::result::Result<Jobs, NoBatch> {
-        let mut state = self.state.lock();
+    pub(super) fn take(&self, worker: &Waker) -> std::result::Result<(Jobs, Run), NoBatch> {
+        let (mut state, now) = (self.state.lock(), Instant::now());
         state.idle_workers.retain(|idle| !idle.will_wake(worker));
         // `will_wake` may deny a match, and no worker would then be woken again.
         state.woken_worker.take_if(|woken| woken.data() == worker.data());
-        let is_hurried = state.is_hurried;
-        match state.waiting.take(self.batching.as_ref(), is_hurried) {
+        match self.next_jobs(&mut state, now) {
             Ok(jobs) => {
-                self.settle(state);
+                self.warn_of_settings(&mut state, &jobs, now);
+                let leaves_backlog = state.waiting.len() > 0;
+                let run = state.load.start_run(jobs.iter().map(|job| job.rows).sum(), leaves_backlog, now);
                 self.note_progress();
-                self.busy_workers.fetch_add(1, Relaxed);
-                Ok(jobs)
+                self.settle(state);
+                Ok((jobs, run))
             }
             Err(None) if state.is_closed => Err(NoBatch::Ended),
             Err(due) => {
+                self.recount(&mut state);
                 state.idle_workers.push(worker.clone());
                 Err(NoBatch::Yet(due))
             }
         }
     }
 
-    pub(super) fn release_worker(&self) {
-        self.busy_workers.fetch_sub(1, Relaxed);
+    fn next_jobs(&self, state: &mut State, now: Instant) -> std::result::Result<Jobs, Option<Instant>> {
+        let State { waiting, load, .. } = state;
+        if waiting.len() == 0 {
+            return Err(None);
+        }
+        if let Some(until) = load.limited_until(now) {
+            return Err(Some(until));
+        }
+        // The last call takes its chance, since no other needs the worker.
+        while let Some(needed) = load.least_useful_time(now).filter(|_| waiting.len() > 1)
+            && let Some(Job { call, number, .. }) = waiting.oldest()
+            && let Some(left) = call.origin.deadline.map(|deadline| deadline - now).filter(|&left| left < needed)
+        {
+            call.refuse(if left.is_zero() { status::expired() } else { cannot_make_deadline(needed, left) });
+            waiting.remove(*number, self.batching.as_ref());
+            load.note_miss(now);
+        }
+        let is_lost = |job: &Job| job.call.origin.deadline.is_none() && load.is_about_to_hang_up(job.arrived, now);
+        let newest_first = waiting.oldest().is_some_and(is_lost);
+        waiting.take(self.batching.as_ref(), state.is_hurried, newest_first)
+    }
+
+    /// Tells the log of defaults that cost this model its throughput.
+    fn warn_of_settings(&self, state: &mut State, jobs: &Jobs, now: Instant) {
+        let (name, waited) = (&self.name, now - jobs[0].arrived);
+        if let Some(header) = self.batching.as_ref().and_then(|rule| state.waiting.separating_header(jobs, rule)) {
+            log::warn!(
+                "model {name:?}: callers that differ in the header \"{header}\" do not share a batch; \
+                 list the headers that its handler reads in batch_by=[...]"
+            );
+        }
+        if jobs[0].call.is_stream && waited >= LONG_WAIT_FOR_STREAM && now >= state.next_warning {
+            state.next_warning = now + BETWEEN_WARNINGS;
+            let workers = self.workers.count;
+            log::warn!("a call to {name:?} waited {waited:.1?}: open streams held all its {workers} workers");
+        }
+    }
+
+    pub(super) fn release_worker(&self, run: Run, outcome: Option<Outcome>, now: Instant) {
+        let mut state = self.state.lock();
+        let was_limited = state.load.limited_until(now).is_some();
+        state.load.finish_run(run, outcome, now);
+        if was_limited {
+            self.settle(state);
+        }
+    }
+
+    pub(super) fn has_waiting_calls(&self) -> bool {
+        self.state.lock().waiting.len() > 0
+    }
+
+    /// About how many batches could be taken now.
+    pub fn takeable(&self) -> usize {
+        let (state, max_rows) = (self.state.lock(), self.batching.as_ref().map_or(1, |batching| batching.max_rows));
+        (state.waiting.rows() / max_rows).min(state.load.free_workers(Instant::now()))
     }
 
     pub(super) fn note_progress(&self) {
@@ -191,17 +280,16 @@ impl Queue {
         self.state.lock().woken_worker.is_some()
     }
 
-    pub fn is_stuck(&self) -> bool {
+    /// Why the model is not ready, if it is not.
+    pub fn problem(&self) -> Option<String> {
         let quiet = || self.created.elapsed().saturating_sub(Duration::from_millis(self.last_progress.load(Relaxed)));
-        self.busy_workers.load(Relaxed) >= self.workers.count
-            && self.workers.stuck_after.is_some_and(|limit| quiet() > limit)
+        let is_stuck = self.state.lock().load.running >= self.workers.count
+            && self.workers.stuck_after.is_some_and(|limit| quiet() > limit);
+        self.workers.problem.lock().clone().or_else(|| is_stuck.then(|| "its workers are stuck".into()))
     }
 
-    /// How long the oldest call has waited; nothing once the queue has ended.
-    pub fn longest_wait(&self) -> Option<Duration> {
-        let state = self.state.lock();
-        let wait = state.waiting.oldest_arrival().map(|arrived| arrived.elapsed());
-        wait.or((!state.is_closed).then_some(Duration::ZERO))
+    pub fn is_ready(&self) -> bool {
+        self.problem().is_none()
     }
 
     /// From now on, no call waits for others to join it.
@@ -220,12 +308,18 @@ impl Queue {
     }
 }
 
+fn cannot_make_deadline(needed: Duration, left: Duration) -> Status {
+    let text = format!("the model is overloaded: the call would take {needed:.1?}, and its deadline is in {left:.1?}");
+    status::overloaded(text, needed - left)
+}
+
 /// What a call's handler gives: one set of outputs, or for a stream any number, or a failure at
 /// the end. Dropping it withdraws the call: deadlines and lost connections all work that way.
 pub struct Replies {
     call: Arc<Call>,
     queue: Arc<Queue>,
     number: u64,
+    arrived: Instant,
     /// Pays for the reply that is being sent.
     last_lease: Lease,
 }
@@ -267,6 +361,14 @@ impl Drop for Replies {
         if self.call.abandon() {
             let mut state = self.queue.state.lock();
             let withdrawn = state.waiting.remove(self.number, self.queue.batching.as_ref());
+            // Leaving is how a stream usually ends.
+            if withdrawn.is_some() || !self.call.is_stream {
+                let now = Instant::now();
+                state.load.note_miss(now);
+                if self.call.origin.deadline.is_none() {
+                    state.load.note_hang_up(now - self.arrived, now);
+                }
+            }
             self.queue.settle(state);
             drop(withdrawn);
         }

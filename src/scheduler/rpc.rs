@@ -12,6 +12,7 @@ use crate::transport::{Result, Status};
 
 pub struct Rpc {
     uri: Uri,
+    pub(super) is_stream: bool,
     requests: Mailbox<Message>,
     end: Mutex<End>,
 }
@@ -22,8 +23,8 @@ enum End {
 }
 
 impl Rpc {
-    pub fn new(uri: Uri) -> Self {
-        Self { uri, requests: Mailbox::new(), end: Mutex::new(End::Ahead(None)) }
+    pub fn new(uri: Uri, is_stream: bool) -> Self {
+        Self { uri, is_stream, requests: Mailbox::new(), end: Mutex::new(End::Ahead(None)) }
     }
 
     pub fn path(&self) -> &str {

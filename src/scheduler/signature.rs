@@ -5,7 +5,7 @@ use std::fmt;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use crate::tensor::{Array, DType};
+use crate::tensor::{Array, DType, Data};
 use crate::transport::{Result, Status};
 
 /// What a call asks of its model. Classifying and regressing take serialized tf.Examples.
@@ -45,12 +45,14 @@ pub struct Signature {
     pub enforces_shapes: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Spec {
     pub name: String,
     pub dtype: Option<DType>,
     pub shape: Option<Vec<Option<usize>>>,
     pub dim_names: Vec<Option<String>>,
+    /// Whether the handler gets its strings as text, so that they must be UTF-8.
+    pub is_text: bool,
     pub optional: bool,
     /// What the model's graph calls it.
     pub tensor_name: Option<String>,
@@ -79,6 +81,7 @@ impl Signature {
         if let Some(specs) = &self.inputs {
             let checked = check_present("input", specs, inputs, self.enforces_shapes);
             checked.and_then(|()| check_none_missing("input", specs, inputs)).map_err(Status::invalid_argument)?;
+            inputs.iter().filter(|(name, _)| specs[name].is_text).try_for_each(check_text)?;
         }
         let mut seen = HashSet::default();
         for name in wanted {
@@ -129,6 +132,21 @@ fn check_present(role: &str, specs: &Specs, arrays: &[(String, Array)], checks_s
         Some(spec) if spec.admits(array, checks_shapes) => Ok(()),
         Some(spec) => Err(format!("{role} {name:?}: expected {spec}, got {}", array.described())),
     })
+}
+
+fn check_text((name, array): &(String, Array)) -> Result<()> {
+    let Data::Strings(strings) = &array.data else { return Ok(()) };
+    match strings.iter().position(|string| simdutf8::basic::from_utf8(string).is_err()) {
+        Some(at) => Err(Status::invalid_argument(format!("input {name:?} is text, but element {at} is not UTF-8"))),
+        None => Ok(()),
+    }
+}
+
+/// Declared arrays come first, as they were declared. Any others keep their order.
+pub(super) fn sort_as_declared(arrays: &mut [(String, Array)], specs: Option<&Specs>) {
+    if let Some(specs) = specs {
+        arrays.sort_by_key(|(name, _)| specs.get_index_of(name).unwrap_or(usize::MAX));
+    }
 }
 
 /// The arrays have distinct names, and all are declared.

@@ -5,43 +5,50 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderName;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::call::{Facet, Job};
+use super::call::Job;
 use super::rows::Padding;
+use crate::codec::Header;
 use crate::tensor::Shape;
-use crate::transport::grpc::TIMEOUT;
 
-/// A handler that reads more headers than this is taken to read them all.
-const MAX_FACETS: usize = 64;
+/// Clients choose the names of headers, so only this many are ever logged for a model.
+const MAX_LOGGED_HEADERS: usize = 16;
 
 pub struct Batching {
     pub max_rows: usize,
     /// How long a call waits for others.
     pub max_delay: Duration,
     pub padding: Padding,
-    /// Whether the handler can see its calls' parameters.
+    /// Whether the handler can see its calls' protocol, wanted outputs and parameters, which must then be equal.
     pub sees_calls: bool,
+    pub equal_headers: HeaderSet,
+}
+
+/// The headers on which the callers in a batch must agree.
+pub enum HeaderSet {
+    Only(Vec<HeaderName>),
+    AllBut(Vec<HeaderName>),
+}
+
+impl HeaderSet {
+    fn contains(&self, name: &HeaderName) -> bool {
+        match self {
+            Self::Only(names) => names.contains(name),
+            Self::AllBut(names) => !names.contains(name),
+        }
+    }
 }
 
 pub(super) type Jobs = SmallVec<[Box<Job>; 1]>;
 
-/// How a job may run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Company {
-    Alone,
-    /// With others, for whom it waits up to the delay.
-    Awaited,
-    /// With any others that are there.
-    Present,
-}
-
 /// Equal for the jobs that may share a batch.
 #[derive(Default, PartialEq, Eq)]
-struct Likeness(Vec<u8>);
+struct BatchKey(Vec<u8>);
 
-impl Hasher for Likeness {
+impl Hasher for BatchKey {
     fn write(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }
@@ -73,8 +80,8 @@ pub(super) struct Waiting {
     groups: foldhash::HashMap<Arc<[u8]>, Group>,
     /// The jobs that need not wait: the lone ones, and the oldest of each group that is full or hurried.
     ready: BTreeSet<u64>,
-    /// What the handler has been seen to read where the callers of a batch differed.
-    facets: Vec<Facet>,
+    rows: usize,
+    logged_headers: Vec<HeaderName>,
 }
 
 impl Waiting {
@@ -82,26 +89,19 @@ impl Waiting {
         self.entries.len()
     }
 
-    pub fn oldest_arrival(&self) -> Option<Instant> {
-        self.entries.values().next().map(|entry| entry.job.arrived)
+    pub fn rows(&self) -> usize {
+        self.rows
     }
 
-    /// From now on, only callers that agree on `facet` share a batch.
-    pub fn separate_by(&mut self, facet: Facet) {
-        let facet = if self.facets.len() >= MAX_FACETS && matches!(facet, Facet::Header(_)) {
-            Facet::AllHeaders
-        } else {
-            facet
-        };
-        if !self.facets.contains(&facet) {
-            self.facets.push(facet);
-        }
+    pub fn oldest(&self) -> Option<&Job> {
+        self.entries.values().next().map(|entry| &*entry.job)
     }
 
-    pub fn push(&mut self, job: Box<Job>, company: Company, batching: Option<&Batching>) {
+    pub fn push(&mut self, job: Box<Job>, runs_alone: bool, batching: Option<&Batching>) {
         let number = job.number;
+        self.rows += job.rows;
         let may_join = |batching: &&Batching| {
-            company != Company::Alone
+            !runs_alone
                 && (batching.padding.0.is_empty()
                     || job.call.inference().signature.has_one_size_for_each_name(&job.inputs))
         };
@@ -112,18 +112,18 @@ impl Waiting {
             self.entries.insert(number, Entry { job, group: None, length: 0 });
             return;
         };
-        let (key, length) = (self.likeness(&job, batching), length(&padded_shapes(&job, batching)));
+        let (key, length) = (batch_key(&job, batching), length(&padded_shapes(&job, batching)));
         self.change(&key, batching, |group| {
             group.numbers.insert(number);
             group.by_length.insert((length, number));
             group.rows += job.rows;
-            group.is_hurried |= company == Company::Present;
         });
         self.entries.insert(number, Entry { job, group: Some(key), length });
     }
 
     pub fn remove(&mut self, number: u64, batching: Option<&Batching>) -> Option<Box<Job>> {
         let Entry { job, group, length } = self.entries.remove(&number)?;
+        self.rows -= job.rows;
         match group.zip(batching) {
             None => _ = self.ready.remove(&number),
             Some((key, batching)) => self.change(&key, batching, |group| {
@@ -148,12 +148,19 @@ impl Waiting {
         }
     }
 
-    /// Takes the oldest job that need not wait, with those that can join it; or says when one will be due.
-    pub fn take(&mut self, batching: Option<&Batching>, is_hurried: bool) -> Result<Jobs, Option<Instant>> {
+    /// Takes the oldest job that need not wait, or else the newest, with those that can join it. Without one, it says
+    /// when one will be due.
+    pub fn take(
+        &mut self,
+        batching: Option<&Batching>,
+        is_hurried: bool,
+        newest: bool,
+    ) -> Result<Jobs, Option<Instant>> {
         let (&oldest, entry) = self.entries.first_key_value().ok_or(None)?;
         let due = batching.filter(|_| !is_hurried).map(|batching| entry.job.arrived + batching.max_delay);
         let first = match due {
             Some(due) if due > Instant::now() => *self.ready.first().ok_or(due)?,
+            _ if newest => *self.entries.keys().next_back().ok_or(None)?,
             _ => oldest,
         };
         let mut chosen = SmallVec::<[u64; 8]>::from_elem(first, 1);
@@ -169,13 +176,13 @@ impl Waiting {
         Ok(chosen.into_iter().filter_map(|number| self.remove(number, batching)).collect())
     }
 
-    /// Those nearest in length come first, and among equals the oldest. Says whether one was left
-    /// out only for its length.
+    /// Those nearest in length come first, and among equals those nearest in age. Says whether one was
+    /// left out only for its length.
     fn add_companions(&self, first: u64, batching: &Batching, chosen: &mut SmallVec<[u64; 8]>) -> bool {
         let Entry { job, group: Some(key), length: own } = &self.entries[&first] else { return false };
         let by_length = &self.groups[key].by_length;
-        let mut shorter = by_length.range(..(*own, 0)).rev().peekable();
-        let mut longer = by_length.range((*own, 0)..).filter(|(_, number)| *number != first).peekable();
+        let mut shorter = by_length.range(..(*own, first)).rev().peekable();
+        let mut longer = by_length.range((*own, first + 1)..).peekable();
         let (mut rows, mut real, mut envelope) = (job.rows, job.rows * own, padded_shapes(job, batching));
         loop {
             let is_longer_nearer = match (shorter.peek(), longer.peek()) {
@@ -197,34 +204,56 @@ impl Waiting {
         }
     }
 
-    fn likeness(&self, job: &Job, batching: &Batching) -> Arc<[u8]> {
-        let (call, key) = (job.call.inference(), &mut Likeness::default());
-        (Arc::as_ptr(&call.signature), call.method, job.inputs.len()).hash(key);
-        for (name, array) in &job.inputs {
-            let is_padded = batching.padding.value(name, array.dtype).is_some();
-            (name, array.dtype as u8, array.shape.len(), if is_padded { &[] } else { &array.shape[1..] }).hash(key);
+    /// A header that alone kept the oldest job out of this batch. Each is given once.
+    pub fn separating_header(&mut self, batch: &Jobs, batching: &Batching) -> Option<HeaderName> {
+        let (taken, left) = (batch.first()?, self.entries.values().next().filter(|entry| entry.group.is_some())?);
+        let has_room = batch.iter().map(|job| job.rows).sum::<usize>() + left.job.rows <= batching.max_rows;
+        if matches!(batching.equal_headers, HeaderSet::Only(_))
+            || !has_room
+            || self.logged_headers.len() >= MAX_LOGGED_HEADERS
+        {
+            return None;
         }
-        let has_parameters = batching.sees_calls && !call.header.parameters.is_empty();
-        has_parameters.then(|| format!("{:?}", call.header.parameters)).hash(key);
-        self.facets.len().hash(key);
-        let headers = &job.call.origin.headers;
-        for facet in &self.facets {
-            match facet {
-                Facet::Protocol => call.protocol.hash(key),
-                Facet::Id => call.header.id.hash(key),
-                Facet::Outputs => call.header.outputs.hash(key),
-                Facet::Header(name) => headers.get_all(name).iter().collect::<Vec<_>>().hash(key),
-                Facet::AllHeaders => {
-                    // No two callers have quite the same time left.
-                    let all = headers.iter().filter(|(name, _)| **name != TIMEOUT);
-                    let mut all: Vec<_> = all.map(|(name, value)| (name.as_str(), value)).collect();
-                    all.sort_by_key(|(name, _)| *name);
-                    all.hash(key);
-                }
-            }
-        }
-        key.0[..].into()
+        let [own, other] = [taken, &left.job].map(|job| &job.call.origin.headers);
+        let name = own.keys().chain(other.keys()).find(|&name| {
+            batching.equal_headers.contains(name)
+                && own.get_all(name) != other.get_all(name)
+                && !self.logged_headers.contains(name)
+        });
+        let name = name.filter(|_| key_without_headers(taken, batching) == key_without_headers(&left.job, batching))?;
+        self.logged_headers.push(name.clone());
+        Some(name.clone())
     }
+}
+
+fn batch_key(job: &Job, batching: &Batching) -> Arc<[u8]> {
+    let mut key = key_without_headers(job, batching);
+    let headers = job.call.origin.headers.iter().filter(|(name, _)| batching.equal_headers.contains(name));
+    let mut headers: SmallVec<[_; 8]> = headers.map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
+    headers.sort_by_key(|(name, _)| *name);
+    headers.hash(&mut key);
+    key.0.into()
+}
+
+/// It has the inputs in their order, since a handler may depend on that.
+fn key_without_headers(job: &Job, batching: &Batching) -> BatchKey {
+    let (call, mut key) = (job.call.inference(), BatchKey::default());
+    (Arc::as_ptr(&call.signature), call.method, job.inputs.len()).hash(&mut key);
+    for (name, array) in &job.inputs {
+        let is_padded = batching.padding.value(name, array.dtype).is_some();
+        (name, array.dtype as u8, array.shape.len(), if is_padded { &[] } else { &array.shape[1..] }).hash(&mut key);
+    }
+    if batching.sees_calls {
+        let Header { outputs, parameters, input_parameters, output_parameters, .. } = &call.header;
+        let has_parameters = !(parameters.is_empty() && input_parameters.is_empty() && output_parameters.is_empty());
+        (
+            call.protocol,
+            outputs,
+            has_parameters.then(|| format!("{parameters:?}{input_parameters:?}{output_parameters:?}")),
+        )
+            .hash(&mut key);
+    }
+    key
 }
 
 /// The shape of one row of each input that may be padded.

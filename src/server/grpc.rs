@@ -44,7 +44,7 @@ pub async fn answer(request: Request<Reader>, router: &Router, peer: Arc<Peer>) 
     if let Some(predict) = context.counted_as.and_then(|protocol| protocol.predict) {
         let host = router.host.clone();
         limits.payload_depth = predict.payload_depth;
-        limits.find_share = Some(Box::new(move |head| Some((predict.find_model)(&host.models, head)?.share.clone())));
+        limits.find_share = Some(Box::new(move |head| Some((predict.find_model)(&host, head)?.share.clone())));
     }
     let origin = context.origin.clone();
     let started = async || match is_inference.then(|| router.host.models.startup()).flatten() {

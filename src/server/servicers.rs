@@ -26,6 +26,7 @@ pub struct ServicerMethod {
     pub access: Access,
     /// If not, the call is queued only once its request has arrived.
     pub streams_requests: bool,
+    pub streams_replies: bool,
 }
 
 impl ServicerMethod {
@@ -43,7 +44,17 @@ impl ServicerMethod {
             let (limits, permits) = (limits?, router.only_servicers.get().cloned().flatten());
             let permit = permits.map(Semaphore::try_acquire_owned).transpose();
             let permit = permit.map_err(|_| Status::resource_exhausted("Concurrent RPC limit exceeded!"))?;
-            Ok((self.queue(router, &context, Rpc::new(uri), reader, limits).await?, permit))
+            Ok((
+                self.queue(
+                    router,
+                    &context,
+                    Rpc::new(uri, self.streams_requests || self.streams_replies),
+                    reader,
+                    limits,
+                )
+                .await?,
+                permit,
+            ))
         };
         let queued = queued.await;
         if queued.is_err() {

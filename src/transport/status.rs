@@ -3,6 +3,7 @@
 use std::error::Error as StdError;
 use std::iter;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -70,6 +71,13 @@ pub fn broken(error: impl StdError + Send + Sync + 'static) -> Status {
     let mut failure = Status::new(code, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "));
     failure.set_source(Arc::new(error));
     failure
+}
+
+/// Refuses a call that has not run. Its `retry-after` tells a client that sending it again is safe.
+pub fn overloaded(text: String, retry_after: Duration) -> Status {
+    let mut refusal = Status::unavailable(text);
+    refusal.metadata_mut().insert("retry-after", (retry_after.as_secs() + 1).into());
+    refusal
 }
 
 pub fn expired() -> Status {

@@ -1,22 +1,27 @@
-"""A batch hides no caller from its handler."""
+"""Who shares a batch is decided before its handler runs."""
 
 import contextlib
 import copy
 import dataclasses
 import json
 import pickle
+import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorwire as tw
-from server.support import X, fetch, grpc_call
+from server.support import X, eventually, fails, fetch, grpc_call, metric
+from tensorwire._server.batching import PER_REQUEST_HEADERS
 
 READS = {
     "get": lambda metadata: metadata.get("tenant") == "blocked",
     "in": lambda metadata: "tenant" in metadata and metadata["tenant"] == "blocked",
     "values": lambda metadata: "blocked" in metadata.values(),
     "items": lambda metadata: ("tenant", "blocked") in metadata.items(),
+    "native": lambda metadata: ("tenant", "blocked") in dict.items(metadata),
     "dict": lambda metadata: dict(metadata).get("tenant") == "blocked",
     "unpacked": lambda metadata: {**metadata}.get("tenant") == "blocked",
     "merged": lambda metadata: ({} | metadata).get("tenant") == "blocked",
@@ -30,20 +35,34 @@ READS = {
 
 @pytest.fixture
 def together(serve, connect):
-    """Makes the calls so that they form one batch, and returns what each gave."""
+    """Has the calls wait in the queue together, and returns what each gave."""
 
-    def run(handler, calls):
-        server = serve(handler, max_batch_size=len(calls), max_batch_delay=600)
+    def run(handler, calls, **model):
+        entered, release = threading.Event(), threading.Event()
 
-        def predict(index):
-            options = dict(calls[index])
+        def gated(inputs, call):
+            if inputs["x"][0] >= 0:
+                return handler(inputs, call)
+            entered.set()
+            release.wait(60)
+            return inputs
+
+        server = serve(gated, max_batch_size=len(calls), **model)
+
+        def predict(index, options):
             try:
                 return connect(server, options.pop("protocol", "kserve")).predict({"x": [index]}, **options)["x"].item()
             except tw.RpcError as error:
                 return error.code.name
 
-        with ThreadPoolExecutor(len(calls)) as pool:
-            return list(pool.map(predict, range(len(calls))))
+        with ThreadPoolExecutor(len(calls) + 1) as pool:
+            pool.submit(predict, -1, {})
+            assert entered.wait(60)
+            outcomes = [pool.submit(predict, index, dict(options)) for index, options in enumerate(calls)]
+            eventually(lambda: metric(server, "queue_depth") == len(calls))
+            release.set()
+        server.stop()
+        return [outcome.result() for outcome in outcomes]
 
     return run
 
@@ -59,10 +78,12 @@ def guard(is_blocked, passed):
     return handler
 
 
+@pytest.mark.parametrize("batch_by", [None, ["Tenant"]])
 @pytest.mark.parametrize("way", READS)
-def test_no_way_of_reading_metadata_passes_a_blocked_caller(together, way):
+def test_no_way_of_reading_metadata_passes_a_blocked_caller(together, way, batch_by):
     passed, tenants = [], [{"tenant": "ok"}, {"tenant": "blocked"}, {}, {"tenant": "ok"}]
-    outcomes = together(guard(lambda call: READS[way](call.metadata), passed), [{"metadata": m} for m in tenants])
+    calls = [{"metadata": metadata} for metadata in tenants]
+    outcomes = together(guard(lambda call: READS[way](call.metadata), passed), calls, batch_by=batch_by)
     assert outcomes == [0, "PERMISSION_DENIED", 2, 3]
     assert sorted(passed) == [[0, 3], [2]]
 
@@ -70,32 +91,70 @@ def test_no_way_of_reading_metadata_passes_a_blocked_caller(together, way):
 @pytest.mark.parametrize(
     ("is_blocked", "options"),
     [
-        (lambda call: call.id == "blocked", {"id": "blocked"}),
         (lambda call: call.protocol == "onnx", {"protocol": "onnx"}),
         (lambda call: "secret" in call.outputs, {"outputs": ["secret"]}),
-        (lambda call: dataclasses.asdict(call)["id"] == "blocked", {"id": "blocked"}),
+        (lambda call: call.parameters.get("admin"), {"parameters": {"admin": True}}),
     ],
 )
 def test_nor_does_any_other_field(together, is_blocked, options):
     passed = []
-    assert together(guard(is_blocked, passed), [{}, options]) == [0, "PERMISSION_DENIED"]
+    assert together(guard(is_blocked, passed), [{}, options], batch_by=[]) == [0, "PERMISSION_DENIED"]
     assert passed == [[0]]
 
 
-def test_a_handler_that_swallows_the_interruption_gives_no_wrong_answer(together):
-    def handler(inputs, call):
-        tenant = None
-        with contextlib.suppress(BaseException):
-            tenant = call.metadata["tenant"]
-        return {"x": np.full(len(inputs["x"]), int(tenant or -1))}
-
-    assert together(handler, [{"metadata": {"tenant": tenant}} for tenant in "56"]) == [5, 6]
-
-
-def test_callers_that_differ_in_what_is_not_read_merge(together):
-    passed, calls = [], [{"metadata": {"tenant": "ok", "traceparent": trace}, "id": trace} for trace in "abc"]
+def test_no_row_runs_twice_and_the_header_that_keeps_callers_apart_is_logged_once(together, caplog):
+    passed, calls = [], [{"metadata": {"tenant": tenant}} for tenant in "abc"]
     assert together(guard(lambda call: READS["get"](call.metadata), passed), calls) == [0, 1, 2]
-    assert passed == [[0, 1, 2]]
+    assert sorted(passed) == [[0], [1], [2]]
+    (message,) = caplog.messages
+    assert '"tenant"' in message and "batch_by" in message
+
+
+def test_per_request_headers_keep_no_callers_apart_and_are_on_the_members(together):
+    seen = []
+
+    def handler(inputs, call):
+        own = sorted((member.id, member.metadata["traceparent"]) for member in call.members)
+        seen.append((type(call.metadata), call.metadata["tenant"], call.metadata.get("traceparent"), own))
+        return inputs
+
+    calls = [{"metadata": {"tenant": "ok", "traceparent": n, "x-request-id": n}, "id": n} for n in "ab"]
+    assert together(handler, [*calls[:1], calls[1] | {"timeout": 50}]) == [0, 1]
+    assert seen == [(dict, "ok", None, [("a", "a"), ("b", "b")])]
+
+
+def test_the_docs_list_the_per_request_headers():
+    section = (Path(__file__).parents[2] / "docs/batching.md").read_text("utf-8").partition("| Kind | Headers |")[2]
+    assert set(re.findall("`(.*?)`", section.partition("\n\n")[0])) == set(PER_REQUEST_HEADERS)
+
+
+@pytest.mark.parametrize(
+    ("read", "remedy"),
+    [
+        (lambda call: call.id, "call.members"),
+        (lambda call: getattr(call, "id", None), "call.members"),
+        (lambda call: pickle.loads(pickle.dumps(call)).id, "call.members"),
+        (lambda call: call.metadata["role"], "batch_by"),
+        (lambda call: call.metadata.get("role"), "batch_by"),
+        (lambda call: "role" in call.metadata, "batch_by"),
+        (lambda call: call.metadata.pop("role", None), "batch_by"),
+        (lambda call: call.metadata.copy().get("role"), "batch_by"),
+    ],
+)
+def test_reading_what_callers_need_not_share_fails_even_a_lone_call(serve, connect, caplog, read, remedy):
+    server = serve(guard(lambda call: repr(call) and read(call), []), max_batch_size=8, batch_by=["tenant"])
+    with fails("INTERNAL"):
+        connect(server, "kserve").predict({"x": [1]}, metadata={"role": "admin"})
+    eventually(lambda: caplog.records)
+    assert remedy in str(caplog.records[0].exc_info[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "text"), [({"batch_by": []}, "needs max_batch_size"), ({"batch_by": ["a b"], "max_batch_size": 2}, "'a b'")]
+)
+def test_a_bad_batch_by_is_refused(options, text):
+    with pytest.raises(ValueError, match=text):
+        tw.Server().add_model("m", dict, **options)
 
 
 def test_members_give_each_caller_in_the_order_of_their_rows(together):
@@ -105,7 +164,7 @@ def test_members_give_each_caller_in_the_order_of_their_rows(together):
         sizes.append((call.rows, [member.rows for member in call.members]))
         return {"x": inputs["x"] + [int(member.metadata["add"]) for member in call.members]}
 
-    assert together(handler, [{"metadata": {"add": add}} for add in ("10", "20", "30")]) == [10, 21, 32]
+    assert together(handler, [{"metadata": {"add": add}} for add in ("10", "20", "30")], batch_by=[]) == [10, 21, 32]
     assert sizes == [(3, [1, 1, 1])]
 
 

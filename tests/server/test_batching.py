@@ -41,20 +41,20 @@ def sending(inputs, protocol="tfserving", **options):
 def test_calls_merge_across_protocols_and_get_their_own_rows(queue_up):
     xs = [X[:rows] + 10 * index for index, rows in enumerate([1, 2, 0, 2])]
     calls = [sending({"x": x}, protocol) for x, protocol in zip(xs, PROTOCOLS, strict=True)]
-    over_http = partial(fetch, path="/v1/models/m:predict", body={"instances": [{"x": [0.5, 1, 2]}]})
+    over_http = partial(fetch, path="/v2/models/m/infer", body={"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [0.5, 1, 2]}]})
     (*futures, http), batches, server = queue_up([*calls, over_http])
     assert [len(batch["x"]) for batch in batches] == [6]
     for x, future in zip(xs, futures, strict=True):
         assert_arrays(future.result(), {"y": x * 2})
-    assert http.result().json == {"predictions": [[1, 2, 4]]}
+    assert http.result().json["outputs"][0]["data"] == [1, 2, 4]
     assert (metric(server, "batch_size_count"), metric(server, "batch_size_sum")) == (2, 7)
 
 
 def test_only_like_calls_merge_and_never_past_the_limit(queue_up):
     unlike = [{"x": X.astype(np.float64)}, {"x": X[:, :2]}, {"x": X, "z": X}, {"x": X[:, None]}]
-    inputs = [{"x": X}, *unlike, {"x": X + 1}, {"z": X, "x": X + 2}, {"x": X + 3}]
+    inputs = [{"x": X}, *unlike, {"x": X + 1}, {"x": X + 2, "z": X}, {"x": X + 3}, {"z": X, "x": X}]
     futures, batches, _ = queue_up([sending(arrays, "kserve") for arrays in inputs], max_batch_size=5)
-    assert [len(batch["x"]) for batch in batches] == [4, 2, 2, 4, 2, 2]
+    assert [len(batch["x"]) for batch in batches] == [4, 2, 2, 4, 2, 2, 2]
     for arrays, future in zip(inputs, futures, strict=True):
         assert_arrays(future.result(), double(arrays))
 
@@ -113,7 +113,7 @@ def test_a_batch_shows_what_its_calls_share(serve, connect):
         calls.append(call)
         return inputs
 
-    client = connect(serve(note, max_batch_size=4, max_batch_delay=600), "kserve")
+    client = connect(serve(note, max_batch_size=4, max_batch_delay=600, batch_by=["team"]), "kserve")
 
     def predict(user, temperature):
         client.predict({"x": X}, metadata={"user": user, "team": "t"}, parameters={"temperature": temperature})
@@ -121,7 +121,7 @@ def test_a_batch_shows_what_its_calls_share(serve, connect):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(predict, "abcd", [1, 2, 1, 2]))
     assert sorted(call.parameters["temperature"] for call in calls) == [1, 2]
-    assert all(call.metadata["team"] == "t" and "user" not in call.metadata for call in calls)
+    assert all(call.metadata == {"team": "t"} for call in calls)
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -14,7 +14,7 @@ def test_each_input_is_padded_with_its_own_value(serve, connect):
 
     def note(inputs):
         batches.append({name: sorted(array.tolist(), reverse=True) for name, array in inputs.items()})
-        return {"y": inputs["ids"]}
+        return {"y": inputs["ids"].sum(axis=1)}
 
     pad = {"ids": -1, "mask": False, "words": "<pad>", "scores": -np.inf}
     client = connect(serve(note, max_batch_size=2, max_batch_delay=600, pad=pad), "kserve")
@@ -25,16 +25,16 @@ def test_each_input_is_padded_with_its_own_value(serve, connect):
         )
 
     with ThreadPoolExecutor(2) as pool:
-        assert [outputs["y"].tolist() for outputs in pool.map(predict, [1, 2])] == [[[7, -1]], [[7, 7]]]
+        assert [outputs["y"].tolist() for outputs in pool.map(predict, [1, 2])] == [[6], [14]]
     ids, mask, words = [[7, 7], [7, -1]], [[True, True], [True, False]], [[b"a", b"a"], [b"a", b"<pad>"]]
     assert batches == [{"ids": ids, "mask": mask, "words": words, "scores": [[1, 1], [1, -np.inf]]}]
 
 
 def test_a_dimension_that_is_named_alike_is_cut_back(serve):
-    inputs = {"x": ("int32", ["rows", "height", "width"]), "text": (str, ["rows", "words"])}
+    inputs = {"x": ("int32", ["rows", "height", "width"]), "text": (bytes, ["rows", "words"])}
     outputs = {
         "y": ("int32", ["rows", "width", "height"]),
-        "text": (str, ["rows", "words"]),
+        "text": (bytes, ["rows", "words"]),
         "sum": ("int64", ["rows"]),
     }
 
@@ -71,6 +71,48 @@ def test_a_call_that_gives_one_name_two_sizes_runs_alone(serve, connect):
         eventually(lambda: metric(server, "queue_depth") == 1)
         assert client.predict({"ids": [[1, 2, 3]], "mask": [[1]]})["y"].tolist() == [[1, 2, 3]]
         assert client.predict(usual)["y"].tolist() == waiting.result()["y"].tolist() == usual["ids"]
+
+
+@pytest.mark.parametrize("outputs", [None, ["y"], {"y": ("int64", ["rows", "length"])}])
+def test_an_output_that_could_show_padding_is_refused_at_the_call(serve, connect, caplog, outputs):
+    runs = []
+    server = serve(
+        lambda inputs: runs.append(1) or {"y": inputs["x"][:, 1:]},
+        inputs={"x": ("int64", ["rows", "length"])},
+        outputs=outputs,
+        max_batch_size=2,
+        max_batch_delay=600,
+        pad={"x": 0},
+    )
+
+    def predict(length):
+        with fails("FAILED_PRECONDITION", 'dimension 1 of output "y" .* could show the padding'):
+            connect(server).predict({"x": [[1] * length]})
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(predict, [2, 3]))
+    eventually(lambda: "could show the padding" in caplog.text)
+    assert runs == [1]
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "pad", "text"),
+    [
+        (["n", "length"], ["n", None], {"x": 0}, "could show the padding"),
+        (["n", "length"], ["n", 4, "frames"], {"x": 0}, "could show the padding"),
+        (["n", 3], [3, "n"], None, "always 3"),
+        (["n", 3], [1, 3], None, "always 1"),
+        (["n", 3], [], None, "a scalar"),
+        (["n", 3], [None, "n"], None, "'n', is a later one in it"),
+        (["n", 3], ["n", "n"], None, "'n', is a later one in it"),
+        ([None, "length"], ["length", None], None, "'length', is a later one in the inputs"),
+    ],
+)
+def test_an_output_whose_shape_would_mix_callers_is_refused_at_load(x, y, pad, text):
+    declared = {"inputs": {"x": ("int64", x)}, "outputs": {"y": ("int64", y)}}
+    with pytest.raises(ValueError, match=text):
+        tw.Server().add_model("m", dict, max_batch_size=3, pad=pad, **declared)
+    tw.Server().add_model("m", dict, **declared)
 
 
 def test_a_long_call_is_split(serve, connect):

@@ -270,8 +270,8 @@ def test_an_async_generator_is_cancelled_where_it_awaits(serve, open_stream):
     assert closed.wait(60)
 
 
-def test_a_long_stream_does_not_hold_up_others(serve, open_stream, either):
-    server = serve(either(count))
+def test_with_more_workers_a_long_stream_does_not_hold_up_others(serve, open_stream, either):
+    server = serve(either(count), workers=2)
     long = open_stream(server, {"n": 10**12})
     next(long)
     assert [value(reply) for reply in open_stream(server, {"n": 2}, timeout=60)] == [0, 1]
@@ -283,10 +283,42 @@ def test_with_one_worker_others_wait_and_the_log_says_why(serve, open_stream, ei
     first = open_stream(server, {})
     next(first)
     second = open_stream(server, {})
-    eventually(lambda: "open streams hold all its 1 workers" in caplog.text)
+    eventually(lambda: metric(server, "queue_depth") == 1)
+    time.sleep(1)
     first.cancel()
     assert not next(second).error_message
     second.cancel()
+    eventually(lambda: "open streams held all its 1 workers" in caplog.text)
+
+
+def test_a_generator_that_keeps_its_state_on_itself_runs_one_stream_at_a_time(serve, open_stream):
+    go_on = threading.Event()
+
+    class Echo:
+        def __call__(self, inputs):
+            self.prompt = inputs["n"]
+            yield {"y": self.prompt}
+            go_on.wait(60)
+            yield {"y": self.prompt}
+
+    server = serve(Echo())
+    first = open_stream(server, {"n": 1})
+    assert value(next(first)) == 1
+    second = open_stream(server, {"n": 2})
+    eventually(lambda: metric(server, "queue_depth") == 1)
+    go_on.set()
+    assert [[value(reply) for reply in replies] for replies in (first, second)] == [[1], [2, 2]]
+
+
+def test_a_reader_that_has_stopped_gives_way_after_the_stall_timeout(serve, open_stream, either):
+    endless = Endless(50_000)
+    server = serve(either(endless.generate), {"stall_timeout": 0.3}, workers=1)
+    stopped = open_stream(server, {})
+    next(stopped)
+    second = open_stream(server, {}, timeout=30)
+    assert not next(second).error_message and endless.closed.is_set()
+    second.cancel()
+    stopped.cancel()
 
 
 def test_stopping_lets_a_stream_finish_and_ends_an_idle_one(serve, stack):

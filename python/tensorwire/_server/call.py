@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from .._native.rpc import Batch, Caller
 from .._rpc.metadata import Metadata, from_headers, to_headers
-from .regrouping import SharedMetadata, Watch
+from .batching import BatchRule
+
+if TYPE_CHECKING:
+    from .model import Model
 
 Parameter = bool | int | float | str | None
 
@@ -19,10 +22,10 @@ _MAX_REPLY_METADATA_BYTES = 6 << 10
 class Call:
     """Given to a handler that takes a second argument.
 
-    A batch has one for all its callers. If the handler reads a `protocol`, an `id`, `outputs` or a
-    key of `metadata` on which they differ, it is stopped there, and they run again in batches that
-    agree on it. `members` has each caller's own values, and stops nothing.
+    A batch has one for all its callers, with what they share. `members` has each caller's own.
     """
+
+    __module__ = "tensorwire"
 
     model: str = ""
     version: int = 1
@@ -31,12 +34,20 @@ class Call:
     """Or "classify" or "regress", whose one input, `inputs`, holds serialized tf.Examples."""
     # A factory leaves no class attribute, so `__getattr__` can fill these in when they are first read.
     protocol: str = field(default_factory=str)
-    id: str = field(default_factory=str)
+    id: str = field(default_factory=str, repr=False)
+    """On a model that batches, reading it raises: each of `members` has its own."""
     outputs: tuple[str, ...] = field(default_factory=tuple)
     """The outputs that are wanted; none means all."""
     parameters: dict[str, Parameter] = field(default_factory=dict)
+    input_parameters: dict[str, dict[str, Parameter]] = field(default_factory=dict)
+    """By name, for the inputs that have any."""
+    output_parameters: dict[str, dict[str, Parameter]] = field(default_factory=dict)
+    """By name, for the wanted outputs that have any."""
     metadata: dict[str, str | bytes] = field(default_factory=dict, repr=False)
-    """gRPC metadata or HTTP headers, with lower-case keys. A key that ends in `-bin` has bytes."""
+    """gRPC metadata or HTTP headers, with lower-case keys. A key that ends in `-bin` has bytes.
+
+    On a model that batches it has the headers that the callers share.
+    """
     deadline: float | None = field(default_factory=lambda: None)
     """On the clock of `time.monotonic`. In a batch, the latest."""
 
@@ -59,7 +70,7 @@ class Call:
     @property
     def members(self) -> tuple["Call", ...]:
         """The `Call` of each caller in a batch, in the order of their rows; otherwise just this one."""
-        if len(self._callers) < 2:
+        if self._rule is None:
             return (self,)
         return tuple(served([caller], self.model, self.version, None) for caller in self._callers)
 
@@ -73,54 +84,56 @@ class Call:
         callers: Sequence[Caller] = self.__dict__.get("_native", ())
         return callers
 
+    @property
+    def _rule(self) -> BatchRule | None:
+        rule: BatchRule | None = self.__dict__.get("_batch_rule")
+        return rule
+
     def __getstate__(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        names = [item.name for item in fields(self) if item.name != "id" or self._rule is None]
+        return {name: getattr(self, name) for name in names} | {"_batch_rule": self._rule}
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
+            if name == "id" and self._rule is not None:
+                raise RuntimeError("a model that batches has no single call.id; read the id of each of call.members")
             if name not in _READERS or not self._callers:
                 raise AttributeError(f"'Call' object has no attribute {name!r}")
-            return self.__dict__.setdefault(name, _READERS[name](self._callers, self._watch))
+            return self.__dict__.setdefault(name, _READERS[name](self))
 
 
-def describe(batch: Batch, model: str, version: int) -> Call:
-    callers = batch.callers()
-    return served(callers, model, version, Watch(batch) if len(callers) > 1 else None)
+def describe(batch: Batch, model: "Model") -> Call:
+    return served(batch.callers(), model.name, model.version, model.batch_rule)
 
 
-def served(callers: list[Caller], model: str, version: int, watch: Watch | None) -> Call:
+def served(callers: list[Caller], model: str, version: int, rule: BatchRule | None) -> Call:
+    """`rule` is None unless the model batches."""
     call, first = object.__new__(Call), callers[0]
     call.__dict__.update(
-        model=model, version=version, signature=first.signature, method=first.method, _native=callers, _watch=watch
+        model=model, version=version, signature=first.signature, method=first.method, _native=callers, _batch_rule=rule
     )
     return call
 
 
-def _agreed(name: str, callers: list[Caller], watch: Watch | None) -> Any:
-    """None if the callers differ, which can only be seen once they have been answered."""
-    first, *others = (getattr(caller, name) for caller in callers)
-    if watch and any(other != first for other in others):
-        watch.read(name)
-        return None
-    return first
+def _metadata(call: Call) -> dict[str, str | bytes]:
+    metadata = from_headers(call._callers[0].headers)
+    return metadata if call._rule is None else call._rule.shared(metadata)
 
 
-def _metadata(callers: list[Caller], watch: Watch | None) -> dict[str, str | bytes]:
-    each = [from_headers(caller.headers) for caller in callers]
-    return SharedMetadata(each, watch) if watch else each[0]
+def _deadline(call: Call) -> float | None:
+    times_left = [left for caller in call._callers if (left := caller.seconds_left) is not None]
+    return time.monotonic() + max(times_left) if len(times_left) == len(call._callers) else None
 
 
-def _deadline(callers: list[Caller], _: Watch | None) -> float | None:
-    times_left = [left for caller in callers if (left := caller.seconds_left) is not None]
-    return time.monotonic() + max(times_left) if len(times_left) == len(callers) else None
-
-
-_READERS: dict[str, Callable[[list[Caller], Watch | None], object]] = {
-    "protocol": lambda callers, watch: _agreed("protocol", callers, watch) or "",
-    "id": lambda callers, watch: _agreed("id", callers, watch) or "",
-    "outputs": lambda callers, watch: tuple(_agreed("outputs", callers, watch) or ()),
-    "parameters": lambda callers, _: callers[0].parameters,
+# The scheduler joins only callers that agree on what is read from the first.
+_READERS: dict[str, Callable[[Call], object]] = {
+    "protocol": lambda call: call._callers[0].protocol,
+    "id": lambda call: call._callers[0].id,
+    "outputs": lambda call: tuple(call._callers[0].outputs),
+    "parameters": lambda call: call._callers[0].parameters,
+    "input_parameters": lambda call: call._callers[0].input_parameters,
+    "output_parameters": lambda call: call._callers[0].output_parameters,
     "metadata": _metadata,
     "deadline": _deadline,
 }

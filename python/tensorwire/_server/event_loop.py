@@ -25,11 +25,11 @@ class EventLoop:
         """It has a thread of its own, unless it is given a loop that is `running`."""
         # Windows's default loop cannot watch a socket.
         self.loop = running or (asyncio.SelectorEventLoop() if sys.platform == "win32" else asyncio.new_event_loop())
-        self._stopped = self.loop.create_future()
+        self.stopped = self.loop.create_future()
         self._socket, self._wakeups = open_wakeups()
         self._tickets = itertools.count()
         self._callbacks: dict[int, Callable[[], None]] = {}
-        self._tasks: dict[Batch, asyncio.Task[None]] = {}
+        self.tasks: set[asyncio.Task[None]] = set()
         self.loop.call_soon_threadsafe(self.loop.add_reader, self._socket, self._on_readable)
         self._thread = None if running else threading.Thread(target=self._run, name=f"tensorwire {name}", daemon=True)
         if self._thread:
@@ -37,10 +37,10 @@ class EventLoop:
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop):
-            while not self._stopped.done():
+            while not self.stopped.done():
                 # asyncio lets these end the loop, from any task. That task's own awaiter gets them too.
                 with contextlib.suppress(SystemExit, KeyboardInterrupt):
-                    self.loop.run_until_complete(self._stopped)
+                    self.loop.run_until_complete(self.stopped)
 
     def _on_readable(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -66,7 +66,7 @@ class EventLoop:
         self._callbacks.pop(ticket, None)
 
     def serve_model(self, queue: Queue, model: Model) -> None:
-        handler: Any = model.handler
+        handler = model.run
 
         async def answer(batch: Batch) -> None:
             try:
@@ -75,54 +75,19 @@ class EventLoop:
                 if model.is_streaming:
                     await _stream(self, batch, model, inputs)
                 elif model.wants_call:
-                    batch.finish(await handler(inputs, describe(batch, model.name, model.version)))
+                    batch.finish(await handler(inputs, describe(batch, model)))
                 else:
                     batch.finish(await handler(inputs))
             except BaseException as error:
-                if self._stopped.done() and isinstance(error, asyncio.CancelledError):
+                if self.stopped.done() and isinstance(error, asyncio.CancelledError):
                     raise
-                fail(batch, model, error)
+                fail(batch, model.subject, error)
 
         self.serve(queue, model.concurrency, answer)
 
     def serve(self, queue: Queue, concurrency: int, answer: Callable[[Batch], Awaitable[None]]) -> None:
         """Start a task for each batch, until the queue ends. Any thread may call this."""
-        loop, tasks, free = self.loop, self._tasks, concurrency
-        next_look: asyncio.Handle | None = None
-        # One call may start the next, which must not inherit what that one has set.
-        variables = contextvars.copy_context()
-
-        def dispatch() -> None:
-            nonlocal free, next_look
-            if next_look:
-                next_look.cancel()
-            next_look, free_before = None, free
-            while free and not self._stopped.done():
-                batch = queue.poll(waker)
-                if batch is None:
-                    return self.remove_waker(ticket)
-                if isinstance(batch, float):
-                    if free < free_before or queue.looks_again():
-                        next_look = loop.call_soon(dispatch)
-                    elif batch < math.inf:
-                        next_look = loop.call_later(batch, dispatch)
-                    return
-                free -= 1
-                tasks[batch] = loop.create_task(work(batch), context=variables.copy())
-
-        async def work(batch: Batch) -> None:
-            nonlocal free
-            try:
-                await answer(batch)
-            finally:
-                del tasks[batch]
-                free += 1
-                # A full house has stopped listening; and the last call may have lent out an array.
-                if free == 1 or (free == concurrency and not next_look):
-                    dispatch()
-
-        ticket, waker = self.add_waker(dispatch)
-        loop.call_soon_threadsafe(dispatch)
+        self.loop.call_soon_threadsafe(_Dispatcher(self, queue, concurrency, answer).dispatch)
 
     def stop(self) -> threading.Thread | None:
         """Cancel the handlers that still run."""
@@ -131,21 +96,72 @@ class EventLoop:
         return self._thread
 
     def _close(self) -> None:
-        self._stopped.set_result(None)
+        self.stopped.set_result(None)
         self._run_woken()
         self.loop.remove_reader(self._socket)
         self._wakeups.close()
         self._socket.close()
         # A loop of our own cancels its tasks as it closes.
-        for task in self._tasks.values():
+        for task in self.tasks:
             if not self._thread and not task.cancelling():
                 task.cancel()
 
 
+class _Dispatcher:
+    """Only its waker and its tasks refer to it, so its handler is freed as soon as the queue has ended."""
+
+    def __init__(
+        self, events: EventLoop, queue: Queue, concurrency: int, answer: Callable[[Batch], Awaitable[None]]
+    ) -> None:
+        self._events, self._queue, self._answer = events, queue, answer
+        self._concurrency = self._free = concurrency
+        self._next_poll: asyncio.Handle | None = None
+        # One call may start the next, which must not inherit what that one has set.
+        self._variables = contextvars.copy_context()
+        self._ticket, self._waker = events.add_waker(self.dispatch)
+
+    def dispatch(self) -> None:
+        loop = self._events.loop
+        if self._next_poll:
+            self._next_poll.cancel()
+            self._next_poll = None
+        if not self._free or self._events.stopped.done():
+            return
+        batch = self._queue.poll(self._waker)
+        if batch is None:
+            self._events.remove_waker(self._ticket)
+        elif isinstance(batch, Batch):
+            self._start(batch)
+            # The others stay in the queue until their tasks begin, in case a handler blocks the loop.
+            for _ in range(min(self._free, self._queue.takeable())):
+                self._start(None)
+            self._next_poll = loop.call_soon(self.dispatch)
+        elif self._queue.looks_again():
+            self._next_poll = loop.call_soon(self.dispatch)
+        elif batch < math.inf:
+            self._next_poll = loop.call_later(batch, self.dispatch)
+
+    def _start(self, batch: Batch | None) -> None:
+        self._free -= 1
+        self._events.tasks.add(self._events.loop.create_task(self._work(batch), context=self._variables.copy()))
+
+    async def _work(self, taken: Batch | None) -> None:
+        task: Any = asyncio.current_task()
+        try:
+            if isinstance(batch := taken or self._queue.poll(self._waker), Batch):
+                await self._answer(batch)
+        finally:
+            self._events.tasks.discard(task)
+            self._free += 1
+            # With no free worker it had stopped polling; and the last call may have lent out an array.
+            if not self._next_poll and self._free in (1, self._concurrency):
+                self._next_poll = self._events.loop.call_soon(self.dispatch)
+
+
 async def _stream(events: EventLoop, batch: Batch, model: Model, inputs: object) -> None:
     """A generator whose caller has gone is cancelled where it awaits, or else closed where it yields."""
-    handler: Any = model.handler
-    call = describe(batch, model.name, model.version)
+    handler = model.run
+    call = describe(batch, model)
     replies = handler(inputs, call) if model.wants_call else handler(inputs)
     task: Any = asyncio.current_task()
     changed, is_open = asyncio.Event(), True
@@ -168,7 +184,9 @@ async def _stream(events: EventLoop, batch: Batch, model: Model, inputs: object)
             batch.send(outputs)
             while (may_go_on := batch.poll_reader(waker)) is None:
                 changed.clear()
-                await changed.wait()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(batch.seconds_to_wait(waker)):
+                        await changed.wait()
             if not may_go_on:
                 break
             if (sent := sent + 1) % REPLIES_IN_A_ROW == 0:

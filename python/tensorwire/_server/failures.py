@@ -3,17 +3,15 @@
 import logging
 
 from .._errors import RpcError, StatusCode
-from .._native.rpc import Batch
-from .model import Model
-from .regrouping import Regrouped
+from .._native.rpc import Batch, ControlReply
 
 logger = logging.getLogger("tensorwire")
 
 _FAILED = "the handler failed; the server's log has the details"
 
 
-def fail(batch: Batch, model: Model, error: BaseException) -> None:
+def fail(batch: Batch | ControlReply, subject: str, error: BaseException) -> None:
     if isinstance(error, RpcError):
         batch.fail(error.code, error.message.encode(errors="backslashreplace").decode())
-    elif not isinstance(error, Regrouped) and batch.fail(StatusCode.INTERNAL, _FAILED):
-        logger.error("the handler of model %a failed", model.name, exc_info=error)
+    elif batch.fail(StatusCode.INTERNAL, _FAILED):
+        logger.error("the handler of %s failed", subject, exc_info=error)

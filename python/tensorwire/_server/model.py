@@ -3,7 +3,7 @@
 import inspect
 import logging
 import operator
-import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -13,8 +13,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._native.rpc import check_dtype
+from .._native.rpc import Health, check_dtype, usable_cores
 from .._rpc import checks
+from .batching import BatchRule, batch_rule, check_padding, check_rows
 from .padding import Scalar, padding_bytes
 
 Outputs = Mapping[str, Any]
@@ -26,7 +27,6 @@ Declared = Mapping[str, tuple[DTypeLike | None, Shape | None] | DTypeLike | None
 DEFAULT_SIGNATURE = "serving_default"
 
 _ASYNC_CALLS_AT_ONCE = 256
-_STREAM_THREADS = 64
 _MAX_DEFAULT_WORKERS = 4
 
 
@@ -39,6 +39,8 @@ class Spec(NamedTuple):
     """What the model's graph calls it."""
     dim_names: Sequence[str | None] = ()
     """An output dimension that is named like a padded one is cut back to each caller's size."""
+    is_text: bool = False
+    """Whether an input's strings arrive as `str`."""
 
 
 class Signature(NamedTuple):
@@ -58,6 +60,9 @@ class Described:
     platform: str = "python"
     is_thread_safe: bool = False
     class_labels: Mapping[str, Sequence[str]] = MappingProxyType({})
+    batch_by: Sequence[str] | None = None
+    """The default of `add_model`'s option."""
+    health: Health | None = None
 
 
 @dataclass(kw_only=True)
@@ -67,8 +72,6 @@ class Model:
     version: int = 1
     labels: Sequence[str] = ()
     is_default: bool = False
-    hidden_as: str | None = None
-    """The key under which a protocol finds a model that no request can name."""
     platform: str = "python"
     signatures: Sequence[Signature] = (Signature(),)
     workers: int | None = None
@@ -77,11 +80,14 @@ class Model:
     """What Triton's clients are told of a model that takes rows, but whose calls are not joined."""
     max_batch_delay: float = 0.0
     pad: Mapping[str, Scalar] = field(default_factory=dict)
-    stuck_timeout: float | None = None
-    """In place of the server's."""
+    batch_by: Iterable[str] | None = None
+    health: Health | None = None
     class_labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each output, the names of its classes."""
     wants_call: bool = field(init=False)
+    run: Callable[..., Any] = field(init=False)
+    """The handler, with positional arguments."""
+    batch_rule: BatchRule | None = field(init=False, default=None)
     is_async: bool = field(init=False)
     is_streaming: bool = field(init=False)
     padding: dict[str, dict[str, bytes]] = field(init=False)
@@ -91,6 +97,7 @@ class Model:
             raise ValueError(f"a model's name and labels must be text, and not empty: {self.name!r}, {self.labels!r}")
         self.version = checks.natural("version", self.version)
         self.wants_call = wants_call(self.handler)
+        self.run = with_call(self.handler) if self.wants_call else self.handler
         self.is_async = is_async(self.handler)
         self.is_streaming = is_streaming(self.handler)
         self.padding = {name: padding_bytes(name, value) for name, value in self.pad.items()}
@@ -102,9 +109,19 @@ class Model:
             checks.positive("max_batch_size", self.max_batch_size)
             if self.is_streaming:
                 raise ValueError("a handler that yields cannot be batched")
+            self.batch_rule = batch_rule(self.batch_by, self.wants_call)
+            self._check_padding()
+            for signature in self.signatures:
+                check_rows(signature, self.max_batch_size)
+                if self.pad:
+                    check_padding(signature, self.pad)
         elif self.max_batch_delay or self.pad:
             raise ValueError(f"{'pad' if self.pad else 'max_batch_delay'} needs max_batch_size")
-        self._check_padding()
+
+    @property
+    def subject(self) -> str:
+        """What the log calls it."""
+        return f"model {self.name!a}"
 
     def _check_padding(self) -> None:
         for name, by_dtype in self.padding.items():
@@ -120,26 +137,49 @@ class Model:
         if self.workers:
             return self.workers
         # Batches only form while calls have to wait.
-        if self.is_async and not self.max_batch_size:
-            return _ASYNC_CALLS_AT_ONCE
-        return _STREAM_THREADS if self.is_streaming else 1
+        return _ASYNC_CALLS_AT_ONCE if self.is_async and not self.max_batch_size else 1
 
 
 def wants_call(function: Callable[..., object]) -> bool:
-    """Whether a function needs a second argument."""
+    """Whether a function needs a second argument, or has a later one that is named `call` or annotated `Call`."""
     if not callable(function):
         raise TypeError(f"a handler must be callable, not {type(function).__name__}")
     try:
         signature = inspect.signature(function)
     except ValueError:
         return False
-    for arguments in ([None], [None, None]):
-        try:
-            signature.bind(*arguments)
-        except TypeError:
-            continue
-        return len(arguments) == 2
-    raise TypeError(f"a handler takes (inputs) or (inputs, call), not {signature}")
+    if not (_takes(signature, 1) or _takes(signature, 2) or _call_keyword(signature)):
+        raise TypeError(f"a handler takes (inputs) or (inputs, call), not {signature}")
+    return not _takes(signature, 1) or any(map(_is_call, list(signature.parameters.values())[1:]))
+
+
+def with_call(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    """A function that `wants_call`, as one of two positional arguments."""
+    keyword = _call_keyword(inspect.signature(function))
+    return (lambda inputs, call: function(inputs, **{keyword: call})) if keyword else function
+
+
+def _is_call(parameter: inspect.Parameter) -> bool:
+    # The annotation may be text, a union or `Annotated`, and its names may exist only for a type checker.
+    words = set(re.findall(r"\w+", str(parameter.annotation)))
+    return parameter.name == "call" or ("Call" in words and "Callable" not in words)
+
+
+def _call_keyword(signature: inspect.Signature) -> str | None:
+    """The name by which the call is passed, if it cannot be the second positional argument."""
+    for index, parameter in enumerate(signature.parameters.values()):
+        if index and _is_call(parameter):
+            is_second = index == 1 and parameter.kind != parameter.KEYWORD_ONLY
+            return parameter.name if not is_second and _takes(signature, 1, parameter.name) else None
+    return None
+
+
+def _takes(signature: inspect.Signature, count: int, *keywords: str) -> bool:
+    try:
+        signature.bind(*[None] * count, **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
 
 
 def is_async(function: Callable[..., object]) -> bool:
@@ -191,7 +231,7 @@ def redeclared(signatures: Sequence[Signature], inputs: Declared | None, outputs
 
 def default_workers(described: Described, max_batch_size: int | None) -> int | None:
     """A runtime that is thread-safe takes a few calls at once, unless they are to wait and form batches."""
-    return min(os.cpu_count() or 1, _MAX_DEFAULT_WORKERS) if described.is_thread_safe and not max_batch_size else None
+    return min(usable_cores(), _MAX_DEFAULT_WORKERS) if described.is_thread_safe and not max_batch_size else None
 
 
 def to_specs(role: str, declared: Declared | None) -> list[Spec] | None:
@@ -215,7 +255,11 @@ def to_spec(name: str, dtype: Any, shape: Shape | None, *, optional: bool = Fals
         raise TypeError("a shape is a list of sizes")
     dims = None if shape is None else [_size(dim) for dim in shape]
     names = [dim if isinstance(dim, str) else None for dim in shape or ()]
-    return Spec(name, None if dtype is None else _dtype_name(dtype), dims, optional, dim_names=names)
+    if dtype is None:
+        return Spec(name, None, dims, optional, dim_names=names)
+    dtype = _numpy_dtype(dtype)
+    dtype_name = "string" if dtype.kind in "SUT" else check_dtype(dtype)
+    return Spec(name, dtype_name, dims, optional, dim_names=names, is_text=dtype.kind in "UT")
 
 
 def _size(dim: int | str | None) -> int | None:
@@ -226,10 +270,9 @@ def _size(dim: int | str | None) -> int | None:
     return operator.index(dim)
 
 
-def _dtype_name(dtype: Any) -> str:
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
     try:
-        resolved = np.dtype(object if isinstance(dtype, str) and dtype == "string" else dtype)
+        return np.dtype(object if isinstance(dtype, str) and dtype == "string" else dtype)
     except TypeError:
         import_module("ml_dtypes")  # Teaches numpy the names of its types, but is slow to import.
-        resolved = np.dtype(dtype)
-    return "string" if resolved.kind in "SUT" else check_dtype(resolved)
+        return np.dtype(dtype)

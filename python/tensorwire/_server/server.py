@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from .._native import rpc
 from .._rpc import checks
 from .._rpc.tls import PemParts, Tls, read_pem
+from .control import Repository, Uploads
 from .listener import Listener
-from .model import Declared, Handler, Model, default_workers, describe_handler, redeclared
+from .model import Declared, Handler, Model, default_workers, describe_handler, redeclared, wants_call
 from .padding import Scalar
-from .repository import Repository, repository_models
 from .running import Running
 from .signals import sigterm_as_interrupt
-from .uploads import loader_model
 from .workers import Workers
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
 
 _GRACE_SECONDS = 10.0
 _EXIT_GRACE_SECONDS = 1.0
+_CLOSING_SECONDS = 1.0
 
 
 class _Options(NamedTuple):
@@ -44,8 +44,9 @@ class _Options(NamedTuple):
     tensor_content: bool
     mmdeploy_compat: bool
     shared_memory: bool
-    frames_directly: bool = True
-    """Tests and benchmarks turn this off, to compare our own gRPC framing with tonic's."""
+    probes_only: bool
+    """Interceptors see only servicers, so nothing else may answer unless something else guards it."""
+    busy_poll: bool
 
 
 class Server:
@@ -55,6 +56,8 @@ class Server:
     picks a free one, and `host="unix:PATH"` listens on a Unix socket. docs/server.md has every option.
     It also takes grpcio's servicers and `interceptors`, as docs/servicers.md tells.
     """
+
+    __module__ = "tensorwire"
 
     def __init__(
         self,
@@ -76,6 +79,7 @@ class Server:
         max_queued_calls: int = 4096,
         stall_timeout: float = 30.0,
         stuck_timeout: float | None = 300.0,
+        busy_poll: bool = True,
         interceptors: Iterable[Any] | None = None,
         servicer_workers: int = 64,
     ) -> None:
@@ -88,6 +92,7 @@ class Server:
             raise ValueError(f"access_log must be 'text', 'json' or None, not {access_log!r}")
         if metrics_path is not None and not metrics_path.startswith("/"):
             raise ValueError(f"metrics_path must start with a slash, unlike {metrics_path!r}")
+        interceptors = list(interceptors or ())
         self._options = _Options(
             max_request_bytes=checks.positive("max_request_bytes", max_request_bytes),
             max_decoded_bytes=checks.positive("max_decoded_bytes", max_decoded_bytes),
@@ -102,13 +107,14 @@ class Server:
             tensor_content=bool(tensor_content),
             mmdeploy_compat=bool(mmdeploy_compat),
             shared_memory=bool(shared_memory),
+            busy_poll=bool(busy_poll),
+            probes_only=bool(interceptors) and not tokens and (tls is None or tls.ca is None),
         )
-        self._endpoints = [(host, port)]
-        if http_port is not None and (http_port != port or not port or host.startswith("unix:")):
-            self._endpoints.append(("127.0.0.1" if host.startswith("unix:") else host, http_port))
-        if outside := [port for _, port in self._endpoints if not 0 <= port <= 65535]:
-            raise ValueError(f"a port is a number from 0 to 65535, not {outside[0]}")
-        self._hidden = [loader_model(mmdeploy_loader, self._serve_hidden)] if mmdeploy_loader else []
+        self._endpoints = endpoints(host, port, http_port)
+        self._loader = mmdeploy_loader
+        if mmdeploy_loader:
+            wants_call(mmdeploy_loader)
+            self._refuse_unguarded("mmdeploy_loader")
         self._handlers = _new_handlers(interceptors) if interceptors else None
         self._servicer_workers = checks.positive("servicer_workers", servicer_workers)
         self._repository: Repository | None = None
@@ -117,6 +123,8 @@ class Server:
         self._holds_calls = False
         self._models: dict[tuple[str, int], Model] = {}
         self._running: Running | None = None
+        self._stopping: Running | None = None
+        """Has closed, and waits for its handlers."""
         self._lock = threading.RLock()
 
     def add_model(
@@ -131,6 +139,7 @@ class Server:
         max_batch_size: int | None = None,
         max_batch_delay: float = 0.0,
         pad: Mapping[str, Scalar] | None = None,
+        batch_by: Iterable[str] | None = None,
         labels: Iterable[str] = (),
         default: bool = False,
         replace: bool = False,
@@ -139,12 +148,15 @@ class Server:
 
         A handler that yields such dicts is a streaming model.
         `inputs` and `outputs` declare tensors, as in `{"x": ("float32", [None, 3])}`. `workers` is
-        how many calls run at once: one by default, 64 streams, or 256 for an async handler. `max_batch_size`
+        how many calls run at once: one by default, or 256 for an async handler. `max_batch_size`
         joins waiting calls into batches of at most that many rows, for which the oldest waits up to
         `max_batch_delay` seconds; `pad` gives the value that fills up each input whose length varies.
+        `batch_by` names the headers on which the callers in a batch must agree.
         `default` picks the model for the protocols that carry no name. With `replace`, it takes the
         place of the same version in one step.
         """
+        if batch_by is not None and max_batch_size is None:
+            raise ValueError("batch_by needs max_batch_size")
         described = describe_handler(handler, strict=False)
         model = Model(
             name=name,
@@ -156,13 +168,23 @@ class Server:
             signatures=redeclared(described.signatures, inputs, outputs),
             workers=default_workers(described, max_batch_size) if workers is None else workers,
             pad=pad or {},
+            batch_by=described.batch_by if batch_by is None else batch_by,
+            health=described.health,
             class_labels=described.class_labels,
             max_batch_size=max_batch_size,
             max_batch_delay=max_batch_delay,
         )
         self._add(model, replace)
 
+    def _refuse_unguarded(self, what: str) -> None:
+        if self._options.probes_only:
+            raise ValueError(
+                f"interceptors see only the calls to servicers, so {what} would answer past them. Guard the whole "
+                "server with token= or with client certificates (tls= with ca), or serve models from a second Server"
+            )
+
     def _add(self, model: Model, replace: bool = False) -> None:
+        self._refuse_unguarded(model.subject)
         with self._locked():
             if (model.name, model.version) in self._models and not replace:
                 raise ValueError(f"model {model.name!r} has a version {model.version} already; pass replace=True")
@@ -177,10 +199,10 @@ class Server:
             if self._running:
                 self._running.native.set_labels(name, self._labels[name])
 
-    def _serve_hidden(self, model: Model) -> None:
+    def _serve_upload(self, model: Model) -> None:
         with self._lock:
             if self._running:
-                self._running.serve(model)
+                self._running.workers.serve(self._running.native.add_uploaded(model), model)
 
     def remove_model(self, name: str, *, version: int | None = None) -> None:
         """Stop serving one version, or all. Calls that are under way finish."""
@@ -250,13 +272,13 @@ class Server:
         with self._locked():
             if self._running:
                 raise RuntimeError("the server is running already")
-            running = self._running = Running(rpc.Server(self._options), self._options.stuck_timeout, Workers(loop))
+            running = self._running = Running(rpc.Server(self._options), Workers(loop))
             atexit.register(self._stop_at_exit)
             try:
-                for host, port in self._endpoints:
-                    running.listeners.append(Listener(host, port, self._options.stall_timeout))
-                for model in [*self._models.values(), *self._hidden, *repository_models(self._repository)]:
+                for model in self._models.values():
                     running.serve(model)
+                uploads = Uploads(self._loader, self._serve_upload) if self._loader else None
+                running.serve_control_calls(self._repository, uploads)
                 for name, labels in self._labels.items():
                     running.native.set_labels(name, labels)
                 if self._handlers:
@@ -264,30 +286,41 @@ class Server:
                 running.native.set_loading(not self._ready)
                 if self._holds_calls and not self._ready:
                     running.native.hold_calls()
-                for listener in running.listeners:
-                    running.native.listen(listener.socket)
+                self._listen(running)
             except BaseException:
                 self.stop(0)
                 raise
 
+    def _listen(self, running: Running) -> None:
+        for host, port in self._endpoints:
+            running.listeners.append(Listener(host, port))
+        for listener in running.listeners:
+            running.native.listen(listener.socket)
+
     def stop(self, grace: float = _GRACE_SECONDS) -> None:
-        """Refuse new calls, give those under way `grace` seconds to finish, and then drop them."""
-        deadline = time.monotonic() + checks.seconds("grace", grace)
+        """Refuse new calls, give those under way `grace` seconds to finish, and then drop them.
+
+        If it is called again meanwhile, the earlier end holds.
+        """
+        grace = checks.seconds("grace", grace)
         with self._locked():
-            running = self._running
-        if not running:
-            return
+            if not (running := self._running or self._stopping):
+                return
+            running.deadline = min(running.deadline, time.monotonic() + grace)
         if not running.stopping.acquire(blocking=False):
-            running.stopped.wait(grace)
+            running.stopped.wait(grace + _CLOSING_SECONDS)
             return
         try:
-            running.drain(deadline)
+            running.drain()
         finally:
             with self._lock:
-                self._running = None
+                self._running, self._stopping = None, running
                 atexit.unregister(self._stop_at_exit)
                 running.close()
-            running.workers.join(deadline if sys.exception() is None else 0)
+            if sys.exception():
+                running.deadline = 0
+            running.workers.join(lambda: running.deadline)
+            self._stopping = None
             running.stopped.set()
 
     def run(self, grace: float = _GRACE_SECONDS) -> None:
@@ -339,6 +372,15 @@ class Server:
         if self._is_inherited():
             raise RuntimeError("this server was inherited through fork; make a new one")
         return self._lock
+
+
+def endpoints(host: str, port: int, http_port: int | None) -> list[tuple[str, int]]:
+    found = [(host, port)]
+    if http_port is not None and (http_port != port or not port or host.startswith("unix:")):
+        found.append(("127.0.0.1" if host.startswith("unix:") else host, http_port))
+    if outside := [port for _, port in found if not 0 <= port <= 65535]:
+        raise ValueError(f"a port is a number from 0 to 65535, not {outside[0]}")
+    return found
 
 
 def _new_handlers(interceptors: Iterable[Any]) -> "Handlers":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._native.rpc import Batch, Queue
 from .call import describe
-from .failures import fail, logger
+from .failures import fail
 from .model import Model
 
 if TYPE_CHECKING:
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 # A thread whose queue has ended needs a moment to notice, even when no grace is left.
 _EXIT_SECONDS = 0.05
-_STARVED_AFTER_SECONDS = 1.0
-_SECONDS_BETWEEN_WARNINGS = 60.0
 
 
 class Workers:
@@ -38,10 +36,7 @@ class Workers:
             self.serve_on_demand(queue, model.name, model.concurrency, lambda batch: _stream(batch, model))
         else:
             for _ in range(model.concurrency):
-                self._start(model.name, _work, queue, model)
-        if model.is_streaming:
-            arguments = (queue, model.name, model.concurrency)
-            threading.Thread(target=_warn_of_starving, args=arguments, name="tensorwire watch", daemon=True).start()
+                self.start(model.name, _work, queue, model)
 
     def servicer_loop(self) -> "EventLoop":
         return self._loop("owner's loop", self._owners_loop) if self._owners_loop else self._loop("event loop")
@@ -60,61 +55,68 @@ class Workers:
 
     def serve_on_demand(self, queue: Queue, name: str, concurrency: int, run: Callable[[Batch], None]) -> None:
         """Keep one thread more than are busy, up to `concurrency`."""
-        counts, lock = {"started": 1, "busy": 0}, threading.Lock()
+        self.start(name, _GrowingPool(self, queue, name, concurrency, run).work)
 
-        def work() -> None:
-            for batch in queue:
-                with lock:
-                    counts["busy"] += 1
-                    needs_spare = counts["busy"] == counts["started"] < concurrency
-                    counts["started"] += needs_spare
-                if needs_spare:
-                    with contextlib.suppress(RuntimeError):  # The system has no more threads.
-                        self._start(name, work)
-                run(batch)
-                with lock:
-                    counts["busy"] -= 1
-
-        self._start(name, work)
-
-    def _start(self, name: str, target: Callable[..., None], *arguments: object) -> None:
+    def start(self, name: str, target: Callable[..., None], *arguments: object) -> None:
         thread = threading.Thread(target=target, args=arguments, name=f"tensorwire {name!a}", daemon=True)
         thread.start()
         with self._lock:
             self._threads = [thread, *filter(threading.Thread.is_alive, self._threads)]
 
-    def join(self, deadline: float) -> None:
+    def join(self, deadline: Callable[[], float]) -> None:
         """Wait for the threads to end, which they do once their queues have."""
         with self._lock:
             threads = [*self._threads, *filter(None, [loop.stop() for loop in self._loops.values()])]
-        deadline = max(deadline, time.monotonic() + _EXIT_SECONDS)
-        for thread in threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0, deadline - time.monotonic()))
+        earliest = time.monotonic() + _EXIT_SECONDS
+        for thread in set(threads) - {threading.current_thread()}:
+            # Another `stop` may move the deadline.
+            while thread.is_alive() and (left := max(earliest, deadline()) - time.monotonic()) > 0:
+                thread.join(min(left, _EXIT_SECONDS))
+
+
+class _GrowingPool:
+    """Only its threads refer to it, so its handler is freed as soon as they end."""
+
+    def __init__(self, workers: Workers, queue: Queue, name: str, limit: int, run: Callable[[Batch], None]) -> None:
+        self._workers, self._queue, self._name, self._limit, self._run = workers, queue, name, limit, run
+        self._started, self._busy, self._lock = 1, 0, threading.Lock()
+
+    def work(self) -> None:
+        for batch in self._queue:
+            with self._lock:
+                self._busy += 1
+                needs_spare = self._busy == self._started < self._limit
+                self._started += needs_spare
+            if needs_spare:
+                with contextlib.suppress(RuntimeError):  # The system has no more threads.
+                    self._workers.start(self._name, self.work)
+            self._run(batch)
+            with self._lock:
+                self._busy -= 1
 
 
 def _work(queue: Queue, model: Model) -> None:
-    handler: Any = model.handler
+    handler = model.run
     for batch in queue:
         try:
             if (inputs := batch.start()) is None:
                 continue
             # The outputs get no name here: `finish` skips its copy if it holds their only reference.
             if model.wants_call:
-                batch.finish(handler(inputs, describe(batch, model.name, model.version)))
+                batch.finish(handler(inputs, describe(batch, model)))
             else:
                 batch.finish(handler(inputs))
         except BaseException as error:
-            fail(batch, model, error)
+            fail(batch, model.subject, error)
         inputs = None
 
 
 def _stream(batch: Batch, model: Model) -> None:
-    handler: Any = model.handler
+    handler = model.run
     try:
         if (inputs := batch.start()) is None:
             return
-        replies = handler(inputs, describe(batch, model.name, model.version)) if model.wants_call else handler(inputs)
+        replies = handler(inputs, describe(batch, model)) if model.wants_call else handler(inputs)
         send, wait_for_reader = batch.send, batch.wait_for_reader
         with contextlib.closing(replies):
             for outputs in replies:
@@ -123,13 +125,4 @@ def _stream(batch: Batch, model: Model) -> None:
                     break
         batch.end()
     except BaseException as error:
-        fail(batch, model, error)
-
-
-def _warn_of_starving(queue: Queue, name: str, workers: int) -> None:
-    next_warning = 0.0
-    while (waited := queue.longest_wait()) is not None:
-        if waited >= _STARVED_AFTER_SECONDS and time.monotonic() >= next_warning:
-            next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-            logger.warning("calls to model %a wait: open streams hold all its %d workers", name, workers)
-        time.sleep(_STARVED_AFTER_SECONDS / 4)
+        fail(batch, model.subject, error)

@@ -7,6 +7,7 @@ use std::task::ready;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
+use http::header::RETRY_AFTER;
 use tokio::time::Instant;
 
 use super::access_log::Entry;
@@ -38,13 +39,26 @@ pub struct RequestContext {
     id: String,
     started: Instant,
     code: Option<Code>,
+    was_overloaded: bool,
 }
 
 impl RequestContext {
     pub fn new(host: Arc<Host>, origin: Arc<Origin>, transport: &'static str) -> Self {
         let (lease, started) = (Lease::default(), Instant::now());
         let (counted_as, model, code) = (None, None, None);
-        Self { host, origin, lease, was_queued: false, counted_as, transport, model, id: String::new(), started, code }
+        Self {
+            host,
+            origin,
+            lease,
+            was_queued: false,
+            counted_as,
+            transport,
+            model,
+            id: String::new(),
+            started,
+            code,
+            was_overloaded: false,
+        }
     }
 
     /// Another context on the same request, which is not counted until it is told to be.
@@ -63,6 +77,8 @@ impl RequestContext {
 
     /// Keeps the first outcome, since some protocols wrap a failure in a successful reply.
     pub fn note<T>(&mut self, outcome: &Result<T>) {
+        self.was_overloaded |=
+            outcome.as_ref().is_err_and(|failure| failure.metadata().contains_key(RETRY_AFTER.as_str()));
         self.code.get_or_insert(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
     }
 
@@ -134,8 +150,9 @@ impl RequestContext {
         let mut replies = match replies {
             Ok(replies) => replies,
             Err(refusal) => {
-                self.code = Some(refusal.code());
-                return stream::iter([Err(refusal)]).boxed();
+                let refusal = Err(refusal);
+                self.note(&refusal);
+                return stream::iter([refusal]).boxed();
             }
         };
         let noted = stream::poll_fn(move |context| {
@@ -163,7 +180,7 @@ impl Drop for RequestContext {
         let (now, model) = (Instant::now(), self.model.as_deref());
         let has_expired = self.origin.deadline.is_some_and(|deadline| deadline <= now);
         let code = self.code.unwrap_or(if has_expired { Code::DeadlineExceeded } else { Code::Cancelled });
-        self.host.models.count_call(model, code, now - self.started);
+        self.host.models.count_call(model, code, self.was_overloaded, now - self.started);
         let Some(log) = &self.host.access_log else { return };
         let header = |name: &str| Some(String::from_utf8_lossy(self.origin.headers.get(name)?.as_bytes()).into_owned());
         let id = Some(mem::take(&mut self.id)).filter(|id| !id.is_empty());

@@ -31,9 +31,9 @@ impl Target {
     }
 }
 
-/// About the size of the arrays as JSON.
+/// Writing the arrays as JSON takes as long as copying so many bytes.
 pub fn writing_cost<'a>(arrays: impl IntoIterator<Item = &'a (String, Array)>) -> usize {
-    arrays.into_iter().map(|(_, array)| array.size() * 4).sum()
+    arrays.into_iter().map(|(_, array)| array.size() * 64).sum()
 }
 
 /// Reading the numbers in this much JSON takes as long as copying so many bytes.

@@ -15,7 +15,7 @@ use super::host::Host;
 use super::http::{Response, Target, plain_error_body};
 use crate::client::ClientCall;
 use crate::codec::Format;
-use crate::scheduler::{Model, Models};
+use crate::scheduler::Model;
 use crate::transport::grpc::{Framed, Inbound, Message, RawReply, prefix};
 use crate::transport::{Lease, Limit, Result, Status};
 use crate::wire::Fields;
@@ -62,7 +62,7 @@ pub struct GrpcPredict {
     /// How many length-delimited fields enclose a tensor's raw bytes.
     pub payload_depth: usize,
     /// The model that a request is for, if its first bytes tell.
-    pub find_model: fn(&Models, &[u8]) -> Option<Arc<Model>>,
+    pub find_model: fn(&Host, &[u8]) -> Option<Arc<Model>>,
 }
 
 impl GrpcPredict {

@@ -110,6 +110,11 @@ impl OutputForms {
             let form = form(parameters).map_err(|failure| about("output", name, failure))?;
             forms.0.extend(form.map(|form| (name.clone(), form)));
         }
+        // The handler gets the rest.
+        header.output_parameters.retain(|_, parameters| {
+            parameters.retain(|key, _| ![CLASS_COUNT, ALL_OUTPUTS, REGION, OFFSET, BYTE_SIZE].contains(&&**key));
+            !parameters.is_empty()
+        });
         Ok(forms)
     }
 

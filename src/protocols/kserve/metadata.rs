@@ -95,7 +95,7 @@ pub fn server_metadata_as_json(host: &Host, _: &Target) -> Result<Response> {
 }
 
 pub fn model_ready_as_json(host: &Host, target: &Target) -> Result<Response> {
-    target.find(host).map(|model| readiness(json!({ "name": target.name, "ready": !model.queue.is_stuck() })))
+    target.find(host).map(|model| readiness(json!({ "name": target.name, "ready": model.queue.is_ready() })))
 }
 
 pub fn model_metadata_as_json(host: &Host, target: &Target) -> Result<Response> {

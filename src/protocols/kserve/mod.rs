@@ -36,8 +36,8 @@ static PREDICT: GrpcPredict = GrpcPredict {
     format: &KServe,
     path: "/inference.GRPCInferenceService/ModelInfer",
     payload_depth: 1,
-    find_model: |models, head| {
-        models.find(str::from_utf8(leading_field(head, model_infer_request::MODEL_NAME)?).ok()?, None, None).ok()
+    find_model: |host, head| {
+        host.models.find(str::from_utf8(leading_field(head, model_infer_request::MODEL_NAME)?).ok()?, None, None).ok()
     },
 };
 

@@ -1,5 +1,4 @@
-//! Triton's calls that list, load and unload models. What is not served is known only to Python,
-//! which answers as two hidden models.
+//! Triton's calls that list, load and unload models.
 
 use std::str::FromStr;
 
@@ -7,16 +6,15 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::metadata;
-use crate::codec::{Header, Parameter};
+use crate::codec::Parameter;
 use crate::json::Value;
 use crate::protocols::common::RequestContext;
+use crate::protocols::common::control::Command;
 use crate::protocols::common::http::{Response, Target, json_reply};
-use crate::scheduler::{REPOSITORY_CONTROL, REPOSITORY_INDEX};
 use crate::schema::kserve::inference::repository_index_response::ModelIndex;
 use crate::schema::kserve::inference::{
     ModelReadyRequest, ModelReadyResponse, RepositoryIndexRequest, RepositoryIndexResponse, RepositoryModelLoadRequest,
 };
-use crate::tensor::{Arrays, Data};
 use crate::transport::grpc::{Framed, Message};
 use crate::transport::{Code, Result, Status};
 
@@ -35,38 +33,30 @@ async fn list(context: &mut RequestContext, only_ready: bool) -> Result<Vec<Mode
     };
     let mut entries = Vec::new();
     for model in context.host.models.all() {
-        let reason = model.queue.is_stuck().then_some("its workers are stuck");
-        entries.push(entry(&model.name, model.version.to_string(), reason));
+        entries.push(entry(&model.name, model.version.to_string(), model.queue.problem().as_deref()));
     }
     if only_ready {
         entries.retain(|entry| entry.reason.is_empty());
-    } else if let Some(index) = context.host.models.hidden(REPOSITORY_INDEX) {
-        let outputs = context.infer(&index, Header::default(), Arrays::new()).await?;
-        if let Some(Data::Strings(cells)) = outputs.first().map(|(_, table)| &table.data) {
-            let cells: Vec<_> = cells.iter().map(String::from_utf8_lossy).collect();
-            let rows = cells.as_chunks().0.iter();
-            entries.extend(rows.map(|[name, version, reason]| entry(name, version.to_string(), Some(reason))));
-        }
+    } else if let Some(unserved) = context.host.control.index.ask(Command::Index).await {
+        let text = |version: Option<i64>| version.map(|version| version.to_string()).unwrap_or_default();
+        entries.extend(unserved?.into_iter().map(|(name, version, reason)| entry(&name, text(version), Some(&reason))));
     }
     entries.sort_by_cached_key(|entry| (entry.name.clone(), i64::from_str(&entry.version).ok()));
     Ok(entries)
 }
 
 async fn change(context: &mut RequestContext, change: Change, name: String, parameters: Vec<String>) -> Result<()> {
-    let control = context.host.models.hidden(REPOSITORY_CONTROL).ok_or_else(|| {
-        Status::unimplemented("loading and unloading by request are off; serve with --model-control-mode=explicit")
-    })?;
     // No model depends on another, so that one parameter changes nothing.
     if let Some(key) = parameters.iter().find(|key| *key != "unload_dependents") {
         let cause = format!("the parameter {key:?} is not supported: a model is loaded as it lies in the repository");
         return Err(Status::unimplemented(cause));
     }
-    let action = match change {
-        Change::Load => "load",
-        Change::Unload => "unload",
+    let command = match change {
+        Change::Load => Command::Load(name),
+        Change::Unload => Command::Unload(name),
     };
-    let header = Header { parameters: [(action.into(), Parameter::Text(name))].into(), ..Header::default() };
-    context.infer(&control, header, Arrays::new()).await.map(drop)
+    let off = "loading and unloading by request are off; serve with --model-control-mode=explicit";
+    context.host.control.loads.ask(command).await.ok_or_else(|| Status::unimplemented(off))?.map(drop)
 }
 
 fn refuse_name(repository: &str) -> Result<()> {
@@ -86,7 +76,7 @@ pub async fn model_ready(context: &mut RequestContext, message: Bytes) -> Result
         entry.name == name && (version.is_empty() || entry.version.is_empty() || entry.version == version)
     };
     let ready = match metadata::find(&context.host, &name, &version) {
-        Ok(model) => !model.queue.is_stuck(),
+        Ok(model) => model.queue.is_ready(),
         Err(unknown) if unknown.code() == Code::NotFound && list(context, false).await?.iter().any(is_meant) => false,
         Err(failure) => return Err(failure),
     };

@@ -4,31 +4,26 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::stock_client;
+use super::{PROTOCOL, stock_client};
 use crate::codec::mmdeploy::MmDeploy;
 use crate::codec::{Header, Parameter};
+use crate::protocols::common::control::Command;
 use crate::protocols::common::{Host, RequestContext};
-use crate::scheduler::{Model, Models};
+use crate::scheduler::{Call, Model};
 use crate::schema::mmdeploy::mmdeploy::{Empty, Model as Upload, Names, Reply};
-use crate::tensor::{Array, DType, Data};
 use crate::transport::grpc::{Framed, Message};
 use crate::transport::{Code, Received, Result, Status, status};
 
-/// The key of the hidden model that takes the weights of `Init`.
-const LOADER: &str = "mmdeploy loader";
-/// The key of what the loader made of them.
-const UPLOADED: &str = "mmdeploy upload";
-
-pub fn served_model(models: &Models) -> Result<Arc<Model>> {
-    models.hidden(UPLOADED).map_or_else(|| models.default(), Ok)
+pub fn served_model(host: &Host) -> Result<Arc<Model>> {
+    host.control.uploaded.read().clone().map_or_else(|| host.models.default(), Ok)
 }
 
 pub async fn inference(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
     let outcome = async {
         let Received { header, mut arrays, .. } = context.decode(&MmDeploy, request)?;
-        let model = context.address(served_model(&context.host.models))?;
+        let model = context.address(served_model(&context.host))?;
         // An uploaded model was made for the stock client's layout.
-        let converts = context.host.config.mmdeploy_compat && context.host.models.hidden(UPLOADED).is_none();
+        let converts = context.host.config.mmdeploy_compat && context.host.control.uploaded.read().is_none();
         if converts {
             arrays = stock_client::to_model(arrays, model.signature("")?, &mut context.allowance())?;
         }
@@ -45,10 +40,10 @@ pub async fn inference(context: &mut RequestContext, request: Bytes) -> Result<F
 }
 
 pub async fn init(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
-    let outcome = match context.host.models.hidden(LOADER) {
-        Some(loader) => load(context, &loader, request).await,
-        None if context.host.config.mmdeploy_compat => context.host.models.default().map(drop),
-        None => Err(Status::unimplemented(
+    let outcome = match context.host.control.uploads.is_open() {
+        true => load(context, request).await,
+        false if context.host.config.mmdeploy_compat => context.host.models.default().map(drop),
+        false => Err(Status::unimplemented(
             "uploads are off: the server was started with neither mmdeploy_loader nor mmdeploy_compat",
         )),
     };
@@ -57,14 +52,16 @@ pub async fn init(context: &mut RequestContext, request: Bytes) -> Result<Framed
         .or_else(failure_reply)
 }
 
-async fn load(context: &mut RequestContext, loader: &Model, request: Bytes) -> Result<()> {
+async fn load(context: &mut RequestContext, request: Bytes) -> Result<()> {
     let upload: Upload = Message::parse(request)?;
     let parameters = [("name", upload.name()), ("device", upload.device().as_str_name())];
     let parameters = parameters.map(|(key, text)| (key.to_owned(), Parameter::Text(text.to_owned()))).into();
-    let shape = [upload.weights.len()][..].into();
-    let inputs = vec![("weights".into(), Array { dtype: DType::UInt8, shape, data: Data::Numbers(upload.weights) })];
-    context.host.models.remove_hidden(UPLOADED);
-    context.infer(loader, Header { parameters, ..Header::default() }, inputs).await.map(drop)
+    let header = Header { parameters, ..Header::default() };
+    let call = Arc::new(Call::new(context.origin.clone(), PROTOCOL.name, None, Arc::default(), header));
+    context.host.control.uploaded.write().take();
+    let outcome = context.host.control.uploads.ask(Command::Upload(upload.weights, call.clone())).await;
+    call.end();
+    outcome.transpose().map(drop)
 }
 
 /// Overload and expiry stay gRPC statuses, because the stock client retries on those.
@@ -80,13 +77,13 @@ pub fn echo(_: &Host, _: Empty) -> Result<Reply> {
 }
 
 pub fn output_names(host: &Host, _: Empty) -> Result<Names> {
-    let model = served_model(&host.models)?;
+    let model = served_model(host)?;
     let declared = model.signature("")?.outputs.as_ref().map(|specs| specs.keys().cloned().collect());
     Ok(Names { names: declared.or_else(|| model.seen_outputs.get().cloned()).unwrap_or_default() })
 }
 
 /// Frees what was uploaded. No client can remove a model that the server's owner added.
 pub fn destroy(host: &Host, _: Empty) -> Result<Reply> {
-    host.models.remove_hidden(UPLOADED);
+    host.control.uploaded.write().take();
     Ok(Reply::default())
 }

@@ -19,7 +19,7 @@ static PREDICT: GrpcPredict = GrpcPredict {
     format: &MmDeploy,
     path: "/mmdeploy.Inference/Inference",
     payload_depth: 2,
-    find_model: |models, _| grpc::served_model(models).ok(),
+    find_model: |host, _| grpc::served_model(host).ok(),
 };
 
 fn endpoints() -> Endpoints {

@@ -35,7 +35,7 @@ static PREDICT: GrpcPredict = GrpcPredict {
     format: &Onnx,
     path: "/onnxruntime.server.PredictionService/Predict",
     payload_depth: 3,
-    find_model: |models, _| models.default().ok(),
+    find_model: |host, _| host.models.default().ok(),
 };
 
 fn endpoints() -> Endpoints {

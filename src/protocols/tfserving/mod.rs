@@ -6,28 +6,34 @@ mod grpc;
 pub mod http;
 mod metadata;
 
+use std::error::Error;
+
 use futures_util::FutureExt;
 
 use super::common::Access::{Control, Inference, Probe};
 use super::common::{Endpoints, GrpcPredict, Method, Protocol, Route, leading_field};
 use crate::codec::tfserving::TfServing;
-use crate::scheduler;
+use crate::scheduler::{self, MissingModel};
 use crate::schema::tfserving::fields::{model_spec, predict_request};
 use crate::transport::Status;
 
 const PREDICTION: &str = "tensorflow.serving.PredictionService";
 const MODELS: &str = "tensorflow.serving.ModelService";
 
-pub static PROTOCOL: Protocol =
-    Protocol { predict: Some(&PREDICT), remote: Some(client::remote), ..Protocol::new("tfserving", endpoints) };
+pub static PROTOCOL: Protocol = Protocol {
+    predict: Some(&PREDICT),
+    reword: as_missing_servable,
+    remote: Some(client::remote),
+    ..Protocol::new("tfserving", endpoints)
+};
 
 static PREDICT: GrpcPredict = GrpcPredict {
     format: &TfServing,
     path: "/tensorflow.serving.PredictionService/Predict",
     payload_depth: 3,
-    find_model: |models, head| {
+    find_model: |host, head| {
         let name = leading_field(leading_field(head, predict_request::MODEL_SPEC)?, model_spec::NAME)?;
-        models.find(str::from_utf8(name).ok()?, None, None).ok()
+        host.models.find(str::from_utf8(name).ok()?, None, None).ok()
     },
 };
 
@@ -63,4 +69,16 @@ fn endpoints() -> Endpoints {
     ];
     let routes = inference.into_iter().map(|route| Route { claims: http::claims, ..route }).chain(others).collect();
     Endpoints { methods, routes }
+}
+
+/// TensorFlow Serving's clients match on this text.
+fn as_missing_servable(failure: Status) -> Status {
+    let Some(missing @ MissingModel { name, version }) = failure.source().and_then(|source| source.downcast_ref())
+    else {
+        return failure;
+    };
+    let wanted = version.map_or_else(|| format!("Latest({name})"), |version| format!("Specific({name}, {version})"));
+    let text =
+        failure.message().replacen(&missing.to_string(), &format!("Servable not found for request: {wanted}"), 1);
+    Status::new(failure.code(), text)
 }

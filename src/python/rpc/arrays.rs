@@ -4,16 +4,17 @@ use std::slice;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
-use numpy::PyUntypedArray;
 use numpy::npyffi::{NPY_ARRAY_OWNDATA, PyArrayObject};
+use numpy::{PyArrayDyn, PyArrayMethods, PyUntypedArray};
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyString};
 
 use crate::codec::Direction;
 use crate::python::array::{Borrowed, Memory, new_strings, new_view};
 use crate::python::errors::Failure;
 use crate::python::gil::detach_if_large;
+use crate::scheduler::Signature;
 use crate::tensor::{Array, Arrays, DType, Data, Tensor};
 use crate::transport::SENT_IN_PLACE_FROM;
 use crate::wire::MAX_MESSAGE_BYTES;
@@ -36,6 +37,19 @@ pub fn to_numpy<'py>(py: Python<'py>, arrays: Arrays, direction: Direction) -> R
             }
         };
         dict.set_item(&name, array.map_err(|failure| failure.in_tensor(direction.role(), &name))?)?;
+    }
+    Ok(dict)
+}
+
+/// A handler's inputs. Those that are declared as text hold `str`.
+pub fn to_handler<'py>(py: Python<'py>, inputs: Arrays, signature: &Signature) -> Result<Bound<'py, PyDict>, Failure> {
+    let dict = to_numpy(py, inputs, Direction::Request)?;
+    for spec in signature.input_specs().filter(|spec| spec.is_text) {
+        let Some(strings) = dict.get_item(&spec.name)? else { continue };
+        let mut strings = strings.cast_into::<PyArrayDyn<Py<PyAny>>>().map_err(PyErr::from)?.readwrite();
+        for string in strings.as_slice_mut().map_err(PyErr::from)? {
+            *string = PyString::from_encoded_object(string.bind(py), None, None)?.into_any().unbind();
+        }
     }
     Ok(dict)
 }
@@ -136,7 +150,8 @@ struct Elements {
 impl AsRef<[u8]> for Elements {
     #[allow(unsafe_code)]
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: the bytes lie in the array, which numpy neither frees nor resizes while we hold it.
+        // SAFETY: the bytes lie in the array, which our reference keeps alive. They stay in place provided that
+        // nobody calls `resize(refcheck=False)` or `__setstate__` on it, which frees them under numpy's own views too.
         unsafe { slice::from_raw_parts(self.address as *const u8, self.len) }
     }
 }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod client;
+mod control;
 mod headers;
 mod model;
 mod process;
@@ -16,6 +17,9 @@ use pyo3::prelude::*;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<client::Client>()?;
     module.add_class::<client::Pending>()?;
+    module.add_class::<control::ControlCalls>()?;
+    module.add_class::<control::ControlReply>()?;
+    module.add_class::<model::Health>()?;
     module.add_class::<server::Server>()?;
     module.add_class::<servicer::Rpc>()?;
     module.add_class::<waking::Waker>()?;
@@ -23,5 +27,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<work::Batch>()?;
     module.add_class::<work::Caller>()?;
     module.add_class::<work::Queue>()?;
+    module.add_function(wrap_pyfunction!(model::usable_cores, module)?)?;
     module.add_function(wrap_pyfunction!(model::check_dtype, module)?)
 }

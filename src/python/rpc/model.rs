@@ -1,14 +1,17 @@
 //! A model as Python describes it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderName;
+use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::python::array::dtypes;
 use crate::python::errors::Failure;
-use crate::scheduler::{Batching, Definition, Listing, Method, Padding, Signature, Spec, Specs, Workers};
+use crate::scheduler::{Batching, Definition, HeaderSet, Method, Padding, Signature, Spec, Specs, Workers};
 use crate::tensor::DType;
 
 /// The core's name for a numpy dtype.
@@ -21,18 +24,41 @@ pub fn duration(seconds: f64) -> PyResult<Duration> {
     Duration::try_from_secs_f64(seconds).map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
+/// By affinity and by cgroup quota.
+#[pyfunction]
+pub fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Lets a handler's owner tell the probes that the model cannot work.
+#[pyclass(frozen, module = "tensorwire._native.rpc")]
+pub struct Health(Arc<Mutex<Option<String>>>);
+
+#[pymethods]
+impl Health {
+    #[new]
+    fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    fn set_problem(&self, problem: Option<String>) {
+        *self.0.lock() = problem;
+    }
+}
+
 #[derive(FromPyObject)]
 pub struct ModelOptions {
     name: String,
     version: i64,
-    labels: Vec<String>,
-    is_default: bool,
-    hidden_as: Option<String>,
+    pub labels: Vec<String>,
+    pub is_default: bool,
     platform: String,
     signatures: Vec<SignatureOptions>,
     concurrency: usize,
-    stuck_timeout: Option<f64>,
+    health: Option<Py<Health>>,
     max_batch_size: Option<usize>,
+    /// The names of headers, and whether they are those on which callers need not agree.
+    batch_rule: Option<(Vec<String>, bool)>,
     max_batch_delay: f64,
     /// By input and dtype.
     padding: HashMap<String, HashMap<String, Vec<u8>>>,
@@ -58,31 +84,41 @@ struct SpecOptions {
     dtype: Option<String>,
     shape: Option<Vec<Option<usize>>>,
     dim_names: Vec<Option<String>>,
+    is_text: bool,
     optional: bool,
     tensor_name: Option<String>,
 }
 
 impl ModelOptions {
-    pub fn into_parts(self, server_stuck_timeout: Option<f64>) -> PyResult<(Definition, Listing)> {
+    /// `workers` has the server's timeouts.
+    pub fn into_definition(self, workers: Workers) -> PyResult<Definition> {
         let by_dtype = |values: HashMap<String, Vec<u8>>| {
             values.into_iter().filter_map(|(dtype, value)| Some((DType::from_name(&dtype)?, value))).collect()
         };
         let padding = Padding(self.padding.into_iter().map(|(input, values)| (input, by_dtype(values))).collect());
         let (max_delay, sees_calls) = (duration(self.max_batch_delay)?, self.wants_call);
-        let stuck_after = self.stuck_timeout.or(server_stuck_timeout).map(duration).transpose()?;
-        let definition = Definition {
+        let (names, is_exclusion) = self.batch_rule.unwrap_or_default();
+        let names = names.iter().map(HeaderName::try_from).collect::<Result<_, _>>();
+        let names = names.map_err(|error| PyValueError::new_err(error.to_string()))?;
+        let equal_headers = if is_exclusion { HeaderSet::AllBut(names) } else { HeaderSet::Only(names) };
+        let problem = self.health.map(|health| health.get().0.clone()).unwrap_or_default();
+        Ok(Definition {
             name: self.name,
             version: self.version,
             platform: self.platform,
             signatures: self.signatures.into_iter().map(signature).collect(),
-            workers: Workers { count: self.concurrency, stuck_after },
-            batching: self.max_batch_size.map(|max_rows| Batching { max_rows, max_delay, padding, sees_calls }),
+            workers: Workers { count: self.concurrency, problem, ..workers },
+            batching: self.max_batch_size.map(|max_rows| Batching {
+                max_rows,
+                max_delay,
+                padding,
+                sees_calls,
+                equal_headers,
+            }),
             is_streaming: self.is_streaming,
             declared_batch_size: self.declared_batch_size,
             class_labels: self.class_labels.into_iter().collect(),
-        };
-        let named = Listing::Named { labels: self.labels, is_default: self.is_default };
-        Ok((definition, self.hidden_as.map_or(named, Listing::Hidden)))
+        })
     }
 }
 
@@ -100,9 +136,9 @@ fn signature(options: SignatureOptions) -> Signature {
 }
 
 fn specs(options: Vec<SpecOptions>) -> Specs {
-    let spec = |SpecOptions { name, dtype, shape, dim_names, optional, tensor_name }| {
+    let spec = |SpecOptions { name, dtype, shape, dim_names, is_text, optional, tensor_name }| {
         let dtype = dtype.as_deref().and_then(DType::from_name);
-        (name.clone(), Spec { name, dtype, shape, dim_names, optional, tensor_name })
+        (name.clone(), Spec { name, dtype, shape, dim_names, is_text, optional, tensor_name })
     };
     options.into_iter().map(spec).collect()
 }

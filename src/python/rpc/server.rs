@@ -1,16 +1,19 @@
 //! The running server.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use pyo3::exceptions::PyKeyError;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
+use super::control::ControlCalls;
 use super::model::{ModelOptions, duration};
 use super::process::{ThisProcess, adopt};
 use super::tls::{PemParts, pem, tls_error};
 use super::work::Queue;
-use crate::protocols::common::{Access, Config, LogFormat};
-use crate::scheduler::{Definition, Listing, Models, Phase, Workers};
+use crate::protocols::common::{Access, Config, Host, LogFormat};
+use crate::scheduler::{Definition, Listing, Model, Models, Phase, Workers};
 use crate::server;
 use crate::transport::tls::Acceptor;
 
@@ -21,6 +24,7 @@ struct Options {
     max_inflight_bytes: usize,
     max_queued_calls: usize,
     stall_timeout: f64,
+    stuck_timeout: Option<f64>,
     tokens: Vec<String>,
     tls: Option<PemParts>,
     access_log: Option<String>,
@@ -28,24 +32,30 @@ struct Options {
     tensor_content: bool,
     mmdeploy_compat: bool,
     shared_memory: bool,
-}
-
-/// A queue for some methods of a service.
-#[derive(FromPyObject)]
-struct Lane {
-    key: String,
-    service: String,
-    concurrency: usize,
-    is_probe: bool,
+    probes_only: bool,
+    busy_poll: bool,
 }
 
 /// Must be closed: joining threads is no job for a destructor.
 #[pyclass(module = "tensorwire._native.rpc")]
-pub struct Server(ThisProcess<server::Server>);
+pub struct Server {
+    server: ThisProcess<server::Server>,
+    stuck_after: Option<Duration>,
+}
 
 impl Server {
     fn models(&self) -> PyResult<&Models> {
-        Ok(&self.0.get("server")?.host().models)
+        Ok(&self.host()?.models)
+    }
+
+    fn host(&self) -> PyResult<&Host> {
+        Ok(self.server.get("server")?.host())
+    }
+
+    fn add(&self, model: ModelOptions, listing: Listing) -> PyResult<Arc<Model>> {
+        let stall_timeout = Some(self.host()?.config.stall_timeout);
+        let workers = Workers { stuck_after: self.stuck_after, stall_timeout, ..Workers::default() };
+        Ok(self.models()?.add(model.into_definition(workers)?, listing))
     }
 }
 
@@ -67,36 +77,71 @@ impl Server {
             tensor_content: options.tensor_content,
             mmdeploy_compat: options.mmdeploy_compat,
             shared_memory: options.shared_memory,
-            ..Config::default()
+            probes_only: options.probes_only,
+            busy_poll: options.busy_poll,
         };
         let tls = options.tls.map(|parts| Acceptor::new(pem(parts))).transpose().map_err(tls_error)?;
-        Ok(Self(ThisProcess::new(server::Server::new(config, tls)?)))
+        let server = ThisProcess::new(server::Server::new(config, tls)?);
+        Ok(Self { server, stuck_after: options.stuck_timeout.map(duration).transpose()? })
     }
 
-    fn listen(&self, socket: &Bound<'_, PyAny>) -> PyResult<()> {
-        Ok(self.0.get("server")?.listen(adopt(socket)?)?)
+    /// `tls` is for this socket alone, in place of the server's.
+    #[pyo3(signature = (socket, tls = None))]
+    fn listen(&self, socket: &Bound<'_, PyAny>, tls: Option<PemParts>) -> PyResult<()> {
+        let server = self.server.get("server")?;
+        Ok(match tls.map(|parts| Acceptor::new(pem(parts))).transpose().map_err(tls_error)? {
+            Some(tls) => server.listen_secure(adopt(socket)?, tls),
+            None => server.listen(adopt(socket)?),
+        }?)
     }
 
-    fn add_model(&self, model: ModelOptions, stuck_timeout: Option<f64>) -> PyResult<Queue> {
-        let (definition, listing) = model.into_parts(stuck_timeout)?;
-        Ok(Queue(self.models()?.add(definition, listing)))
+    fn serve_only_servicers(&self, max_calls: Option<usize>) -> PyResult<()> {
+        self.server.get("server").map(|server| server.serve_only_servicers(max_calls))
     }
 
-    fn add_lane(&self, lane: Lane, stuck_timeout: Option<f64>) -> PyResult<Queue> {
-        let workers = Workers { count: lane.concurrency, stuck_after: stuck_timeout.map(duration).transpose()? };
-        let listing = if lane.is_probe { Listing::Hidden(lane.key) } else { Listing::Service(lane.key) };
-        Ok(Queue(self.models()?.add(Definition::of_service(lane.service, workers), listing)))
+    fn add_model(&self, model: ModelOptions) -> PyResult<Queue> {
+        let listing = Listing::Named { labels: model.labels.clone(), is_default: model.is_default };
+        Ok(Queue::of(&self.add(model, listing)?))
     }
 
-    fn add_method(&self, path: String, lane: Lane, streams_requests: bool) -> PyResult<()> {
-        let model = self.models()?.hidden(&lane.key).ok_or_else(|| PyKeyError::new_err(lane.key))?;
-        let access = if lane.is_probe { Access::Probe } else { Access::Inference };
-        self.0.get("server")?.add_method(path, server::ServicerMethod { model, access, streams_requests });
-        Ok(())
+    /// It takes the place of the last upload.
+    fn add_uploaded(&self, model: ModelOptions) -> PyResult<Queue> {
+        let model = self.add(model, Listing::Unlisted)?;
+        *self.host()?.control.uploaded.write() = Some(model.clone());
+        Ok(Queue::of(&model))
+    }
+
+    /// A queue for some methods of a service.
+    fn add_service_queue(&self, service: String, concurrency: usize, is_probe: bool) -> PyResult<Queue> {
+        let workers = Workers { count: concurrency, stuck_after: self.stuck_after, ..Workers::default() };
+        Ok(Queue::of(&self.models()?.add(Definition::of_service(service, workers), Listing::Service { is_probe })))
+    }
+
+    fn add_method(&self, path: String, queue: &Queue, is_probe: bool, streams: (bool, bool)) -> PyResult<()> {
+        let model = queue.model.upgrade().ok_or_else(|| PyRuntimeError::new_err("the server has closed"))?;
+        let (access, (streams_requests, streams_replies)) =
+            (if is_probe { Access::Probe } else { Access::Inference }, streams);
+        let method = server::ServicerMethod { model, access, streams_requests, streams_replies };
+        self.server.get("server").map(|server| server.add_method(path, method))
+    }
+
+    fn index_calls(&self) -> PyResult<ControlCalls> {
+        Ok(ControlCalls(self.host()?.control.index.open().into()))
+    }
+
+    fn load_calls(&self) -> PyResult<ControlCalls> {
+        self.models()?.load_on_request();
+        Ok(ControlCalls(self.host()?.control.loads.open().into()))
+    }
+
+    fn upload_calls(&self) -> PyResult<ControlCalls> {
+        Ok(ControlCalls(self.host()?.control.uploads.open().into()))
     }
 
     fn describe_service(&self, name: &str, files: Vec<Vec<u8>>) -> PyResult<()> {
-        self.0.get("server").map(|server| server.describe_service(name, files.into_iter().map(Into::into).collect()))
+        self.server
+            .get("server")
+            .map(|server| server.describe_service(name, files.into_iter().map(Into::into).collect()))
     }
 
     fn remove_model(&self, name: &str, version: i64) -> PyResult<()> {
@@ -118,12 +163,12 @@ impl Server {
 
     /// Stops taking connections, and says whether those that are open ended within `timeout`.
     fn drain(&self, py: Python<'_>, timeout: f64) -> PyResult<bool> {
-        let (server, timeout) = (self.0.get("server")?, duration(timeout)?);
+        let (server, timeout) = (self.server.get("server")?, duration(timeout)?);
         Ok(py.detach(|| server.drain(timeout)))
     }
 
     fn close(slf: &Bound<'_, Self>) -> PyResult<()> {
-        let server = slf.try_borrow_mut()?.0.take();
+        let server = slf.try_borrow_mut()?.server.take();
         slf.py().detach(|| server.map(server::Server::close));
         Ok(())
     }
@@ -131,6 +176,6 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        std::mem::forget(self.0.take());
+        std::mem::forget(self.server.take());
     }
 }

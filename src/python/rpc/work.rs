@@ -1,14 +1,14 @@
 //! What a worker sees of a model's queue. The loop that calls the handler is in Python, so no Rust
 //! frame lies under a handler that is still running when the interpreter exits.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::task;
 use std::time::Duration;
 
-use http::HeaderName;
 use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tokio::time::Instant;
@@ -16,11 +16,10 @@ use tokio::time::Instant;
 use super::arrays;
 use super::headers::header_map;
 use super::waking::{Waker, sleep, with_thread_waker};
-use crate::codec::{Direction, Parameters};
+use crate::codec::Parameters;
 use crate::python::errors::{EncodeError, Failure};
-use crate::python::exit::protect_thread;
 use crate::python::gil::detach_if_large;
-use crate::scheduler::{self, Call, Facet, Flow, NoBatch};
+use crate::scheduler::{self, Call, Flow, Model, NoBatch, Signature};
 use crate::tensor::Arrays;
 use crate::transport::{Code, Result, Status, busy_poll};
 
@@ -31,11 +30,19 @@ const NEWCOMERS_TURN: Duration = Duration::from_micros(500);
 
 /// Yields batches until its model has been removed.
 #[pyclass(frozen, module = "tensorwire._native.rpc")]
-pub struct Queue(pub Arc<scheduler::Queue>);
+pub struct Queue {
+    queue: Arc<scheduler::Queue>,
+    /// Weak, since the queue ends when its model is dropped.
+    pub model: Weak<Model>,
+}
 
 impl Queue {
+    pub fn of(model: &Arc<Model>) -> Self {
+        Self { queue: model.queue.clone(), model: Arc::downgrade(model) }
+    }
+
     fn take(&self, worker: &task::Waker) -> std::result::Result<Batch, NoBatch> {
-        match scheduler::Batch::take(&self.0, worker) {
+        match scheduler::Batch::take(&self.queue, worker) {
             Ok(batch) => {
                 busy_poll::note_work();
                 Ok(Batch(Mutex::new(batch)))
@@ -56,7 +63,6 @@ impl Queue {
 
     /// Keeps the GIL while there is work.
     fn __next__(&self, py: Python<'_>) -> Option<Batch> {
-        protect_thread();
         loop {
             match with_thread_waker(|waker| self.take(waker)) {
                 Ok(batch) => return Some(batch),
@@ -68,7 +74,6 @@ impl Queue {
 
     /// A batch; or the seconds after which to ask again, unless woken sooner; or None at the end.
     fn poll<'py>(&self, py: Python<'py>, waker: &Waker) -> PyResult<Option<Bound<'py, PyAny>>> {
-        protect_thread();
         match self.take(&waker.0) {
             Ok(batch) => batch.into_bound_py_any(py).map(Some),
             Err(NoBatch::Yet(due)) => due.map_or(f64::INFINITY, seconds_until).into_bound_py_any(py).map(Some),
@@ -82,9 +87,9 @@ impl Queue {
         py.detach(busy_poll::looks_again)
     }
 
-    /// In seconds, or None once the queue has ended.
-    fn longest_wait(&self) -> Option<f64> {
-        self.0.longest_wait().as_ref().map(Duration::as_secs_f64)
+    /// About how many batches could be taken now.
+    fn takeable(&self) -> usize {
+        self.queue.takeable()
     }
 }
 
@@ -106,6 +111,10 @@ pub fn request_headers(call: &Call) -> Vec<(&str, &[u8])> {
 pub struct Batch(pub Mutex<scheduler::Batch>);
 
 impl Batch {
+    fn signature(&self) -> Arc<Signature> {
+        self.0.lock().calls().next().map(|(call, _)| call.inference().signature.clone()).unwrap_or_default()
+    }
+
     /// If the outputs are at fault, it tells the callers and then raises.
     fn answer(
         &self,
@@ -121,11 +130,6 @@ impl Batch {
         };
         fault.map_or(Ok(()), |fault| Err(EncodeError::new_err(fault.message().to_owned())))
     }
-
-    fn flow(&self, worker: &task::Waker) -> (Flow, Option<Instant>) {
-        let batch = self.0.lock();
-        batch.calls().next().map_or((Flow::Stop, None), |(call, _)| (call.flow(worker), call.origin.deadline))
-    }
 }
 
 #[pymethods]
@@ -136,7 +140,7 @@ impl Batch {
         let refusal = match detach_if_large(py, work, || self.0.lock().start()) {
             None => return Ok(None),
             Some(Err(refusal)) => refusal,
-            Some(Ok(inputs)) => match arrays::to_numpy(py, inputs, Direction::Request) {
+            Some(Ok(inputs)) => match arrays::to_handler(py, inputs, &self.signature()) {
                 Ok(inputs) => return Ok(Some(inputs)),
                 Err(Failure::Data(error)) => error.into(),
                 Err(Failure::Python(error)) => return Err(error),
@@ -166,7 +170,7 @@ impl Batch {
             sleep(py, Some(Instant::now() + NEWCOMERS_TURN));
         }
         loop {
-            match with_thread_waker(|waker| self.flow(waker)) {
+            match with_thread_waker(|waker| self.0.lock().flow(waker)) {
                 (Flow::Wait, deadline) => sleep(py, deadline),
                 (flow, _) => return flow == Flow::Go,
             }
@@ -175,7 +179,15 @@ impl Batch {
 
     /// Like `wait_for_reader`, but None instead of blocking. The waker tells of each change.
     fn poll_reader(&self, waker: &Waker) -> Option<bool> {
-        Some(self.flow(&waker.0).0).filter(|&flow| flow != Flow::Wait).map(|flow| flow == Flow::Go)
+        Some(self.0.lock().flow(&waker.0).0).filter(|&flow| flow != Flow::Wait).map(|flow| flow == Flow::Go)
+    }
+
+    /// After `poll_reader` gave None: the seconds after which to ask again, unless woken sooner.
+    fn seconds_to_wait(&self, waker: &Waker) -> Option<f64> {
+        match self.0.lock().flow(&waker.0) {
+            (Flow::Wait, until) => until.map(seconds_until),
+            _ => Some(0.0),
+        }
     }
 
     /// Ends a stream.
@@ -187,28 +199,14 @@ impl Batch {
     fn fail(&self, code: i32, message: &str) -> bool {
         self.0.lock().fail(Status::new(Code::from_i32(code), message))
     }
-
-    /// Puts the calls back, to be batched only with those that agree on a field of `Call`, or on
-    /// one key of its metadata. Says whether they had yet to be answered.
-    #[pyo3(signature = (field, key = None))]
-    fn regroup(&self, field: &str, key: Option<&str>) -> PyResult<bool> {
-        let facet = match (field, key.and_then(|key| HeaderName::try_from(key).ok())) {
-            ("protocol", _) => Facet::Protocol,
-            ("id", _) => Facet::Id,
-            ("outputs", _) => Facet::Outputs,
-            ("metadata", name) => name.map_or(Facet::AllHeaders, Facet::Header),
-            _ => return Err(PyValueError::new_err(format!("calls cannot be grouped by {field}"))),
-        };
-        Ok(self.0.lock().regroup(facet))
-    }
 }
 
 /// One call in a batch.
 #[pyclass(frozen, module = "tensorwire._native.rpc")]
 pub struct Caller {
-    call: Arc<Call>,
+    pub call: Arc<Call>,
     #[pyo3(get)]
-    rows: usize,
+    pub rows: usize,
 }
 
 #[pymethods]
@@ -241,6 +239,16 @@ impl Caller {
     #[getter]
     fn parameters(&self) -> &Parameters {
         &self.call.inference().header.parameters
+    }
+
+    #[getter]
+    fn input_parameters(&self) -> &BTreeMap<String, Parameters> {
+        &self.call.inference().header.input_parameters
+    }
+
+    #[getter]
+    fn output_parameters(&self) -> &BTreeMap<String, Parameters> {
+        &self.call.inference().header.output_parameters
     }
 
     #[getter]

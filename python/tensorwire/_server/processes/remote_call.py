@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from ..batching import BatchRule
 from ..call import Call, Parameter, served
-from ..regrouping import Regrouped, Watch
 
 
 class Question(NamedTuple):
-    about: Literal["is_cancelled", "set_reply_headers", "regroup"]
+    about: Literal["is_cancelled", "set_reply_headers"]
     caller: int = 0
     arguments: tuple[Any, ...] = ()
 
@@ -30,6 +30,8 @@ class _Caller:
     id: str
     outputs: list[str]
     parameters: dict[str, Parameter]
+    input_parameters: dict[str, dict[str, Parameter]]
+    output_parameters: dict[str, dict[str, Parameter]]
     headers: list[tuple[str, bytes]]
     deadline: float | None
     ask: Any = None
@@ -46,19 +48,11 @@ class _Caller:
         self.ask(Question("set_reply_headers", self.index, (headers,)))
 
 
-class _Batch(NamedTuple):
-    """Stands for the native `Batch`."""
-
-    ask: Ask
-
-    def regroup(self, field: str, key: str | None) -> bool:
-        return bool(self.ask(Question("regroup", arguments=(field, key))))
-
-
 class PackedCall(NamedTuple):
     model: str
     version: int
     callers: list[_Caller]
+    rule: BatchRule | None
 
     @classmethod
     def of(cls, call: Call) -> "PackedCall":
@@ -72,26 +66,21 @@ class PackedCall(NamedTuple):
                 id=caller.id,
                 outputs=caller.outputs,
                 parameters=caller.parameters,
+                input_parameters=caller.input_parameters,
+                output_parameters=caller.output_parameters,
                 headers=caller.headers,
                 deadline=None if (left := caller.seconds_left) is None else time.monotonic() + left,
             )
             for index, caller in enumerate(call._callers)
         ]
-        return cls(call.model, call.version, callers)
+        return cls(call.model, call.version, callers, call._rule)
 
     def unpack(self, ask: Ask) -> Call:
         callers: Any = self.callers
-        batch: Any = _Batch(ask)
         for caller in callers:
             caller.ask = ask
-        return served(callers, self.model, self.version, Watch(batch) if len(callers) > 1 else None)
+        return served(callers, self.model, self.version, self.rule)
 
 
 def answer(call: Call, question: Question) -> Any:
-    if question.about != "regroup":
-        return getattr(call._callers[question.caller], question.about)(*question.arguments)
-    try:
-        vars(call)["_watch"].read(*question.arguments)
-    except Regrouped:
-        return True
-    return False
+    return getattr(call._callers[question.caller], question.about)(*question.arguments)

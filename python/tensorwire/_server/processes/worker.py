@@ -16,8 +16,7 @@ from typing import Any
 from ..._arrays import as_array
 from ..._errors import RpcError
 from ..._tables import entries_of
-from ..model import describe_handler, is_streaming, wants_call
-from ..regrouping import Regrouped
+from ..model import describe_handler, is_streaming, wants_call, with_call
 from ..signals import caught
 from . import logs
 from .channel import Channel, HandlerFailed, Job, Ready
@@ -76,7 +75,7 @@ def _load(parent: Channel) -> Any:
         "class_labels": dict(described.class_labels),
     }
     parent.send(Ready(declarations, wants_call(handler), is_streaming(handler), user_modules()))
-    return handler
+    return with_call(handler) if wants_call(handler) else handler
 
 
 def _answer(handler: Any, streams: bool, parent: Channel, runner: asyncio.Runner) -> None:
@@ -104,8 +103,6 @@ def _answer(handler: Any, streams: bool, parent: Channel, runner: asyncio.Runner
             last = _arrays(runner.run(result) if inspect.iscoroutine(result) else result)
     except RpcError as error:
         last = RpcError(error.code, error.message)
-    except Regrouped as error:
-        last = error
     except Exception:
         last = HandlerFailed(traceback.format_exc())
     with lock:

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 from functools import partial
-from typing import NamedTuple
 
 from ..._native import rpc
 from ..workers import Workers
@@ -16,27 +15,13 @@ _HEALTH = "grpc.health.v1.Health"
 _UNNAMED = "other methods"
 # Tasks are cheap, and a stream holds its own for as long as it is open.
 _ASYNC_CALLS_AT_ONCE = 10_000
-_KEPT_BLOCK_BYTES = 8 << 20
-
-
-class _Lane(NamedTuple):
-    key: str
-    service: str
-    concurrency: int
-    is_probe: bool
 
 
 class Lanes:
-    def __init__(
-        self, handlers: Handlers, native: rpc.Server, workers: Workers, threads: int, stuck_timeout: float | None
-    ) -> None:
-        self._handlers, self._native, self._workers = handlers, native, workers
-        self._threads, self._stuck_timeout = threads, stuck_timeout
-        self._lanes: dict[str, _Lane] = {}
+    def __init__(self, handlers: Handlers, native: rpc.Server, workers: Workers, threads: int) -> None:
+        self._handlers, self._native, self._workers, self._threads = handlers, native, workers, threads
+        self._queues: dict[tuple[str, bool], rpc.Queue] = {}
         self._described: set[str] = set()
-        # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise the copies that
-        # protobuf makes of a large message go to fresh pages in call after call.
-        bytes(_KEPT_BLOCK_BYTES)
 
     def update(self) -> None:
         """Serve the handlers as they are now."""
@@ -47,25 +32,25 @@ class Lanes:
                 self._described.add(service)
                 self._native.describe_service(service, files_of(service))
             # Open Watch streams must not keep a Check waiting.
-            lane = self._lane(path if service == _HEALTH else service, service, method.is_async)
-            self._native.add_method(path, lane, method.streams_requests)
+            queue = self._queue(path if service == _HEALTH else service, service, method.is_async)
+            self._native.add_method(path, queue, service == _HEALTH, (method.streams_requests, method.streams_replies))
         if handlers.takes_any_path:
-            self._native.add_method("", self._lane("", _UNNAMED, not handlers.has_sync_interceptors), True)
+            queue = self._queue("", _UNNAMED, not handlers.has_sync_interceptors)
+            self._native.add_method("", queue, False, (True, True))
 
-    def _lane(self, name: str, service: str, is_async: bool) -> _Lane:
+    def _queue(self, name: str, service: str, is_async: bool) -> rpc.Queue:
         is_async = is_async or self._handlers.has_async_interceptors
-        key = f"{'async' if is_async else 'sync'} servicer {name}"
-        if key in self._lanes:
-            return self._lanes[key]
-        lane = _Lane(key, service, _ASYNC_CALLS_AT_ONCE if is_async else self._threads, service == _HEALTH)
-        queue = self._native.add_lane(lane, self._stuck_timeout)
+        if queue := self._queues.get((name, is_async)):
+            return queue
+        concurrency = _ASYNC_CALLS_AT_ONCE if is_async else self._threads
+        queue = self._queues[name, is_async] = self._native.add_service_queue(service, concurrency, service == _HEALTH)
         if is_async:
             events = self._workers.servicer_loop()
             answer = partial(aio.answer, self._handlers, self._workers, asyncio.Semaphore(self._threads), events)
-            events.serve(queue, lane.concurrency, answer)
+            events.serve(queue, concurrency, answer)
         else:
-            self._workers.serve_on_demand(queue, service, lane.concurrency, self._answer)
-        return self._lanes.setdefault(key, lane)
+            self._workers.serve_on_demand(queue, service, concurrency, self._answer)
+        return queue
 
     def _answer(self, batch: rpc.Batch) -> None:
         # No call sees the context variables that the one before it set.

@@ -1,5 +1,7 @@
 //! The queue, batching and the budget together, on a paused clock.
 
+mod overload;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Wake, Waker};
@@ -32,28 +34,13 @@ impl Bench {
         Self { models: Models::new(budget.clone(), max_queued_calls), budget }
     }
 
-    /// Its input and output `x` have a padded dimension, `length`.
     fn add(&self, name: &str, max_rows: Option<usize>, pads: bool) -> Arc<Model> {
-        let specs = || {
-            let dim_names = vec![None, Some("length".into())];
-            let spec =
-                Spec { name: "x".into(), dtype: None, shape: None, dim_names, optional: false, tensor_name: None };
-            Some(Specs::from_iter([("x".into(), spec)]))
-        };
         let padding = Padding(pads.then(|| ("x".into(), vec![(DType::UInt8, vec![PADDING])])).into_iter().collect());
-        let definition = Definition {
-            name: name.into(),
-            version: 1,
-            platform: String::new(),
-            signatures: vec![Signature { inputs: specs(), outputs: specs(), ..Signature::default() }],
-            workers: Workers { count: 2, stuck_after: Some(10 * DELAY) },
-            batching: max_rows.map(|max_rows| Batching { max_rows, max_delay: DELAY, padding, sees_calls: true }),
-            is_streaming: false,
-            declared_batch_size: 0,
-            class_labels: Default::default(),
-        };
-        self.models.add(definition, Listing::Named { labels: Vec::new(), is_default: false });
-        self.models.find(name, None, None).unwrap()
+        let equal_headers = HeaderSet::Only(vec![TENANT]);
+        let batching =
+            max_rows.map(|max_rows| Batching { max_rows, max_delay: DELAY, padding, sees_calls: true, equal_headers });
+        self.models
+            .add(Definition { batching, ..definition(name) }, Listing::Named { labels: Vec::new(), is_default: false })
     }
 
     fn call(&self, model: &Arc<Model>, inputs: Arrays) -> Pending {
@@ -67,6 +54,19 @@ impl Bench {
         let call = Call::new(Arc::new(origin), "test", None, model.signatures[0].clone(), Header::default());
         let mut pending = async move { model.run(call, inputs, lease).await }.boxed();
         (&mut pending).now_or_never().map_or(pending, |outcome| async { outcome }.boxed())
+    }
+}
+
+/// Its input and output `x` have a dimension that may be padded, `length`.
+fn definition(name: &str) -> Definition {
+    let spec = || Spec { name: "x".into(), dim_names: vec![None, Some("length".into())], ..Spec::default() };
+    let specs = || Some(Specs::from_iter([("x".into(), spec())]));
+    let workers =
+        Workers { count: 2, stuck_after: Some(10 * DELAY), stall_timeout: Some(30 * DELAY), ..Workers::default() };
+    Definition {
+        signatures: vec![Signature { inputs: specs(), outputs: specs(), ..Signature::default() }],
+        is_streaming: false,
+        ..Definition::of_service(name.into(), workers)
     }
 }
 
@@ -143,7 +143,7 @@ async fn padding_joins_like_lengths_and_the_oldest_goes_first() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn callers_are_separated_by_what_the_handler_reads() {
+async fn callers_are_separated_by_their_headers() {
     let bench = Bench::new(10);
     let model = bench.add("m", Some(3), false);
     let from = |tenant: &'static str| {
@@ -151,10 +151,8 @@ async fn callers_are_separated_by_what_the_handler_reads() {
         bench.call_from(Origin { headers, ..Origin::default() }, &model, rows(0, 1, 1))
     };
     let _calls = ["a", "b", "a"].map(from);
-    assert!(take(&model).unwrap().regroup(Facet::Header(TENANT)));
+    advance(DELAY).await;
     assert_eq!([echo(&model), echo(&model)].map(|inputs| contents(&inputs).0[0]), [2, 1]);
-    let _calls = ["a", "b", "a"].map(from);
-    assert!(take(&model).is_err());
 }
 
 #[tokio::test(start_paused = true)]
@@ -188,7 +186,7 @@ async fn a_model_is_stuck_only_while_all_its_workers_are() {
 async fn a_stream_waits_for_its_reader_and_stops_without_one() {
     let bench = Bench::new(8);
     let (model, wakes) = (bench.add("m", None, false), Arc::new(Wakes::default()));
-    let call = Call::new(Arc::default(), &KServe, model.signatures[0].clone(), Header::default());
+    let call = Call::new(Arc::default(), "test", None, model.signatures[0].clone(), Header::default());
     let mut replies = model.stream(call, rows(0, 1, 1), bench.budget.lease()).unwrap();
     let (mut batch, waker) = (take(&model).unwrap(), Waker::from(wakes.clone()));
     let call = batch.calls().next().unwrap().0.clone();
@@ -218,7 +216,38 @@ async fn a_stream_waits_for_its_reader_and_stops_without_one() {
     assert_eq!((wakes.0.load(Relaxed), call.flow(&waker), bench.budget.used()), (2, Flow::Stop, 0));
 }
 
-/// Callers come, leave and expire, while workers answer, fail, regroup and die.
+#[tokio::test(start_paused = true)]
+async fn a_stalled_stream_gives_up_its_worker_to_a_call_that_waits() {
+    let bench = Bench::new(8);
+    let model = bench.add("m", None, false);
+    let call = Call::new(Arc::default(), "test", None, model.signatures[0].clone(), Header::default());
+    let mut replies = model.stream(call, rows(0, 1, 1), bench.budget.lease()).unwrap();
+    let mut batch = take(&model).unwrap();
+    (0..20).for_each(|_| batch.send(rows(0, 1, 1)).unwrap());
+    for _ in 0..3 {
+        assert_eq!(batch.flow(Waker::noop()), (Flow::Wait, Some(Instant::now() + 30 * DELAY)));
+        advance(20 * DELAY).await;
+        replies.next().await.unwrap().unwrap();
+    }
+    advance(30 * DELAY).await;
+    assert_eq!(batch.flow(Waker::noop()).0, Flow::Wait);
+    let _other = bench.call(&model, rows(0, 1, 1));
+    assert_eq!(batch.flow(Waker::noop()).0, Flow::Stop);
+    assert_eq!(replies.skip(17).next().await.unwrap().unwrap_err().code(), Code::DeadlineExceeded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_expires_on_its_way_to_the_handler_leaves_its_worker_free() {
+    let bench = Bench::new(8);
+    let model = bench.add("m", None, false);
+    let origin = || Origin { deadline: Some(Instant::now() + DELAY), ..Origin::default() };
+    let _calls = [(); 2].map(|()| bench.call_from(origin(), &model, rows(0, 1, 1)));
+    let mut batches = [(); 2].map(|()| take(&model).unwrap());
+    advance(20 * DELAY).await;
+    assert!(batches.iter_mut().all(|batch| batch.start().is_none()) && bench.models.is_ready());
+}
+
+/// Callers come, leave and expire, while workers answer, fail and die.
 #[tokio::test(start_paused = true)]
 async fn every_call_ends_once_with_its_own_rows_and_gives_back_its_budget() {
     let (mut answered, mut merged) = (0, 0);
@@ -249,8 +278,7 @@ async fn every_call_ends_once_with_its_own_rows_and_gives_back_its_budget() {
                     merged += usize::from(batch.calls().count() > 1);
                     match random.u8(..10) {
                         0 => _ = batch.fail(Status::aborted("")),
-                        1 => _ = batch.regroup(Facet::Header(TENANT)),
-                        2 => {}
+                        1 => {}
                         _ => batch.finish(inputs).unwrap(),
                     }
                 }
