@@ -119,6 +119,7 @@ impl HttpCall {
             Code::ResourceExhausted if !self.context.was_queued => StatusCode::PAYLOAD_TOO_LARGE,
             code => self.refusal_status.unwrap_or(status::http_status(code)),
         };
+        let retry_after = failure.metadata().as_ref().get(RETRY_AFTER).cloned();
         if let [only] = self.protocols[..] {
             failure = (only.reword)(failure);
         }
@@ -129,6 +130,7 @@ impl HttpCall {
         }
         let mut response = json_reply(body.into());
         *response.status_mut() = code;
+        response.headers_mut().extend(retry_after.map(|seconds| (RETRY_AFTER, seconds)));
         if code == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

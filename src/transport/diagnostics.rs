@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 const PERIOD: Duration = Duration::from_secs(10);
 /// From one place in the code. The others are counted.
-const MESSAGES_PER_PERIOD: usize = 5;
+const MESSAGES_PER_PERIOD: usize = 20;
 /// For a process in which nobody takes them.
 const MAX_UNTAKEN: usize = 1000;
 /// A fork may have left the lock held for ever.
@@ -112,7 +112,7 @@ mod tests {
             messages.add(&Record::builder().line(Some(line)).args(format_args!("\"{line}\"\n\x1b")).build(), now);
         }
         let kept = messages.take(now);
-        assert!(kept.len() < 20);
+        assert!(kept.len() < 50);
         assert_eq!(kept.last().unwrap().1, r#""2"\n\u{1b}"#);
         let [(_, summary)] = &messages.take(now + PERIOD)[..] else { panic!("one place had a flood") };
         assert!(summary.starts_with(&format!("{} more", 101 - kept.len())), "{summary}");

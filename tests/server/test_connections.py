@@ -206,3 +206,30 @@ def test_a_stop_loses_no_call_on_busy_connections(serve):
         eventually(lambda: len(set(answered)) == 4)
         server.stop(60)
         assert all(ends)
+
+
+def test_failed_connections_reach_the_logger_at_a_limited_rate(tmp_path):
+    """In a new process, since the rate limit is the process's."""
+    (tmp_path / "pem").write_bytes(SERVER.cert + SERVER.key)
+    program = """
+import contextlib, logging, socket, sys, threading, tensorwire as tw
+logging.basicConfig(format="%(name)s %(levelname)s %(message)s", stream=sys.stdout)
+def offer(server, opening):
+    with socket.create_connection(server.address.split(":")) as peer, contextlib.suppress(OSError):
+        peer.sendall(opening)
+        peer.shutdown(socket.SHUT_WR)
+        while peer.recv(1000): pass
+with tw.Server(port=0) as plain, tw.Server(port=0, tls=tw.Tls(cert=sys.argv[1], key=sys.argv[1])) as secure:
+    for _ in range(100):
+        offer(plain, b"")
+        offer(secure, b"")
+        offer(secure, b"GET / HTTP/1.1\\r\\n\\r\\n")
+    offer(plain, b"\\x1b[31m nonsense\\r\\n\\r\\n")
+assert threading.active_count() == 1"""
+    done = run_python("-c", program, tmp_path / "pem")
+    assert (done.returncode, done.stderr) == (0, "")
+    lines = done.stdout.splitlines()
+    assert all(line.startswith("tensorwire WARNING ") and line.isprintable() for line in lines)
+    handshakes = [line for line in lines if "TLS handshake with 127.0.0.1:" in line and "came without TLS" in line]
+    assert 0 < len(handshakes) < 100
+    assert ["the connection from 127.0.0.1:" in line for line in lines if line not in handshakes] == [True]

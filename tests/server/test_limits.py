@@ -196,6 +196,18 @@ def test_calls_past_a_connections_streams_wait_in_the_client(serve):
     assert asyncio.run(flood()) == list(range(0, 3000, 2))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_the_server_outlives_running_out_of_files_and_says_so(small_server, connect):
+    import resource
+
+    resource.prlimit(small_server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
+    with contextlib.ExitStack() as peers:
+        for _ in range(100):
+            peers.enter_context(open_socket(small_server))
+        eventually(lambda: "cannot accept a connection: Too many open files" in small_server.log)
+    assert connect(small_server).predict({"x": X})["n"] == 1
+
+
 def test_bytes_that_are_not_http_harm_no_one(serve, connect):
     server, random = serve(double), np.random.default_rng(0)
     for opening in (b"", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"POST /score HTTP/1.1\r\n", b"\x16\x03\x01"):

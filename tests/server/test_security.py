@@ -223,6 +223,27 @@ def test_a_token_guards_everything_but_the_probes(serve, stack):
     assert {fetch(server, path).status for path in ("/", "/v2/health/live", "/v2/health/ready")} == {200}
 
 
+def test_only_the_probes_answer_past_an_interceptor_unless_there_is_a_token(serve):
+    class Refuse(grpc.ServerInterceptor):
+        def intercept_service(self, continuation, details):
+            return grpc.unary_unary_rpc_method_handler(lambda _, call: call.abort(grpc.StatusCode.ABORTED, "no"))
+
+    server = serve(None, {"interceptors": [Refuse()]})
+    calls = [("tfserving", "Predict"), ("mmdeploy", "Init"), ("kserve", "ServerMetadata"), ("kserve", "ModelInfer")]
+    for protocol, method in calls:
+        with fails("PERMISSION_DENIED", "interceptors.* a token or client certificates"):
+            grpc_call(server, protocol, method)
+    with grpc.insecure_channel(server.address) as channel:
+        with fails("PERMISSION_DENIED"):
+            ProtoReflectionDescriptorDatabase(channel).get_services()
+        assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=60).status
+    for path, body in [("/metrics", None), ("/v2", None), ("/v1/models/m/metadata", None), ("/score", "{}")]:
+        assert fetch(server, path, body).status == 403
+    assert fetch(server, "/v2/health/live").status == 200
+    server = serve(None, {"interceptors": [Refuse()], "token": "secret"})
+    assert fetch(server, "/metrics", headers={"authorization": "Bearer secret"}).status == 200
+
+
 @pytest.mark.parametrize("token", ["", " \n", [], "a b"])
 def test_an_empty_token_never_turns_the_check_off(token):
     with pytest.raises(ValueError, match="token"):

@@ -4,9 +4,10 @@ from typing import Any, Literal, Self, final
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Batch", "Caller", "Client", "ControlCalls", "ControlReply", "Health", "Pending", "Queue", "Rpc", "Server", "Waker", "Wakeups", "check_dtype", "usable_cores"]
+__all__ = ["Batch", "Caller", "Client", "ControlCalls", "ControlReply", "Health", "Pending", "Queue", "Rpc", "Server", "Waker", "Wakeups", "check_dtype", "take_log", "usable_cores"]
 
 def check_dtype(dtype: np.dtype[Any]) -> str: ...
+def take_log() -> list[tuple[int, str]]: ...
 def usable_cores() -> int: ...
 
 @final

@@ -15,7 +15,7 @@ _MAX_UNIX_PATH_BYTES = 107 if sys.platform == "linux" else 103
 class Listener:
     """`host` is a name, an IP address or `unix:PATH`."""
 
-    def __init__(self, host: str, port: int, stall_timeout: float = 0, reuse_port: bool = False) -> None:
+    def __init__(self, host: str, port: int, reuse_port: bool = False) -> None:
         self._file: Path | None = None
         if host.startswith("unix:"):
             path = unix_path(host)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._native import rpc
 from . import control
+from .diagnostics import LogForwarder
 from .listener import Listener
 from .model import Model
 from .workers import Workers
@@ -26,6 +27,7 @@ class Running:
     native: rpc.Server
     workers: Workers
     listeners: list[Listener] = field(default_factory=list)
+    log: LogForwarder = field(default_factory=LogForwarder)
     lanes: "Lanes | None" = None
     deadline: float = math.inf
     """When a stop gives up the calls under way. The shortest grace holds."""
@@ -63,3 +65,4 @@ class Running:
         self.native.close()
         for listener in self.listeners:
             listener.close()
+        self.log.stop()

@@ -3,6 +3,7 @@
 mod arrays;
 mod client;
 mod control;
+mod diagnostics;
 mod headers;
 mod model;
 mod process;
@@ -27,6 +28,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<work::Batch>()?;
     module.add_class::<work::Caller>()?;
     module.add_class::<work::Queue>()?;
+    module.add_function(wrap_pyfunction!(diagnostics::take_log, module)?)?;
     module.add_function(wrap_pyfunction!(model::usable_cores, module)?)?;
     module.add_function(wrap_pyfunction!(model::check_dtype, module)?)
 }

@@ -135,9 +135,10 @@ impl MeteredDecoder {
     ) -> tonic::body::Body {
         let meter = Meter { reader, limits, compression, missing: 0, unpaid: 0, receipt: self.receipt.clone() };
         let frames = stream::try_unfold(meter, |mut meter| async {
-            // tonic would take a cancelled request for one that has ended.
+            // tonic would take a cancelled request for one that has ended. And a stream may have run in part,
+            // so its refusal must not say that it is safe to send again.
             let frame = meter.next_frame().await.map_err(|failure| match failure.code() {
-                Code::Cancelled if meter.limits.is_stream => Status::unavailable(failure.message()),
+                Code::Cancelled | Code::Unavailable if meter.limits.is_stream => Status::unavailable(failure.message()),
                 _ => failure,
             })?;
             Ok::<_, Status>(frame.map(|frame| (frame, meter)))

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use crate::transport::{Result, Status};
+use crate::transport::{Result, Status, status};
 
 /// A number of bytes, and the option that sets it.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +40,7 @@ impl Budget {
 
     fn overloaded(&self) -> Status {
         let Limit { bytes, option } = self.limit;
-        Status::unavailable(format!("the server is overloaded: other calls fill {option} ({bytes})"))
+        status::overloaded(format!("the server is overloaded: other calls fill {option} ({bytes})"), Duration::ZERO)
     }
 
     pub fn lease(self: &Arc<Self>) -> Lease {
@@ -97,7 +98,7 @@ impl Lease {
         let left_free = limit.saturating_sub(budget.used() + more);
         if held > self.bytes && held + more > left_free && budget.shares.load(Relaxed) > 1 {
             let cause = format!("the model is overloaded: its calls fill its share of {option} ({limit})");
-            return Err(Status::unavailable(cause));
+            return Err(status::overloaded(cause, Duration::ZERO));
         }
         Ok(())
     }
