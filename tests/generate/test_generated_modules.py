@@ -92,7 +92,9 @@ def test_a_copy_of_a_bundled_file_gives_the_bundled_classes(project, named):
 
 def test_a_copy_that_has_more_is_used_once_it_is_named(project):
     project.write({SHAPE: HEAD + "package tensorflow; message TensorShapeProto { bool mine = 9; }"})
-    assert "lacks tensorflow.TensorShapeProto.mine; name it to use your own" in project.generate(USER_OF_SHAPE)
+    said = project.generate(USER_OF_SHAPE)
+    assert "generate it too: tensorwire.tfserving.tensor_shape_pb2 lacks tensorflow.TensorShapeProto.mine" in said
+    assert b"from tensorflow.core.framework import tensor_shape_pb2" in project.written()["user_pb2.py"]
     assert project.run("-I", "protos", "protos") == ""
     code = "import user_pb2; print(user_pb2.User(x={'mine': True}).x.__module__)"
     assert run_without_tensorflow(project, code) == "tensorflow.core.framework.tensor_shape_pb2\n"

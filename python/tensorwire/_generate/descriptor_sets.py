@@ -19,10 +19,17 @@ def read(paths: Iterable[Path]) -> list[FileDescriptorProto]:
         if not found or not all(proto.name and isinstance(proto.name, str) for proto in found):
             raise ValueError(f"{path} is not a binary FileDescriptorSet, as from `protoc -o` or `buf build -o`")
         for proto in found:
-            for fault in _faults(File(proto, "")):
-                raise ValueError(f"{path}: {proto.name} {fault}")
+            try:
+                check(proto)
+            except ValueError as error:
+                raise ValueError(f"{path}: {error}") from None
             protos.setdefault(proto.name, proto)
     return list(protos.values())
+
+
+def check(proto: FileDescriptorProto) -> None:
+    for fault in _faults(File(proto, "")):
+        raise ValueError(f"{proto.name} {fault}")
 
 
 def _faults(file: File) -> Iterator[str]:

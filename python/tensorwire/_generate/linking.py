@@ -7,6 +7,8 @@ from typing import NamedTuple
 from .._native import message as native
 from ..protobuf.descriptor_pb2 import FileDescriptorProto
 from . import bundled
+from .ownership import of_other_packages
+from .python import can_spell
 from .schema import File, Files
 
 
@@ -15,6 +17,8 @@ class Linked(NamedTuple):
     wanted: Files
     """The file of each module that is to be written, by the module's name."""
     notes: list[str]
+    package: str
+    """The package that the modules are written for, or the empty string."""
 
 
 def module_name(path: str) -> str:
@@ -26,8 +30,10 @@ def module_name(path: str) -> str:
     return name
 
 
-def link(protos: Iterable[FileDescriptorProto], names: Iterable[str] | None) -> Linked:
-    """Link the named files, or else all but those copies of bundled files that are only imported."""
+def link(protos: Iterable[FileDescriptorProto], names: Iterable[str] | None, package: str = "") -> Linked:
+    """Link the named files, or else all but the imports that are bundled or belong to another package."""
+    if package and not can_spell(package):
+        raise ValueError(f"{package!r} is not the name of a package, such as app.generated")
     given = {proto.name: File(proto, module_name(proto.name)) for proto in protos}
     _in_order(given)
     imported = {name for file in given.values() for name in file.proto.dependency}
@@ -38,18 +44,24 @@ def link(protos: Iterable[FileDescriptorProto], names: Iterable[str] | None) -> 
     notes = [f"{name} is not written: {twin.module} has it" for name in roots if (twin := _well_known(name))]
     roots = [name for name in roots if not _well_known(name)]
 
+    others = of_other_packages((file.module for file in given.values()), (given[name].module for name in roots))
+    for file in given.values():
+        if package and file.module not in others:
+            file.module = f"{package}.{file.module}"
+
     linker = _Linker(given, roots)
     reached = linker.reach()
     files = {file.name: file for file in reached.values()}
     _check(files)
-    own = [path for path, file in reached.items() if file is given.get(path)]
-    wanted = roots if names is not None else [*roots, *own]
-    notes += [
-        f"{path} is imported as {given[path].module}, so generate it too: {reason}"
-        for path, reason in linker.unbundled.items()
-        if path not in wanted
-    ]
-    return Linked(files, {given[path].module: reached[path] for path in wanted}, notes + linker.losses)
+    unnamed = [path for path, file in reached.items() if file is given.get(path) and path not in roots]
+    wanted = roots + [path for path in unnamed if names is None and given[path].module not in others]
+    for path in (path for path in unnamed if path not in wanted):
+        module = given[path].module
+        if reason := linker.unbundled.get(path):
+            notes.append(f"{path} is imported as {module}, so generate it too: {reason}")
+        elif module in others and (names is None or package):
+            notes.append(f"{path} is not written, since another package has {module}; install that, or name the file")
+    return Linked(files, {given[path].module: reached[path] for path in wanted}, notes, package)
 
 
 def _well_known(name: str) -> File | None:
@@ -63,7 +75,6 @@ class _Linker:
         self._given, self._roots = given, roots
         self.unbundled: dict[str, str] = {}
         """Why the bundled file would not do, by path."""
-        self.losses: list[str] = []
 
     def reach(self) -> Files:
         while reasons := dict(self._shortfalls(reached := _reach(self._roots, self._resolve))):
@@ -71,11 +82,6 @@ class _Linker:
         for path, file in reached.items():
             if file is self._given.get(path):
                 file.proto.dependency[:] = [reached[name].name for name in file.proto.dependency]
-            elif path in self._given and not _well_known(path):
-                lacking = self._given[path].declarations() - file.declarations()
-                if lost := sorted(f"{holder[1:]}.{member}" for holder, member, _ in lacking if file.declares(holder)):
-                    listed = ", ".join(lost[:3]) + (", and more" if lost[3:] else "")
-                    self.losses.append(f"{file.module} stands for {path}, but lacks {listed}; name it to use your own")
         return reached
 
     def _resolve(self, path: str) -> File | None:
@@ -87,15 +93,27 @@ class _Linker:
     def _shortfalls(self, reached: Files) -> Iterator[tuple[str, str]]:
         own = {path for path, file in reached.items() if file is self._given.get(path)}
         used = {name for path in own for name in reached[path].types_used()}
+        used = _with_field_types(used, [self._given[path] for path in reached if path in self._given])
         for path, twin in reached.items():
             if path in self._given and path not in own and not _well_known(path):
                 if path in self._roots and not self._given[path].declarations() <= twin.declarations():
                     yield path, "it differs"
-                for name in sorted(used):
-                    if self._given[path].declares(name) and not twin.declares(name):
-                        yield path, f"{twin.module} lacks {name[1:]}"
+                for holder, member, _ in sorted(self._given[path].declarations() - twin.declarations(), key=str):
+                    if holder in used:
+                        yield path, f"{twin.module} lacks {f'{holder}.{member}'.strip('.')}"
                 for name in own.intersection(twin.proto.dependency):
                     yield path, f"it imports your own {name}"
+
+
+def _with_field_types(names: set[str], files: list[File]) -> set[str]:
+    """The named types, and those that their fields hold at any depth."""
+    messages = {name: message.proto for file in files for name, message in file.messages.items()}
+    found, waiting = set(names), list(names)
+    for name in waiting:
+        held = {field.type_name for field in messages[name].field} - found if name in messages else set()
+        found |= held
+        waiting += held
+    return found
 
 
 def _reach(roots: Iterable[str], resolve: Callable[[str], File | None]) -> Files:

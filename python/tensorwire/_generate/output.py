@@ -5,11 +5,19 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from .linking import Linked
 from .modules import module, second_name
 from .python import header
 from .schema import File, Files
 from .services import services
 from .stubs import stub
+
+
+def render_all(linked: Linked) -> dict[Path, str]:
+    """Return the text of each file, by its path from the folder of the package."""
+    folder = Path(*linked.package.split("."))
+    modules = (render(name, file, linked.files) for name, file in linked.wanted.items())
+    return {path.relative_to(folder): text for texts in modules for path, text in texts.items()}
 
 
 def render(name: str, file: File, files: Files) -> dict[Path, str]:

@@ -111,7 +111,7 @@ class Sources:
         text = self._texts[error.file]
         index = _index(text, error.place[0] - 1, error.place[1] - 1) if error.place else len(text.rstrip())
         if re.match(r"edition\s*=", text[index:]):
-            message = "editions need another compiler: run protoc or buf, and pass the result as --descriptor-set"
+            message = "editions need another compiler: run protoc or buf with the plug-in protoc-gen-tensorwire"
         elif message.startswith("import cycle"):
             after = message.partition(f"{error.file} -> ")[2].partition(" -> ")[0]
             index = found.start() if (found := re.search(f"[\"']{re.escape(after)}", text)) else index
