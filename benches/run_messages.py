@@ -1,4 +1,4 @@
-"""The same code on our message classes and on upb's: models, requests, single operations, memory and import."""
+"""Our message classes beside upb's: models, requests, single operations, JSON and text, memory and import."""
 
 import statistics
 import subprocess
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message_factory import GetMessageClass
 from harness import Table, duration, figure, race, ratio, save
+from message_formats import format_tables
 from message_models import convert_to_mil, onnx_model
 from tensorwire.coreml.MIL_pb2 import Program
 from tensorwire.onnx.onnx_ml_pb2 import GraphProto, ModelProto, NodeProto
@@ -274,8 +275,8 @@ def main() -> None:
     models = describe(
         convert_to_mil(300).get_spec().mlProgram.SerializeToString(), onnx_model(5000).SerializeToString()
     )
-    tables = [*speed_tables(models), growth_table(), memory_table(models), import_table()]
-    save("messages", tables, peers=["protobuf"])
+    tables = [*speed_tables(models), *format_tables(), growth_table(), memory_table(models), import_table()]
+    save("messages", tables, peers=["protobuf", "protobuf-py"])
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 from functools import cache
+from importlib import import_module
 
 import tensorwire as tw
 from google.protobuf import message_factory
@@ -128,6 +129,26 @@ def every_kind(syntax):
     descriptor = DescriptorPool().AddSerializedFile(every_kind_file(syntax).SerializeToString())
     ours = tw.pb2.message_class(descriptor.message_types_by_name["All"])
     return ours, googles(ours)
+
+
+@cache
+def well_known_holder():
+    """Our class for a message that holds each well-known type."""
+    types = {"any": "Any", "span": "Duration", "empty": "Empty", "mask": "FieldMask", "time": "Timestamp"}
+    types |= {"struct": "Struct", "value": "Value", "list": "ListValue", "values": "Value"}
+    types |= {
+        kind.lower(): f"{kind}Value" for kind in ("Bool", "Bytes", "Double", "Float", "Int64", "String", "UInt32")
+    }
+    pool, file = DescriptorPool(), FileDescriptorProto(name="known.proto", package="known", syntax="proto3")
+    for stem in ("any", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers"):
+        imported = import_module(f"google.protobuf.{stem}_pb2").DESCRIPTOR
+        file.dependency.append(pool.AddSerializedFile(imported.serialized_pb).name)
+    fields = file.message_type.add(name="Known").field
+    for name, kind in [*types.items(), ("null", "NullValue")]:
+        field = fields.add(name=name, number=len(fields) + 1, type_name=f".google.protobuf.{kind}")
+        field.type = "TYPE_ENUM" if name == "null" else "TYPE_MESSAGE"
+        field.label = "LABEL_REPEATED" if name == "values" else "LABEL_OPTIONAL"
+    return tw.pb2.message_class(pool.AddSerializedFile(file.SerializeToString()).message_types_by_name["Known"])
 
 
 def googles(cls):

@@ -7,7 +7,7 @@ use std::ptr;
 use super::memory::Rc;
 use super::parse::{Canonicity, Span, load};
 use super::schema::{Field, MessageType, Shape, wire_type};
-use super::tree::{Data, Entries, Items, Link, Map, Node, Place, RepeatedField, Value};
+use super::tree::{Data, Entries, Items, Link, Map, Node, RepeatedField, Value};
 use super::unknown::equal_unknown;
 use crate::wire::{Reader, Token, WireType, varint};
 
@@ -174,7 +174,7 @@ impl<'a> Cursor<'a> {
                     other.reader.skip_valid_run(field.key);
                     let rest = other.data.part(other.reader.since(theirs_from));
                     *self = ours_from;
-                    self.takes_map(&Map::of_run(field, &rest, Link::new(Place::default())))
+                    self.takes_map(&Map::of_run(field, &rest, Link::default()))
                 }
             };
             if !is_equal {

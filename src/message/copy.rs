@@ -20,11 +20,7 @@ impl Node {
         if let Some(span) = self.is_small().then(|| self.frozen()).flatten() {
             return Ok(Value::Unopened(span));
         }
-        let copy = Self::empty(self.ty, place);
-        for &Entry { field, ref value } in self.entries().present() {
-            copy.entries.borrow_mut().0.push(Entry { field, value: value.snapshot(field, place)? });
-        }
-        Ok(Value::Node(copy))
+        self.entries().snapshot(self.ty, place).map(Value::Node)
     }
 
     /// Whether the message is open, and of [`SMALL`] size.
@@ -127,6 +123,15 @@ impl Value {
 }
 
 impl Entries {
+    /// An open message at `place`, with a copy of these fields.
+    pub(super) fn snapshot(&self, ty: &'static MessageType, place: Place) -> Result<Rc<Node>, TooDeep> {
+        let copy = Node::empty(ty, place);
+        for &Entry { field, ref value } in self.present() {
+            copy.entries.borrow_mut().0.push(Entry { field, value: value.snapshot(field, place)? });
+        }
+        Ok(copy)
+    }
+
     fn weigh(&self, budget: usize) -> Option<usize> {
         self.0.iter().try_fold(budget, |budget, entry| entry.value.weigh(budget))
     }

@@ -47,6 +47,7 @@ fn grow<A: Array>(items: &mut SmallVec<A>, more: usize) -> bool {
     items.try_reserve_exact(more.max(items.len())).is_ok()
 }
 
+#[inline(always)]
 pub fn push<A: Array>(items: &mut SmallVec<A>, item: A::Item) {
     reserve(items, 1);
     items.push(item);

@@ -4,9 +4,10 @@
 use std::cell::RefMut;
 
 use super::memory::{Rc, append, reserve_vec};
-use super::parse::{Canonicity, Span, Valid};
+use super::parse::{Canonicity, Span, Storage, Valid};
 use super::schema::{Field, MessageType, Shape};
 use super::tree::{Entries, Entry, Link, Map, Node, Place, RepeatedField, Value};
+use super::write::Order;
 
 impl Value {
     /// The wire data of a message that has not been opened.
@@ -38,6 +39,13 @@ impl Node {
     /// `data` must be of this message's type.
     pub fn merge_parsed(&self, data: Valid) {
         self.merge_copy(Value::Unopened(data.into_span()));
+    }
+
+    /// The message parsed again, if it may have unknown fields that are extensions by now. upb's merge finds those.
+    pub fn reparsed_for_extensions(&self) -> Option<Valid> {
+        let out = self.ty.reaches_extendable().then(|| self.serialize(Order::Stored))?;
+        let data = (out.canonicity != Canonicity::Canonical).then(|| out.to_vec())?;
+        Valid::new(self.ty, Storage::Owned(data.into())).ok()
     }
 
     /// Like [`Self::merge_copy`] after clearing. As in upb, stubs that were handed out stay attached.

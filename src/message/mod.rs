@@ -12,13 +12,13 @@
 
 mod compare;
 mod copy;
+pub mod format;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 pub mod memory;
 mod merge;
 mod parse;
 mod schema;
-mod text;
 mod tree;
 mod unknown;
 mod walk;

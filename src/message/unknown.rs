@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::memory::{append, collect};
 use super::parse::message_set::{self, Item};
+use super::schema::MessageType;
 use super::tree::Node;
 use crate::wire::{Reader, WireType};
 
@@ -29,16 +30,26 @@ impl Node {
         // A copy, so that `read` may do anything to the message.
         let mut bytes = Vec::new();
         append(&mut bytes, self.entries().unknown_bytes());
-        if !self.ty.is_message_set {
-            return read(&split(&bytes, false));
-        }
-        let items = Reader::new(&bytes).valid_tokens().filter(|token| token.key == message_set::START_KEY);
-        let fields: UnknownFields = collect(items.filter_map(|token| Item::of(&token)).filter_map(|item| {
-            let data = UnknownData::Bytes(item.message);
-            (item.number != 0).then_some(UnknownField { number: item.number, wire_type: WireType::Len, data })
-        }));
-        read(&fields)
+        read(&unknown_fields_of(self.ty, &bytes))
     }
+}
+
+pub(super) fn unknown_fields_of<'a>(ty: &MessageType, bytes: &'a [u8]) -> UnknownFields<'a> {
+    if !ty.is_message_set {
+        return split(bytes, false);
+    }
+    let items = Reader::new(bytes).valid_tokens().filter(|token| token.key == message_set::START_KEY);
+    collect(items.filter_map(|token| Item::of(&token)).filter_map(|item| {
+        let data = UnknownData::Bytes(item.message);
+        (item.number != 0).then_some(UnknownField { number: item.number, wire_type: WireType::Len, data })
+    }))
+}
+
+/// The fields in `bytes`, if they are valid wire data whose groups nest at most `depth` deep.
+pub(super) fn embedded_fields(bytes: &[u8], depth: usize) -> Option<UnknownFields<'_>> {
+    let mut reader = Reader::new(bytes);
+    while reader.token(depth).ok()?.is_some() {}
+    Some(split(bytes, false))
 }
 
 /// The order of different fields does not matter, nor does the padding of a varint.

@@ -3,9 +3,9 @@
 use std::fmt::Write as _;
 use std::ptr;
 
+use super::format::text::scalar_text;
 use super::parse::{Canonicity, Span};
 use super::schema::{Field, MessageType, Shape, UNKNOWN};
-use super::text::write_scalar;
 use super::tree::{Entries, Entry, Items, Link, Map, Node, Place, Value};
 
 impl Node {
@@ -102,9 +102,7 @@ fn find_missing_within(field: &'static Field, value: &Value, path: &mut String, 
             let (key_field, value_field) = field.entry_fields();
             for (key, value) in map.pairs.borrow().iter() {
                 path.truncate(len);
-                path.push('[');
-                write_scalar(key_field, &Map::key_value(key_field, key), path);
-                path.push(']');
+                let _ = write!(path, "[{}]", scalar_text(key_field, &Map::key_value(key_field, key)));
                 find_missing_within(value_field, value, path, missing);
             }
         }

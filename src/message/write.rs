@@ -45,7 +45,7 @@ pub struct Serialized {
     references: Option<Vec<Bytes>>,
     /// Whether unopened data may be copied at all; the audit turns this off.
     copies: bool,
-    canonicity: Canonicity,
+    pub(super) canonicity: Canonicity,
 }
 
 impl Node {
@@ -53,12 +53,6 @@ impl Node {
         let mut out = Serialized::new(order);
         out.node(self);
         out
-    }
-
-    /// The wire form, if it may have unknown fields that are extensions by now. upb's merge parses those again.
-    pub fn wire_with_late_extensions(&self) -> Option<Vec<u8>> {
-        let out = self.ty.reaches_extendable().then(|| self.serialize(Order::Stored))?;
-        (out.canonicity != Canonicity::Canonical).then(|| out.to_vec())
     }
 
     pub fn outline(&self) -> Outline {
@@ -144,6 +138,7 @@ impl Serialized {
         bytes
     }
 
+    #[inline(always)]
     fn claim(&mut self, len: usize) -> &mut [u8] {
         if self.start < len {
             self.grow(len);
@@ -181,10 +176,12 @@ impl Serialized {
     }
 
     /// The key and the length of what has been written since the size was `mark`.
+    #[inline(always)]
     fn header(&mut self, key: u32, mark: usize) {
         self.keyed(key, (self.size() - mark) as u64);
     }
 
+    #[inline(always)]
     fn keyed(&mut self, key: u32, value: u64) {
         if u64::from(key) | value < 0x80 {
             self.claim(2).copy_from_slice(&[key as u8, value as u8]);
@@ -200,6 +197,7 @@ impl Serialized {
         self.pieces_len += len;
     }
 
+    #[inline(always)]
     fn span(&mut self, span: &Span) {
         if span.len() < Blob::LARGE {
             self.bytes(span.bytes());
@@ -271,6 +269,7 @@ impl Serialized {
     }
 
     /// A value with its key.
+    #[inline(always)]
     fn value(&mut self, field: &'static Field, value: &Value) {
         let mark = self.size();
         match value {
@@ -304,6 +303,7 @@ impl Serialized {
         }
     }
 
+    #[inline(always)]
     fn message(&mut self, field: &Field, value: &Value) {
         match value {
             Value::Node(node) => self.node(node),
@@ -328,6 +328,7 @@ impl Serialized {
         }
     }
 
+    #[inline(always)]
     fn keyed_number(&mut self, field: &Field, bits: u64) {
         if field.key & 7 == WireType::Varint as u32 {
             return self.keyed(field.key, field.encode(bits));

@@ -63,7 +63,7 @@ def test_everything_but_reflection_works_without_protobuf():
         with pytest.raises(tw.DecodeError):
             packed.ParseFromString(b"\\xff")
         with pytest.raises(AttributeError, match="pip install protobuf"):
-            tensor.DESCRIPTOR.fields
+            tensor.DESCRIPTOR.GetOptions()
         print(tensor, [field.name for field, _ in tensor.ListFields()])
         """,
         without=["google", "onnx", "tensorflow"],

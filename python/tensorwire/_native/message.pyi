@@ -1,7 +1,7 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, final
 
-__all__ = ["Extension", "File"]
+__all__ = ["Extension", "File", "FormatError", "parse_json", "parse_text", "print_json", "print_text"]
 
 @final
 class Extension:
@@ -25,3 +25,31 @@ class File:
     def extensions(self) -> list[Extension]: ...
     def new_class(self, index: int, mixins: list[type], metaclass: type[type]) -> type[Any]: ...
     def link_extensions(self, scope: list[File], announce: Callable[[type[Any], Extension], object]) -> None: ...
+
+class FormatError(Exception): ...
+
+def print_json(
+    message: object,
+    find: Callable[[str], object],
+    flags: tuple[bool, ...],
+    layout: tuple[str | None, bool, bool] | None,
+) -> Any: ...
+def parse_json(
+    message: object,
+    find: Callable[[str], object],
+    value: object,
+    is_text: bool,
+    ignore_unknown_fields: bool,
+    max_depth: int,
+) -> None: ...
+def print_text(
+    message: object,
+    find: Callable[[str], object],
+    flags: Sequence[bool],
+    indent: int,
+    formatter: Callable[[Any, int], str | None] | None,
+    only: tuple[int, object, bool] | None,
+) -> str: ...
+def parse_text(
+    message: object, find: Callable[[str], object], text: str, flags: tuple[bool, ...], max_depth: int
+) -> None: ...

@@ -1,4 +1,4 @@
-"""`DESCRIPTOR` attributes. They are Google's own objects, so they are made only when something asks."""
+"""`DESCRIPTOR` attributes. They may need Google's package, so they are made on first use."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -23,22 +23,8 @@ class lazy_class_attribute(Generic[T]):
         return value
 
 
-class Named:
-    """Stands in for a descriptor where protobuf is not installed."""
-
-    def __init__(self, name: str, **facts: object) -> None:
-        vars(self).update(facts, name=name)
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"the {name} of a descriptor needs Google's package: pip install protobuf")
-
-
-def _named(full_name: str, **facts: object) -> Named:
-    return Named(full_name.rpartition(".")[2], full_name=full_name, **facts)
-
-
 class Describer:
-    """Finds descriptors in the pool that `pool` returns, which is None without protobuf."""
+    """Finds descriptors in the pool of Google's that `pool` returns."""
 
     metaclass: type[type] = type
     """That of the message classes."""
@@ -47,30 +33,23 @@ class Describer:
         self._pool = pool
         self._extensions: dict[str, Any] = {}
 
-    def file(self, name: str, package: str) -> Any:
-        return pool.FindFileByName(name) if (pool := self._pool()) else Named(name, package=package)
+    def file(self, name: str) -> Any:
+        return self._pool().FindFileByName(name)
 
     def message(self, full_name: str) -> Any:
-        return pool.FindMessageTypeByName(full_name) if (pool := self._pool()) else _named(full_name)
+        return self._pool().FindMessageTypeByName(full_name)
 
     def enum(self, full_name: str) -> Any:
-        return pool.FindEnumTypeByName(full_name) if (pool := self._pool()) else _named(full_name)
+        return self._pool().FindEnumTypeByName(full_name)
 
     def fields(self, message: str, numbers: list[tuple[str, int]]) -> tuple[Any, ...]:
-        if self._pool():
-            by_name = self.message(message).fields_by_name
-            return tuple(by_name[name] for name, _ in numbers)
-        return tuple(_named(f"{message}.{name}", number=number, is_extension=False) for name, number in numbers)
+        by_name = self.message(message).fields_by_name
+        return tuple(by_name[name] for name, _ in numbers)
 
     def extension(self, extension: Extension) -> Any:
         """Return the handle that `Extensions` takes, which is always the same object."""
         name = extension.full_name
-        if name in self._extensions:
-            return self._extensions[name]
-        if pool := self._pool():
-            return self._extensions.setdefault(name, pool.FindExtensionByName(name))
-        handle = _named(name, number=extension.number, is_extension=True, containing_type=_named(extension.extendee))
-        return self._extensions.setdefault(name, handle)
+        return self._extensions.get(name) or self._extensions.setdefault(name, self._pool().FindExtensionByName(name))
 
     def link_extensions(self, cls: type[Any]) -> None:
         """Make `cls` take every extension that is known for it. Most are linked when their file is defined."""

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from .. import _errors
+from . import _exceptions
 from ._message import full_name_of
 
 
@@ -17,7 +17,7 @@ def exception(kind: str, text: str) -> Exception:
 @cache
 def _exception_class(kind: str) -> type[Exception]:
     """Both tensorwire's exception and, where protobuf is installed, Google's."""
-    ours: type[Exception] = getattr(_errors, kind)
+    ours: type[Exception] = getattr(_exceptions, kind)
     try:
         googles = getattr(import_module("google.protobuf.message"), kind)
     except ImportError:

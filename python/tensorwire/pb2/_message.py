@@ -111,8 +111,8 @@ class Message(Placeholder):
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...], dict[str, bytes]]:
         cls = type(self)
-        constructor = (cls, ()) if _is_importable(cls) else cls._describer.pickled_constructor(cls)
-        return *constructor, self.__getstate__()
+        constructor, arguments = (cls, ()) if _is_importable(cls) else cls._describer.pickled_constructor(cls)
+        return constructor, arguments, self.__getstate__()
 
 
 derive_when_loaded(Message)

@@ -16,7 +16,8 @@ from typing import Any
 from .._native.message import File
 from . import _dynamic
 from ._classes import Definitions, define
-from ._descriptors import Named
+from ._message import Message
+from ._stand_ins import StandInPool
 from ._well_known import mixins
 
 _WELL_KNOWN = "google/protobuf/"
@@ -38,7 +39,7 @@ class Schema:
         raise NotImplementedError
 
     def pool(self) -> Any:
-        """Google's pool that describes this file, or False without Google's package."""
+        """Google's pool that describes this file, or a stand-in without Google's package."""
         if self._pool is None:
             self._pool = _POOLS.holding(self)
         return self._pool
@@ -52,7 +53,7 @@ class _Generated(Schema):
         visible.sort(key=lambda schema: (schema.name.startswith(_WELL_KNOWN), isinstance(schema, _Generated)))
         file = File(serialized, [schema.definitions.file for schema in visible])
         super().__init__(file.name, serialized, imports)
-        self._describer = _Describer(self)
+        self._describer = _dynamic.PicklingDescriber(self.pool)
         self._definitions = define(file, module, self._describer, mixins)
 
     @property
@@ -66,7 +67,7 @@ class _Generated(Schema):
     def descriptors(self) -> dict[str, Callable[[], Any]]:
         """How to make each of the module's attributes that is Google's object: `DESCRIPTOR`, and the extensions."""
         file = self.definitions.file
-        makers: dict[str, Callable[[], Any]] = {"DESCRIPTOR": partial(self._describer.file, file.name, file.package)}
+        makers: dict[str, Callable[[], Any]] = {"DESCRIPTOR": partial(self._describer.file, file.name)}
         for extension in file.extensions():
             scope, _, name = extension.full_name.rpartition(".")
             if scope == file.package:
@@ -88,19 +89,6 @@ class _Googles(Schema):
     def visible(self) -> list[Schema]:
         public = map(_of_descriptor, self._descriptor.public_dependencies)
         return [self, *(schema for imported in public for schema in imported.visible())]
-
-
-class _Describer(_dynamic.PicklingDescriber):
-    def __init__(self, schema: Schema) -> None:
-        super().__init__(schema.pool)
-        self._schema = schema
-
-    def message(self, full_name: str) -> Any:
-        descriptor = super().message(full_name)
-        if isinstance(descriptor, Named):
-            # A FieldMask finds the fields through it.
-            vars(descriptor)["_concrete_class"] = self._schema.definitions.classes[full_name]
-        return descriptor
 
 
 class _Pool:
@@ -138,9 +126,11 @@ class _Pools:
         try:
             import_module("google.protobuf.descriptor_pool")
         except ImportError:
-            return False
-        if "tensorwire.tfserving" in sys.modules:
-            _import_tfserving()
+            stand_in = StandInPool(schema.serialized, schema.definitions.classes)
+            with _dynamic.LOCK:
+                schema._pool = schema._pool or stand_in
+                return schema._pool
+        import_tfserving_if_used()
         with _dynamic.LOCK:
             if schema._pool:
                 return schema._pool
@@ -166,9 +156,14 @@ class _Pools:
         return self._is_shared[schema]
 
 
+def import_tfserving_if_used() -> None:
+    """An `Any` of TensorFlow Serving may hold any of its types, whether or not their modules were imported."""
+    if "tensorwire.tfserving" in sys.modules:
+        _import_tfserving()
+
+
 @cache
 def _import_tfserving() -> None:
-    """An `Any` of TensorFlow Serving may hold any of its types, whether or not their modules were imported."""
     from pkgutil import iter_modules
 
     for module in iter_modules(sys.modules["tensorwire.tfserving"].__path__, "tensorwire.tfserving."):
@@ -178,6 +173,7 @@ def _import_tfserving() -> None:
 
 _POOLS = _Pools()
 _loaded: dict[tuple[str, bytes, tuple[Schema, ...]], _Generated] = {}
+_classes: dict[str, list[type[Message]]] = {}
 
 
 def load(module: str, serialized: bytes, imports: tuple[Schema, ...]) -> _Generated:
@@ -187,7 +183,14 @@ def load(module: str, serialized: bytes, imports: tuple[Schema, ...]) -> _Genera
         if key not in _loaded:
             _loaded[key] = _Generated(*key)
             _POOLS.announce(_loaded[key])
+            for name, cls in _loaded[key].definitions.classes.items():
+                _classes.setdefault(name, []).insert(0, cls)
         return _loaded[key]
+
+
+def classes_named(full_name: str) -> list[type[Message]]:
+    """The classes of this full name in our generated modules, the last to be imported first."""
+    return _classes.get(full_name, [])
 
 
 def loaded() -> list[Schema]:

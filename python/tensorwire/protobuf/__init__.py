@@ -1,4 +1,4 @@
-"""Protobuf's well-known types on tensorwire's runtime, in modules named as those of `google.protobuf`."""
+"""In the place of `google.protobuf`: the well-known types, `json_format`, `text_format` and `message`."""
 
 from .._lazy import lazy_attributes
 

@@ -115,7 +115,7 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
-    use crate::message::fuzzing::sample_files;
+    use crate::message::fuzzing::sample_types;
 
     /// Mostly in order and well formed, so that many samples are canonical and many only nearly so.
     fn sample(ty: &MessageType, rng: &mut Rng, depth: usize) -> Vec<u8> {
@@ -168,7 +168,7 @@ mod tests {
     fn validator_and_opener_agree_on_every_sample_type() {
         let mut rng = Rng::with_seed(1);
         let (mut canonical, mut non_canonical, mut invalid) = (0, 0, 0);
-        for &ty in sample_files().iter().flat_map(|file| &file.messages) {
+        for &ty in sample_types() {
             for _ in 0..if ty.is_extendable() { 1000 } else { 60 } {
                 let mut data = sample(ty, &mut rng, 4);
                 if rng.bool() && !data.is_empty() {

@@ -1,20 +1,60 @@
 //! Schemas for the audit. No bundled one has groups, maps of closed enums, editions or extensions.
 
+use std::sync::LazyLock;
+
 use prost::Message as _;
 
+use crate::compiler::{SchemaInput, compile};
 use crate::message::schema::descriptor::{
     CLOSED, DELIMITED, EXPANDED, EnumDescriptor, EnumValue, ExtensionRange, Features, FieldDescriptor, FieldType,
     FileDescriptor, IMPLICIT, Label, MessageDescriptor, NONE, OneofDescriptor,
 };
-use crate::message::schema::{File, SchemaError};
+use crate::message::schema::{File, MessageType, SchemaError};
 
-/// The files of every bundled format, and for each syntax one with the messages `All` and `Set`.
-pub fn sample_files() -> Vec<&'static File> {
+const KNOWN: &str = r#"syntax = "proto3";
+    import "google/protobuf/any.proto";
+    import "google/protobuf/duration.proto";
+    import "google/protobuf/field_mask.proto";
+    import "google/protobuf/struct.proto";
+    import "google/protobuf/timestamp.proto";
+    import "google/protobuf/wrappers.proto";
+    message Known {
+        google.protobuf.Any any = 1;
+        google.protobuf.Duration span = 2;
+        google.protobuf.FieldMask mask = 3;
+        google.protobuf.Value value = 4;
+        google.protobuf.Timestamp time = 5;
+        google.protobuf.UInt64Value wrapped = 6;
+        repeated Known more = 7;
+    }"#;
+
+/// The messages of every bundled format, for each syntax `All` and `Set`, and `Known` with the well-known types.
+pub fn sample_types() -> &'static [&'static MessageType] {
+    // A schema is never freed, so this keeps all of each in the leak checker's sight.
+    static FILES: LazyLock<Vec<&File>> = LazyLock::new(sample_files);
+    static TYPES: LazyLock<Vec<&MessageType>> =
+        LazyLock::new(|| FILES.iter().flat_map(|file| &file.messages).copied().collect());
+    &TYPES
+}
+
+/// One of the few types that between them have every kind of field.
+pub fn fuzzed_type(choice: u8) -> &'static MessageType {
+    static TYPES: LazyLock<Vec<&MessageType>> = LazyLock::new(|| {
+        let names = ["All", "Set", "Known", "Operation", "ModelInferRequest", "GraphProto", "PredictionLog"];
+        sample_types().iter().copied().filter(|ty| names.contains(&ty.name())).collect()
+    });
+    TYPES[usize::from(choice) % TYPES.len()]
+}
+
+fn sample_files() -> Vec<&'static File> {
+    let known =
+        compile(&["known.proto".into()], |_| Some(SchemaInput::Text(KNOWN.into()))).expect("the schema is valid");
+    let known = File::build_set(&known).expect("it was compiled");
     let bundled = ["coreml", "kserve", "mmdeploy", "onnx", "tfserving"].map(|format| {
         File::build_set(crate::schema::descriptors(format).expect("it is bundled")).expect("it was compiled")
     });
     let made = ["proto2", "proto3", "editions"].map(|syntax| every_kind(syntax).expect("the schema is valid"));
-    made.into_iter().chain(bundled.into_iter().flatten()).collect()
+    made.into_iter().chain(known).chain(bundled.into_iter().flatten()).collect()
 }
 
 fn field(number: u32, kind: FieldType, label: Label, type_name: &str) -> FieldDescriptor {
@@ -72,7 +112,11 @@ fn every_kind(syntax: &str) -> Result<&'static File, SchemaError> {
         file.extensions.push(extending("Set", field(number, FieldType::Message, Label::Optional, name)));
     }
     file.messages.extend([all, set]);
-    let values = [0, 1, 300, -2].map(|number| EnumValue { name: format!("V{number}"), number });
+    let values = [0i32, 1, 300, -2].map(|number| EnumValue {
+        name: format!("V{}", number as u32),
+        number,
+        ..Default::default()
+    });
     let mut sparse = EnumDescriptor { name: "Sparse".into(), values: values.into(), ..Default::default() };
     sparse.options.features.enum_type = if syntax == "editions" { CLOSED } else { 0 };
     file.enums.push(sparse);

@@ -138,6 +138,7 @@ impl Blob {
     /// From this size on, it is cheaper to refer to bytes than to copy them.
     pub const LARGE: usize = 2048;
 
+    #[inline(always)]
     pub fn copy_of(value: &[u8]) -> Self {
         match ArrayVec::try_from(value) {
             Ok(bytes) => Self::Inline(bytes),

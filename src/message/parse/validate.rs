@@ -139,6 +139,7 @@ impl Validator {
         })
     }
 
+    #[inline(always)]
     fn child(&mut self, field: &Field, data: &[u8], depth: usize) -> Result<(), Stop> {
         match depth.checked_sub(1) {
             Some(depth) => self.message(field.message_type(), data, depth),
@@ -146,6 +147,7 @@ impl Validator {
         }
     }
 
+    #[inline(always)]
     fn fields(&mut self, ty: &'static MessageType, mut reader: Reader, depth: usize) -> Result<(), Stop> {
         let table = ty.table();
         let (mut lowest_rank, mut oneofs_seen) = (0, 0);
@@ -190,6 +192,7 @@ impl Validator {
     }
 
     /// Returns whether the value is zero or empty.
+    #[inline(always)]
     fn scalar(&mut self, field: &Field, reader: &mut Reader) -> Result<bool, Stop> {
         match field.check {
             Check::Varint => Ok(self.number(field, reader)? == 0),
@@ -209,6 +212,7 @@ impl Validator {
         }
     }
 
+    #[inline(always)]
     fn number(&mut self, field: &Field, reader: &mut Reader) -> Result<u64, Stop> {
         let wire = self.ok(reader.varint())?;
         let fits =
@@ -278,6 +282,7 @@ impl Validator {
     }
 
     /// Returns the wire form of the key, if the entry is one key and then one value.
+    #[inline(always)]
     fn entry<'a>(&mut self, map: &Field, entry: &'a [u8], depth: usize) -> Result<Option<&'a [u8]>, Stop> {
         let (key_field, value_field) = map.entry_fields();
         let (mut reader, mut key) = (Reader::new(entry), None);

@@ -81,6 +81,8 @@ pub(crate) struct FieldDescriptor {
     pub options: FieldOptions,
     #[prost(uint32, optional, tag = 9)]
     pub oneof: Option<u32>,
+    #[prost(string, optional, tag = 10)]
+    pub json_name: Option<String>,
 }
 
 #[derive(Message)]
@@ -107,6 +109,21 @@ pub(crate) struct EnumValue {
     pub name: String,
     #[prost(int32, tag = 2)]
     pub number: i32,
+    #[prost(message, required, tag = 3)]
+    pub options: EnumValueOptions,
+}
+
+#[derive(Message)]
+pub(crate) struct EnumValueOptions {
+    /// The extension `pb.enumvalue.json`.
+    #[prost(message, required, tag = 998)]
+    pub json: JsonEnumValueOptions,
+}
+
+#[derive(Message)]
+pub(crate) struct JsonEnumValueOptions {
+    #[prost(string, optional, tag = 1)]
+    pub name: Option<String>,
 }
 
 #[derive(Message)]

@@ -7,9 +7,9 @@ use foldhash::{HashMap, HashSet};
 use prost::Message as _;
 
 use super::descriptor::{
-    EnumDescriptor, Features, FieldDescriptor, FieldType, FileDescriptor, FileSet, Label, MessageDescriptor,
+    EnumDescriptor, EnumValue, Features, FieldDescriptor, FieldType, FileDescriptor, FileSet, Label, MessageDescriptor,
 };
-use super::{Check, EnumType, Field, FieldTable, MessageType, Shape, wire_type};
+use super::{Check, EnumType, Field, FieldTable, MessageType, Shape, WellKnown, unescape, wire_type};
 use crate::wire::WireType;
 
 /// Only an extension of a MessageSet has a number from here on.
@@ -132,7 +132,9 @@ impl File {
             match scope.field(descriptor, extendee, *features) {
                 Ok(field) => {
                     announce(extendee, extension)?;
-                    extendee.add_extension(Field { name: full_name.clone(), ..field });
+                    let text_name = if field.is_item { &field.message_type().full_name } else { full_name }.clone();
+                    let json_name = format!("[{full_name}]");
+                    extendee.add_extension(Field { name: full_name.clone(), json_name, text_name, ..field });
                 }
                 Err(UNRESOLVED) => {}
                 Err(problem) => return Err(SchemaError(format!("{full_name} {problem}")).into()),
@@ -175,10 +177,12 @@ impl<'a> Declarations<'a> {
         extensions: &[FieldDescriptor],
     ) {
         let qualify = |name: &str| if prefix.is_empty() { name.into() } else { format!("{prefix}.{name}") };
+        let json_name = |value: &EnumValue| value.options.json.name.as_ref().unwrap_or(&value.name).clone();
         for descriptor in enums {
             self.enums.push(leak(EnumType {
                 full_name: qualify(&descriptor.name),
                 values: descriptor.values.iter().map(|value| (value.name.clone(), value.number)).collect(),
+                json_names: descriptor.values.iter().map(json_name).collect(),
                 closed: features.refined_by(descriptor.options.features).closes_enums(),
             }));
         }
@@ -253,7 +257,12 @@ impl Scope {
         }
         let by_name = all.iter().map(|field| (field.name.as_bytes(), field)).collect();
         let first = std::array::from_fn(|number| by_number.get(number).copied().flatten());
-        ty.fields.get_or_init(|| FieldTable { first, all, by_number: by_number.into(), by_name });
+        let proto_names = all.iter().map(|field| (&*field.name, field));
+        let by_json_name = proto_names.chain(all.iter().map(|field| (&*field.json_name, field))).collect();
+        let declared = |field: &FieldDescriptor| &all[all.partition_point(|other| other.number < field.number)];
+        let as_declared = descriptor.fields.iter().map(declared).collect();
+        let (by_number, well_known) = (by_number.into(), WellKnown::of(&ty.full_name, all));
+        ty.fields.get_or_init(|| FieldTable { first, all, by_number, by_name, by_json_name, as_declared, well_known });
         Ok(())
     }
 
@@ -311,8 +320,18 @@ impl Scope {
         let (default_bits, default_bytes) = default(descriptor, enumeration).ok_or("has an invalid default")?;
         let rank = number + if is_extension { END_OF_NUMBERS } else { 0 };
         let key = number << 3 | if packed { WireType::Len } else { wire_type(kind) } as u32;
+        let is_proto2_group = |ty: &&MessageType| {
+            kind == FieldType::Group
+                && ty.full_name.rsplit_once('.') == Some((&holder.full_name, ty.name()))
+                && ty.name().to_lowercase() == descriptor.name
+        };
+        let json_name = descriptor.json_name.clone().unwrap_or_else(|| camel_case(&descriptor.name));
+        let is_plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         Ok(Field {
             name: descriptor.name.clone(),
+            has_plain_names: !is_extension && is_plain(&descriptor.name) && is_plain(&json_name),
+            json_name,
+            text_name: message.filter(is_proto2_group).map_or(&*descriptor.name, MessageType::name).into(),
             number,
             index: 0,
             kind,
@@ -354,7 +373,10 @@ fn default(descriptor: &FieldDescriptor, enumeration: Option<&EnumType>) -> Opti
     let text = str::from_utf8(given).unwrap_or_default();
     let bits = match descriptor.kind() {
         FieldType::String => return Some((0, given.clone())),
-        FieldType::Bytes => return Some((0, unescape(given)?)),
+        FieldType::Bytes => {
+            let mut bytes = Vec::new();
+            return unescape(given, &mut bytes).map(|()| (0, bytes));
+        }
         FieldType::Double => text.parse::<f64>().ok()?.to_bits(),
         FieldType::Float => text.parse::<f32>().ok()?.to_bits().into(),
         FieldType::Bool => text.parse::<bool>().ok()?.into(),
@@ -364,23 +386,9 @@ fn default(descriptor: &FieldDescriptor, enumeration: Option<&EnumType>) -> Opti
     Some((bits, Vec::new()))
 }
 
-/// Undoes the C escapes in the default of a bytes field.
-fn unescape(mut text: &[u8]) -> Option<Vec<u8>> {
-    fn number(text: &mut &[u8], radix: u32, max_digits: usize) -> Option<u8> {
-        let digits = text.iter().take(max_digits).take_while(|&&digit| char::from(digit).is_digit(radix)).count();
-        u8::from_str_radix(str::from_utf8(text.split_off(..digits)?).ok()?, radix).ok()
-    }
-    let mut bytes = Vec::new();
-    while let Some(&byte) = text.split_off_first() {
-        bytes.push(match byte {
-            b'\\' if text.first()?.is_ascii_digit() => number(&mut text, 8, 3)?,
-            b'\\' => match *text.split_off_first()? {
-                b'x' | b'X' => number(&mut text, 16, 2)?,
-                // BEL to CR are consecutive.
-                letter => b"abtnvfr".iter().position(|&name| name == letter).map_or(letter, |index| 7 + index as u8),
-            },
-            _ => byte,
-        });
-    }
-    Some(bytes)
+/// protoc's name in JSON, for a descriptor that lacks one.
+fn camel_case(name: &str) -> String {
+    let after_underscore = std::iter::once(false).chain(name.chars().map(|letter| letter == '_'));
+    let letters = name.chars().zip(after_underscore).filter(|&(letter, _)| letter != '_');
+    letters.map(|(letter, is_first)| if is_first { letter.to_ascii_uppercase() } else { letter }).collect()
 }

@@ -2,7 +2,9 @@
 //! or a field is one plain pointer.
 
 pub(super) mod descriptor;
+mod escapes;
 mod file;
+mod well_known;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
@@ -11,7 +13,9 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 use foldhash::HashMap;
 
 pub use self::descriptor::FieldType;
+pub(super) use self::escapes::unescape;
 pub use self::file::{Extension, File, Import, SchemaError};
+pub(super) use self::well_known::WellKnown;
 use crate::wire::WireType;
 
 /// How many extensions had been linked at some moment. Data that was checked then holds any later
@@ -33,6 +37,8 @@ impl Generation {
 pub struct EnumType {
     pub full_name: String,
     pub values: Vec<(String, i32)>,
+    /// The name in JSON of each of `values`.
+    pub(crate) json_names: Vec<String>,
     /// Whether a number that it does not name is kept among the unknown fields.
     pub closed: bool,
 }
@@ -63,6 +69,10 @@ pub(crate) struct FieldTable {
     /// Indexed by number, as far as the numbers are dense enough.
     pub by_number: Box<[Option<&'static Field>]>,
     pub by_name: HashMap<&'static [u8], &'static Field>,
+    /// By both of the names that JSON takes.
+    pub by_json_name: HashMap<&'static str, &'static Field>,
+    pub as_declared: Vec<&'static Field>,
+    pub well_known: Option<WellKnown>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +125,12 @@ pub struct Field {
     pub default_bytes: Vec<u8>,
     /// For an extension, its full name.
     pub name: String,
+    /// For an extension, its full name in square brackets.
+    pub json_name: String,
+    /// Whether JSON needs no escapes for either name.
+    pub(crate) has_plain_names: bool,
+    /// In the text format, a group or an item of a MessageSet has the name of its type.
+    pub(crate) text_name: String,
     /// Its place among the fields of its message.
     pub index: usize,
     /// For an extension, the first generation that knows it.
@@ -124,6 +140,9 @@ pub struct Field {
 /// Stands for all of a message's unknown fields, and sorts after every real field.
 pub(crate) static UNKNOWN: Field = Field {
     name: String::new(),
+    json_name: String::new(),
+    has_plain_names: false,
+    text_name: String::new(),
     number: u32::MAX,
     index: 0,
     kind: FieldType::Bytes,
@@ -154,6 +173,14 @@ impl EnumType {
         self.values.iter().find(|value| value.1 == number).map(|value| &*value.0)
     }
 
+    pub(crate) fn number_in_json(&self, name: &str) -> Option<i32> {
+        self.number(name).or_else(|| Some(self.values[self.json_names.iter().position(|other| other == name)?].1))
+    }
+
+    pub(crate) fn name_in_json(&self, number: i32) -> Option<&str> {
+        Some(&self.json_names[self.values.iter().position(|value| value.1 == number)?])
+    }
+
     pub fn admits(&self, number: i32) -> bool {
         // Most enums count up from zero.
         !self.closed
@@ -179,6 +206,29 @@ impl MessageType {
     #[inline]
     pub fn field_named(&self, name: &[u8]) -> Option<&'static Field> {
         self.table().by_name.get(name).copied()
+    }
+
+    /// A field, or an extension that has been linked.
+    pub fn field_numbered(&self, number: u32) -> Option<&'static Field> {
+        self.table().numbered(number).or_else(|| self.extension(number))
+    }
+
+    pub(crate) fn field_in_json(&self, name: &str) -> Option<&'static Field> {
+        self.table().by_json_name.get(name).copied()
+    }
+
+    pub fn fields_as_declared(&self) -> &[&'static Field] {
+        &self.table().as_declared
+    }
+
+    pub(crate) fn well_known(&self) -> Option<WellKnown> {
+        self.table().well_known
+    }
+
+    /// By its full name, or in a MessageSet by that of its type.
+    pub(crate) fn extension_named(&self, name: &str) -> Option<&'static Field> {
+        let extensions = self.extensions.read().unwrap_or_else(PoisonError::into_inner);
+        extensions.values().copied().find(|field| field.name == name || field.text_name == name)
     }
 
     pub fn oneof_named(&self, name: &[u8]) -> Option<u16> {
@@ -266,6 +316,16 @@ impl Field {
 
     pub fn is_extension(&self) -> bool {
         self.since.is_some()
+    }
+
+    /// As a schema spells it, such as `int32`.
+    pub fn type_name(&self) -> String {
+        self.kind.as_str_name().trim_start_matches("TYPE_").to_lowercase()
+    }
+
+    /// The value of an integer field's bits.
+    pub(crate) fn integer(&self, bits: u64) -> i128 {
+        if matches!(self.kind, FieldType::Uint64 | FieldType::Fixed64) { bits.into() } else { (bits as i64).into() }
     }
 
     /// Whether every value is known to be UTF-8.

@@ -34,6 +34,7 @@ impl Value {
         }
     }
 
+    #[inline(always)]
     fn is_unshared(&self) -> bool {
         match self {
             Self::Node(node) => node.is_unshared(),

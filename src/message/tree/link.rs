@@ -6,6 +6,13 @@ use super::place::Place;
 use super::{Link, Node, WriteState};
 use crate::message::memory::Weak;
 
+/// The link of a temporary that has no parent.
+impl Default for Link {
+    fn default() -> Self {
+        Self::new(Place::default())
+    }
+}
+
 impl Link {
     pub fn new(place: Place) -> Self {
         Self::parsed(place, None)
@@ -42,6 +49,7 @@ impl Link {
     }
 
     /// Call before every write. It makes each stub above present, and marks each message above as changed.
+    #[inline(always)]
     pub fn touch(&self) {
         let was_stub = self.is_stub();
         if !self.is_written()

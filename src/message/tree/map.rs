@@ -121,7 +121,7 @@ impl Map {
         if key_field.kind == FieldType::String { Value::Blob(key.clone()) } else { Value::Bits(Self::key_bits(key)) }
     }
 
-    fn key_bits(key: &[u8]) -> u64 {
+    pub(crate) fn key_bits(key: &[u8]) -> u64 {
         u64::from_le_bytes(key.try_into().expect("a numeric key has eight bytes"))
     }
 

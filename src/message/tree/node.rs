@@ -69,6 +69,7 @@ impl Node {
     }
 
     /// The fields, for a write.
+    #[inline(always)]
     pub(crate) fn entries_mut(&self) -> RefMut<'_, Entries> {
         // Opening marks the message as unchanged, so it comes first.
         self.open();
@@ -115,11 +116,13 @@ impl Node {
     }
 
     /// Shows `read` the value of a singular scalar, if it has one.
+    #[inline(always)]
     pub fn scalar<R>(&self, field: &Field, read: impl FnOnce(Option<&Value>) -> R) -> R {
         read(self.entries().get(field).map(|entry| &entry.value))
     }
 
     /// Sets a singular scalar.
+    #[inline(always)]
     pub fn set(&self, field: &'static Field, value: Value) {
         let mut entries = self.entries_mut();
         entries.select(field);

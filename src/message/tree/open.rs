@@ -1,5 +1,7 @@
 //! Turns valid wire data into values, one level at a time.
 
+use std::convert::Infallible;
+
 use super::place::Place;
 use super::{Entries, Entry, Items, Link, Map, RepeatedField, Value};
 use crate::message::memory::{Rc, append, push};
@@ -26,6 +28,7 @@ impl<'a> Data<'a> {
     }
 
     /// The value of a token that is not a packed run.
+    #[inline(always)]
     pub fn value(self, field: &Field, token: &Token) -> Value {
         if field.message.is_some() {
             Value::Unopened(self.part(token.raw))
@@ -34,6 +37,31 @@ impl<'a> Data<'a> {
         } else {
             Value::Bits(field.decode(token.number))
         }
+    }
+
+    /// Visits the fields of canonical data, in which each comes once and in order. Returns the unknown
+    /// fields, which come last.
+    #[inline(always)]
+    pub fn for_each_field<E>(
+        self,
+        ty: &MessageType,
+        mut visit: impl FnMut(&'static Field, Value) -> Result<(), E>,
+    ) -> Result<&'a [u8], E> {
+        let (table, mut reader) = (ty.table(), Reader::new(self.bytes));
+        while let start @ [_, ..] = reader.rest() {
+            let token = reader.valid_token().expect("there is more");
+            let field =
+                table.numbered(token.key >> 3).or_else(|| ty.extension_in(self.span.generation(), token.key >> 3));
+            let Some(field) = field.filter(|field| field.key == token.key) else { return Ok(start) };
+            let value = if field.is_singular() {
+                self.value(field, &token)
+            } else {
+                reader.skip_valid_run(token.key);
+                Value::Run(self.part(reader.since(start)))
+            };
+            visit(field, value)?;
+        }
+        Ok(&[])
     }
 
     /// The key and the value in a canonical entry of a map.
@@ -63,23 +91,14 @@ impl Entries {
         }
     }
 
-    /// In canonical data each field comes once, in order, and unknown fields come last.
+    #[inline(always)]
     pub fn open_canonical(&mut self, ty: &MessageType, span: &Span) {
-        let data = Data::of(span);
-        let (table, mut reader) = (ty.table(), Reader::new(data.bytes));
-        while let start @ [_, ..] = reader.rest() {
-            let token = reader.valid_token().expect("there is more");
-            let field =
-                table.numbered(token.key >> 3).or_else(|| ty.extension_in(data.span.generation(), token.key >> 3));
-            let Some(field) = field.filter(|field| field.key == token.key) else {
-                return append(self.unknown(), start);
-            };
-            if field.is_singular() {
-                self.0.push(Entry { field, value: data.value(field, &token) });
-            } else {
-                reader.skip_valid_run(token.key);
-                self.0.push(Entry { field, value: Value::Run(data.part(reader.since(start))) });
-            }
+        let Ok(unknown) = Data::of(span).for_each_field(ty, |field, value| {
+            self.0.push(Entry { field, value });
+            Ok::<_, Infallible>(())
+        });
+        if !unknown.is_empty() {
+            append(self.unknown(), unknown);
         }
     }
 
@@ -194,8 +213,8 @@ impl Value {
     /// A temporary container for reading a run. It has no parent.
     pub(crate) fn of_run(field: &'static Field, run: &Span) -> Self {
         match field.shape {
-            Shape::Map => Self::Map(Map::of_run(field, run, Link::new(Place::default()))),
-            _ => Self::List(RepeatedField::of_run(field, run, Link::new(Place::default()))),
+            Shape::Map => Self::Map(Map::of_run(field, run, Link::default())),
+            _ => Self::List(RepeatedField::of_run(field, run, Link::default())),
         }
     }
 }

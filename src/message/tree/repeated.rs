@@ -32,6 +32,7 @@ impl Items {
         }
     }
 
+    #[inline(always)]
     pub fn append(&mut self, other: &mut Self) {
         self.make_room(other);
         match (self, other) {
@@ -45,6 +46,7 @@ impl Items {
 }
 
 impl RepeatedField {
+    #[inline(always)]
     pub(crate) fn new(field: &'static Field, link: Link) -> Rc<Self> {
         let items = if field.width() == 0 { Items::Values(Values::new()) } else { Items::Numbers(Numbers::new()) };
         Rc::new(Self { field, link, items: RefCell::new(items) })

@@ -49,6 +49,7 @@ impl Value {
 
 impl Entry {
     /// Whether the field is set, in the sense of being serialized.
+    #[inline(always)]
     pub fn is_present(&self) -> bool {
         match &self.value {
             Value::Bits(bits) => *bits != 0 || self.field.shape != Shape::Implicit,
@@ -63,6 +64,7 @@ impl Entry {
 
 impl Entries {
     /// Where `field` is, or else where it would go.
+    #[inline(always)]
     pub fn find(&self, field: &Field) -> Result<usize, usize> {
         let entries = &*self.0;
         if entries.len() > 8 {
@@ -96,6 +98,7 @@ impl Entries {
     }
 
     /// Makes `field` the case of its oneof, if it is in one.
+    #[inline(always)]
     pub fn select(&mut self, field: &Field) {
         if field.oneof.is_some()
             && let Some(index) = self.case(field.oneof, field)

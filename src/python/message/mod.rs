@@ -11,6 +11,7 @@
 mod classes;
 mod convert;
 mod cpython;
+mod formats;
 mod hooks;
 mod payloads;
 mod registry;
@@ -20,6 +21,7 @@ use pyo3::prelude::*;
 use crate::wire::Outline;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    formats::register(module)?;
     module.add_class::<classes::PyExtension>()?;
     module.add_class::<classes::PyFile>()
 }

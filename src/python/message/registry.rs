@@ -86,10 +86,12 @@ pub fn message_of<'a>(object: &'a Object<'_>) -> Option<&'a Rc<Node>> {
     CLASSES.get(object.py())?.message.payload(object)
 }
 
+#[inline(always)]
 pub fn wrap_message(py: Python<'_>, node: Rc<Node>) -> ObjectResult<'_> {
     class_of(node.ty)?.wrap(py, node)
 }
 
+#[inline(always)]
 pub fn wrap_list(py: Python<'_>, list: Rc<RepeatedField>) -> ObjectResult<'_> {
     let classes = classes(py);
     if list.field.message.is_some() { &classes.message_list } else { &classes.scalar_list }.wrap(py, list)

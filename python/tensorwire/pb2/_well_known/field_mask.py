@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from .._descriptors import Named
 from .._message import full_name_of
+from .._stand_ins import Named
 
 
 class FieldMaskMethods:

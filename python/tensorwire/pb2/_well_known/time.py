@@ -75,6 +75,8 @@ class TimestampMethods(_Nanoseconds):
 
     def FromDatetime(self, dt: datetime) -> None:
         """A naive time is taken to be in UTC."""
+        if not hasattr(dt, "utcoffset"):
+            raise TypeError(f"a Timestamp takes a datetime, not {type(dt)}")
         offset = dt.utcoffset() or timedelta()
         self.FromNanoseconds(_nanoseconds(dt.replace(tzinfo=None) - _EPOCH) - _nanoseconds(offset))
 
@@ -128,6 +130,8 @@ class DurationMethods(_Nanoseconds):
         return timedelta(microseconds=self.ToMicroseconds())
 
     def FromTimedelta(self, td: timedelta) -> None:
+        if not hasattr(td, "days"):
+            raise TypeError(f"a Duration takes a timedelta, not {type(td)}")
         self.FromNanoseconds(_nanoseconds(td))
 
     def ToJsonString(self) -> str:

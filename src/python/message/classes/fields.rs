@@ -32,6 +32,7 @@ pub fn get<'py>(py: Python<'py>, node: &Rc<Node>, field: &'static Field) -> Obje
     }
 }
 
+#[inline(always)]
 fn get_scalar<'py>(py: Python<'py>, node: &Rc<Node>, field: &'static Field) -> ObjectResult<'py> {
     node.scalar(field, |value| to_python(py, field, value))
 }
@@ -40,6 +41,7 @@ fn get_child<'py>(py: Python<'py>, node: &Rc<Node>, field: &'static Field) -> Ob
     wrap_message(py, node.child(field)?)
 }
 
+#[inline(always)]
 fn set_scalar(node: &Rc<Node>, field: &'static Field, value: Option<&Object<'_>>) -> PyResult<()> {
     let value = value.ok_or_else(cannot_delete)?;
     // As in upb, the message becomes present even if the value is refused.

@@ -7,11 +7,11 @@ use pyo3::types::{PyList, PyString, PyTuple};
 
 use super::extensions::list_unknown;
 use super::fields;
-use crate::message::{Field, MessageType, Node, Order, Rc, Shape, Storage};
+use crate::message::{Field, MessageType, Node, Order, Rc, Shape};
 use crate::python::bytes_object::{Pages, filled_bytes};
 use crate::python::message::convert::{
     as_message, boolean, check, copy_for, field_named, init_all, integer, name_of, no_such, none, parse,
-    require_message, storage_of,
+    require_message, storage_of, with_extensions,
 };
 use crate::python::message::cpython::{
     Arguments, Class, Object, ObjectResult, Payload, both_locked, locked, new_lock_id,
@@ -94,8 +94,8 @@ fn copy<'py>(py: Python<'py>, node: &Node) -> ObjectResult<'py> {
 
 fn merge_from<'py>(py: Python<'py>, node: &Rc<Node>, arguments: &Arguments<'_, 'py>) -> ObjectResult<'py> {
     let source = source(node, arguments)?;
-    match locked(py, source.lock_id(), || source.wire_with_late_extensions()) {
-        Some(data) => node.merge_parsed(check(py, node.ty, Storage::Owned(data.into()))?),
+    match locked(py, source.lock_id(), || source.reparsed_for_extensions()) {
+        Some(data) => node.merge_parsed(with_extensions(py, node.ty, data)?),
         None => node.merge_copy(copy_for(py, &source, node.place())?),
     }
     none(py)

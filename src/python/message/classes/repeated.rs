@@ -108,6 +108,7 @@ pub fn message_class() -> Class<Rc<RepeatedField>> {
         })
 }
 
+#[inline(always)]
 fn element<'py>(py: Python<'py>, list: &RepeatedField, index: usize) -> ObjectResult<'py> {
     match list.field.message {
         Some(_) => wrap_message(py, list.child(index)?),

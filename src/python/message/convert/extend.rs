@@ -18,6 +18,7 @@ pub fn new_element(list: &RepeatedField, value: &Object<'_>) -> PyResult<Value> 
     }
 }
 
+#[inline(always)]
 pub fn for_each<'py>(source: &Object<'py>, mut take: impl FnMut(&Object<'py>) -> PyResult<()>) -> PyResult<()> {
     let (list, mut index) = (source.cast_exact::<PyList>().ok(), 0);
     let mut iterator = if list.is_some() { None } else { Some(source.try_iter()?) };

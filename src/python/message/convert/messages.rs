@@ -12,6 +12,11 @@ use crate::python::message::registry::{class_of, field_by_identity, message_of, 
 #[inline]
 pub fn check(py: Python<'_>, ty: &'static MessageType, input: Storage) -> PyResult<Valid> {
     let data = Valid::new(ty, input).map_err(|error| hooks::decode_error(py, ty, &error))?;
+    with_extensions(py, ty, data)
+}
+
+#[inline]
+pub fn with_extensions(py: Python<'_>, ty: &MessageType, data: Valid) -> PyResult<Valid> {
     data.with_extensions(|extendee| link_extensions(py, extendee), |error| hooks::decode_error(py, ty, &error))
 }
 
@@ -50,6 +55,7 @@ pub fn copy_for(py: Python<'_>, source: &Node, place: Place) -> PyResult<Value> 
     Ok(locked(py, source.place().lock_id, || source.snapshot(place))?)
 }
 
+#[inline(always)]
 pub fn field_named(ty: &MessageType, name: &Object<'_>) -> PyResult<Option<&'static Field>> {
     match field_by_identity(ty, name) {
         None => Ok(ty.field_named(name_of(name)?)),

@@ -3,6 +3,7 @@
 pub mod arrays;
 mod extend;
 mod initialize;
+pub mod json;
 mod messages;
 mod scalars;
 

@@ -22,6 +22,7 @@ pub fn integer(py: Python<'_>, value: usize) -> ObjectResult<'_> {
 }
 
 /// A scalar, or the field's default. This runs no Python code, so the message may be borrowed.
+#[inline(always)]
 pub fn to_python<'py>(py: Python<'py>, field: &Field, value: Option<&Value>) -> ObjectResult<'py> {
     match value {
         Some(&Value::Bits(bits)) => Ok(number(py, field.kind, bits)),
@@ -48,6 +49,7 @@ fn number(py: Python<'_>, kind: FieldType, bits: u64) -> Object<'_> {
 
 /// upb gives a string that is not UTF-8, where the schema allows one, as `bytes`. That is found out
 /// here, because making the decoder's exception could start the collector.
+#[inline(always)]
 fn text<'py>(py: Python<'py>, field: &Field, bytes: &[u8]) -> ObjectResult<'py> {
     if field.is_checked_text() || bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok() {
         PyString::from_bytes(py, bytes).map(Bound::into_any)
@@ -57,6 +59,7 @@ fn text<'py>(py: Python<'py>, field: &Field, bytes: &[u8]) -> ObjectResult<'py> 
 }
 
 /// This may run Python code, so no message may be borrowed.
+#[inline(always)]
 pub fn from_python(field: &Field, object: &Object<'_>) -> PyResult<Value> {
     match field.kind {
         FieldType::String => {
@@ -69,6 +72,7 @@ pub fn from_python(field: &Field, object: &Object<'_>) -> PyResult<Value> {
     }
 }
 
+#[inline(always)]
 pub fn bits_of(field: &Field, object: &Object<'_>) -> PyResult<u64> {
     match field.kind {
         FieldType::Float => Ok((float(field, object)? as f32).to_bits().into()),
@@ -145,6 +149,7 @@ fn is_named(object: &Object<'_>, name: &str) -> PyResult<bool> {
     Ok(object.get_type().name()? == name)
 }
 
+#[inline(always)]
 fn text_of<'a>(field: &Field, object: &'a Object<'_>) -> PyResult<&'a [u8]> {
     if let Ok(text) = object.cast_exact::<PyString>().or_else(|_| object.cast::<PyString>()) {
         return text.to_str().map(str::as_bytes);
@@ -176,6 +181,7 @@ pub fn with_key<R>(map: &Field, key: &Object<'_>, then: impl FnOnce(&[u8]) -> R)
     })
 }
 
+#[inline(always)]
 fn check_size(field: &Field, len: usize) -> PyResult<()> {
     match u32::try_from(len) {
         Ok(_) => Ok(()),
@@ -216,7 +222,7 @@ pub fn storage_of(object: &Object<'_>) -> PyResult<Storage> {
 }
 
 fn describe(field: &Field) -> String {
-    format!("the {} field \"{}\"", field.kind.as_str_name().trim_start_matches("TYPE_").to_lowercase(), field.name)
+    format!("the {} field \"{}\"", field.type_name(), field.name)
 }
 
 #[cold]

@@ -49,6 +49,7 @@ impl<T: Payload> ClassOf<T> {
     }
 
     /// The payload's object: the one that is alive, or else a new one.
+    #[inline(always)]
     pub fn wrap<'py>(&self, py: Python<'py>, payload: T) -> ObjectResult<'py> {
         // SAFETY: a handle is set only below, and `dealloc` clears it, under the lock, before the object goes.
         if let Some(object) = payload.handle().and_then(Handle::get).and_then(|object| unsafe { revive(py, object) }) {

@@ -1,0 +1,1 @@
+"""What programs name of `google.protobuf.internal`, mostly in annotations and type checks."""
