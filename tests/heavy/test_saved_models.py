@@ -1,15 +1,18 @@
 """SavedModels, run as TensorFlow Serving runs them."""
 
 import json
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorwire as tw
 from hosting.support import write
-from server.support import assert_arrays, fails, fetch, serving
+from server.support import assert_arrays, eventually, fails, fetch, metric, serving, steady_load
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 v1 = tf.compat.v1
@@ -186,3 +189,41 @@ def test_inspect_shows_the_signatures_without_tensorflow(tmp_path):
     ]
     assert signatures[2]["inputs"] == [{"name": "x", "dtype": "float32", "shape": [-1, 1], "tensor": "Identity:0"}]
     assert subprocess.check_output(command, text=True).endswith("\n3 signatures\n")
+
+
+@pytest.mark.parametrize("mix", [tf.transpose, tf.reduce_sum])
+def test_a_graph_whose_rows_are_not_the_callers_is_not_batched(tmp_path, mix):
+    def build():
+        x = v1.placeholder(tf.float32, [None, 3])
+        return predict({"x": x}, {"y": mix(x)})
+
+    with pytest.raises(ValueError, match=r"output .y."):
+        tw.Server().add_model("m", tw.load_model(export(tmp_path / "m", build)), max_batch_size=3)
+
+
+@pytest.mark.parametrize("flags", [[], ["--processes=1"]])
+def test_callers_with_different_headers_share_a_batch(tmp_path, connect, flags):
+    def build():
+        x = v1.placeholder(tf.float32, [None])
+        return predict({"x": x}, {"y": -x})
+
+    flags = [*flags, "--port=0", "--max-batch-size=2", "--max-batch-delay=20"]
+    with serving(export(tmp_path / "m", build), *flags) as server, ThreadPoolExecutor(2) as pool:
+        calls = [pool.submit(connect(server).predict, {"x": ONE * k}, metadata={"who": str(k)}) for k in (1, 2)]
+        assert [call.result()["y"] for call in calls] == [-1, -2]
+        assert metric(server, "batch_size_count") == 1
+
+
+def test_new_variables_are_loaded_again(tmp_path, connect):
+    def scaled(factor):
+        x = v1.placeholder(tf.float32, [None])
+        weight = v1.get_variable("weight", initializer=factor)
+        return predict({"x": x}, {"y": x * weight})
+
+    served, other = (export(tmp_path / name, partial(scaled, k)) for name, k in {"m/1": 2.0, "other": 3.0}.items())
+    with serving(served.parent, "--port=0", "--poll=0.05") as server:
+        client = connect(server)
+        with steady_load(lambda: client.predict({"x": ONE})["y"][0]) as answers:
+            shutil.copytree(other / "variables", served / "variables", dirs_exist_ok=True)
+            eventually(lambda: 3 in answers)
+    assert set(answers) <= {2, 3}

@@ -169,6 +169,7 @@ def test_a_users_own_server(tmp_path):
         ("m.onnx a --model x", "--model names one model"),
         ("m.onnx --pad x", "as in --pad x=0"),
         ("m.onnx --pad x=0", "--pad needs --max-batch-size"),
+        ("m.onnx --batch-by tenant", "--batch-by needs --max-batch-size"),
         ("m.onnx --pad z=0 --max-batch-size 4", "'z', which is not an input"),
         ("m.onnx --pad x=none --max-batch-size 4", "not a float32"),
         ("m.onnx --provider abacus", "no provider 'abacus'"),

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from hosting.support import factor, is_running, save, vector, workers, write
 from onnx import helper
-from server.support import X, eventually, fails, serving, steady_load
+from server.support import X, eventually, fails, fetch, serving, steady_load
 
 HANDLER = """
 import asyncio, os, re, signal, subprocess, time
@@ -141,6 +141,23 @@ def test_all_workers_are_replaced_with_a_dead_one_if_the_weights_have_changed(tm
         assert {connect(server).predict({"x": np.float32([0])})["y"][0] for _ in range(4)} == {2}
 
 
+@pytest.mark.parametrize("edit", ["1 / 0", "run.inputs = {'other': None}"])
+def test_a_model_whose_workers_cannot_start_is_not_ready_and_its_calls_fail(tmp_path, connect, edit):
+    def is_ready():
+        return fetch(server, "/v2/models/run/ready").status == 200
+
+    with serving("app:run", "--port=0", "--processes=1") as server:
+        (worker,) = answers(client := connect(server, "kserve"), 1)
+        write(tmp_path / "app.py", HANDLER + edit)
+        kill(server, worker)
+        with fails("UNAVAILABLE", "no worker process is running"):
+            client.predict({"x": X}, timeout=30)
+        assert not is_ready()
+        write(tmp_path / "app.py", HANDLER)
+        eventually(is_ready)
+        assert client.predict({"x": X})["y"] == 21
+
+
 def test_an_old_versions_workers_end_without_the_cycle_collector(tmp_path):
     write(tmp_path / "m/1/model.onnx", 1)
     program = ["-c", "import gc, sys; gc.disable(); from tensorwire._cli import main; sys.exit(main())", "serve"]
@@ -152,15 +169,16 @@ def test_an_old_versions_workers_end_without_the_cycle_collector(tmp_path):
         assert factor(server, "m") == 2
 
 
-def test_a_batch_in_a_worker_keeps_its_callers_apart(connect):
-    with serving("app:tenant", "--port=0", "--processes=1", "--max-batch-size=3", "--max-batch-delay=50") as server:
+def test_a_batch_in_a_worker_has_its_callers_and_their_shared_headers(connect):
+    flags = ["--processes=1", "--max-batch-size=2", "--max-batch-delay=600", "--batch-by=factor"]
+    with serving("app:tenant", "--port=0", *flags) as server:
 
         def call(id, factor):
-            return connect(server, "kserve").predict({"x": [1]}, id=id, metadata={"factor": factor})
+            return connect(server, "kserve").predict({"x": [1]}, id=id, metadata={"factor": factor, "user": id})
 
-        with ThreadPoolExecutor(3) as pool:
-            replies = list(pool.map(call, "abc", "232"))
-    assert [(reply["y"][0], reply["own"][0]) for reply in replies] == [(2, b"a"), (3, b"b"), (2, b"c")]
+        with ThreadPoolExecutor(4) as pool:
+            replies = list(pool.map(call, "abcd", "2323"))
+    assert [(reply["y"][0], reply["own"][0]) for reply in replies] == [(2, b"a"), (3, b"b"), (2, b"c"), (3, b"d")]
 
 
 @pytest.mark.parametrize("flags", [[], ["--processes=1"]])

@@ -11,13 +11,15 @@ if TYPE_CHECKING:
 
 
 class RuntimeOptions(NamedTuple):
-    """How a runtime runs a model. With 0 threads, the back end chooses."""
+    """How a runtime runs a model. With 0 threads, `cores.py` chooses."""
 
     providers: tuple[str, ...] = ()
     optimization: str = "ORT_ENABLE_ALL"
     tags: tuple[str, ...] = ("serve",)
     intra_op_threads: int = 0
     inter_op_threads: int = 0
+    processes: int = 1
+    """How many processes run the model, and so share the cores."""
     warm_up: bool = True
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import logging
 import threading
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import Any
 from .._repository.catalog import Catalog
 from .._repository.importing import import_target
 from .._rpc import checks
+from .._server.admin import Admin
 from .._server.processes import logs
 from .._server.server import Server
 from .._server.signals import sigterm_as_interrupt
@@ -28,7 +28,7 @@ _SERVER_OPTIONS = (
     *_LIMITS,
     *("stall_timeout", "stuck_timeout", "tensor_content", "shared_memory", "mmdeploy_compat", "access_log"),
 )
-# The other flags describe what a user's own Server has settled already.
+# A user's own Server takes only these flags, since its constructor has settled the rest.
 _FOR_ANY_SERVER = ("sources", "host", "port", "http_port", "rest_api_port", "grace", "log_level", "run")
 
 
@@ -63,11 +63,10 @@ def run(options: argparse.Namespace) -> None:
     logs.configure(upstream_flags.LOG_LEVELS[options.log_level])
     upstream_flags.translate(options)
     grace = checks.seconds("--grace", options.grace)
-    server = _server(options)
-    catalog = Catalog(server, serve_sources.listings(options), serve_sources.on_request(options))
-    server.ready = False
-    server._holds_calls = True
-    server._repository = catalog
+    admin = Admin(server := _server(options))
+    catalog = Catalog(admin, serve_sources.listings(options), serve_sources.on_request(options))
+    admin.set_repository(catalog)
+    admin.hold_calls()
     intervals, stop_following = serve_sources.poll_intervals(options), threading.Event()
     with sigterm_as_interrupt(), contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as cleanup:
         cleanup.callback(server.stop, grace)
@@ -80,18 +79,15 @@ def run(options: argparse.Namespace) -> None:
             # A user's own Server may have another address. If not, this fails again once that is known.
             if not app:
                 raise
-        own = _own_server(app)
-        names = [name for name, _ in own._models] if own else catalog.load_first()
-        if own:
+        if app and isinstance(own := import_target(app), Server):
             server.stop(0)
-            _adopt(server := own, given, options)
+            admin = _adopt(own, given, options)
+            names = admin.model_names
         else:
+            names = catalog.load_first()
             server.ready = True
-        for interval, follows_folders in zip(intervals, (True, False), strict=True):
-            if interval and not own:
-                follow = functools.partial(catalog.follow, interval, stop_following, follows_folders=follows_folders)
-                threading.Thread(target=follow, name="tensorwire catalog", daemon=True).start()
-        server._run(grace, lambda: _announce(server, names))
+            catalog.follow(*intervals, stop_following)
+        admin.run(grace, lambda: _announce(admin.server, names))
 
 
 def _server(options: argparse.Namespace) -> Server:
@@ -112,29 +108,18 @@ def _server(options: argparse.Namespace) -> Server:
     return Server(options.host, options.port, http_port=options.http_port, tls=tls, token=token, **settings)
 
 
-def _own_server(app: str | None) -> Server | None:
-    target = app and import_target(app)
-    return target if isinstance(target, Server) else None
-
-
-def _adopt(server: Server, given: argparse.Namespace, options: argparse.Namespace) -> None:
+def _adopt(server: Server, given: argparse.Namespace, options: argparse.Namespace) -> Admin:
     """Give a user's own Server the address that the flags name. Any other flag would be lost on it."""
     add_arguments(parser := argparse.ArgumentParser())
     for name, value in vars(given).items():
         if name not in _FOR_ANY_SERVER and value != parser.get_default(name):
             flag = next(action.option_strings[0] for action in parser._actions if action.dest == name)
             raise ValueError(f"{flag} does not apply to {given.sources[0]}, which is a Server; set it up in Python")
-    if security.tokens(options) and not server._options.tokens:
+    admin = Admin(server)
+    if security.tokens(options) and not admin.has_token:
         raise ValueError(f"${security.TOKEN_VARIABLE} is set, but {given.sources[0]} has no token; pass it as token=")
-    (host, port), *second = server._endpoints
-    endpoints = Server(
-        host if given.host is None else given.host,
-        port if given.port is None else given.port,
-        http_port=second[0][1] if second and options.http_port is None else options.http_port,
-    )._endpoints
-    if endpoints != server._endpoints:
-        server.stop(0)  # Its module may have started it.
-        server._endpoints = endpoints
+    admin.rebind(given.host, given.port, options.http_port)
+    return admin
 
 
 def _announce(server: Server, names: Sequence[str]) -> None:

@@ -32,12 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--processes", type=int, metavar="N", help="run each model in N processes instead")
     add("--max-batch-size", type=int, metavar="ROWS", help="join waiting calls into batches")
     add("--max-batch-delay", type=float, metavar="SECONDS", help="how long a call waits for others (default: 0)")
+    add("--batch-by", metavar="A,B", help="the only headers that callers in a batch must agree on; may be empty")
     add("--pad", action="append", metavar="NAME=VALUE", help="fill out this input in a batch; may be repeated")
 
     add = parser.add_argument_group("model files").add_argument
     add("--provider", action="append", metavar="NAME", help="for onnxruntime, such as cuda; repeat it for fallbacks")
     add("--tags", "--saved_model_tags", default="serve", metavar="A,B", help="a SavedModel's graph (default: serve)")
-    threads = "the threads that one operation may use (default: the runtime's choice)"
+    threads = "the threads that one operation may use (default: the process's share of the cores)"
     add("--threads", "--tensorflow_intra_op_parallelism", type=int, metavar="N", help=threads)
     add("--no-warmup", dest="warmup", action="store_false", help="do not replay warm-up records")
 
@@ -67,8 +68,9 @@ def listings(options: argparse.Namespace) -> list[Listing]:
 
         found.append(ModelList(options.model_config_file, template, options.model_config_file_poll_wait_seconds))
     entries = [entry for listing in found for entry in listing()]
-    if options.pad and not options.max_batch_size and not any(entry.settings.max_batch_size for entry in entries):
-        raise ValueError("--pad needs --max-batch-size")
+    batches = options.max_batch_size or any(entry.settings.max_batch_size for entry in entries)
+    if not batches and (options.pad or options.batch_by is not None):
+        raise ValueError(f"{'--pad' if options.pad else '--batch-by'} needs --max-batch-size")
     return found
 
 
@@ -111,6 +113,7 @@ def _settings(options: argparse.Namespace) -> Settings:
         tags=_split(options.tags),
         intra_op_threads=checks.natural("--threads", options.threads or 0),
         inter_op_threads=checks.natural("the number of threads", options.tensorflow_inter_op_parallelism or 0),
+        processes=options.processes or 1,
         warm_up=options.warmup,
     )
     pad = {}
@@ -125,6 +128,7 @@ def _settings(options: argparse.Namespace) -> Settings:
         max_batch_size=options.max_batch_size,
         max_batch_delay=delay,
         pad=pad,
+        batch_by=None if options.batch_by is None else _split(options.batch_by),
         pad_is_shared=len(options.sources) > 1,
     )
 

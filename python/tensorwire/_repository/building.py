@@ -56,7 +56,7 @@ def build(name: str, version: int, source: Path | str, settings: Settings) -> Mo
         max_batch_size=settings.max_batch_size,
         max_batch_delay=settings.max_batch_delay,
         pad=_pad_values(described.signatures, settings),
-        batch_by=described.batch_by,
+        batch_by=described.batch_by if settings.batch_by is None else settings.batch_by,
         health=described.health,
         declared_batch_size=settings.declared_batch_size,
         class_labels={**described.class_labels, **settings.class_labels},

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from .._errors import RpcError, StatusCode
-from .._server.server import Server
+from .._server.admin import Admin
 from .entries import Entry
 from .versions import Versions
 
 logger = logging.getLogger("tensorwire")
 
+Entries = dict[str, Entry]
 Listing = Callable[[], Iterable[Entry]]
 """Gives the models that a folder or a config file holds now."""
 
@@ -18,8 +19,8 @@ Listing = Callable[[], Iterable[Entry]]
 class Catalog:
     """With `on_request`, it loads only the models named there, or all for "*", and those that clients ask for."""
 
-    def __init__(self, server: Server, listings: Sequence[Listing], on_request: Collection[str] | None = None) -> None:
-        self._server, self._listings = server, listings
+    def __init__(self, admin: Admin, listings: Sequence[Listing], on_request: Collection[str] | None = None) -> None:
+        self._admin, self._listings = admin, listings
         self._last_listed = [list(listing()) for listing in listings]
         self._complaints: set[str] = set()
         self._list_lock, self._load_lock = threading.Lock(), threading.Lock()
@@ -47,19 +48,24 @@ class Catalog:
             raise ValueError(f"no version of {failed[0]!r} can be loaded: {reason}")
         return served
 
-    def follow(self, interval: float, stop: threading.Event, *, follows_folders: bool) -> None:
-        """Look for changes until `stop`. Without `follows_folders`, a model is updated only when its entry changes."""
+    def follow(self, folder_interval: float, config_interval: float, stop: threading.Event) -> None:
+        """Start looking for changes, until `stop`. An interval of 0 is never."""
+        for interval, apply in ((folder_interval, self._apply_settled), (config_interval, self._apply_changed)):
+            if interval:
+                arguments = (interval, apply, stop)
+                threading.Thread(target=self._poll, args=arguments, name="tensorwire catalog", daemon=True).start()
+
+    def _poll(self, interval: float, apply: Callable[[Entries, Entries], None], stop: threading.Event) -> None:
         before = self._entries
         while not stop.wait(interval):
             try:
                 with self._load_lock:
-                    now = self._list()
-                    (self._apply_settled if follows_folders else self._apply_changed)(before, now)
+                    apply(before, now := self._list())
                     before = now
             except Exception:
                 logger.exception("following the models failed; it will be tried again")
 
-    def _apply_settled(self, before: dict[str, Entry], now: dict[str, Entry]) -> None:
+    def _apply_settled(self, before: Entries, now: Entries) -> None:
         """Like a version's files, an entry must be the same in two looks, since its config may be half written."""
         for name, entry in now.items():
             if entry == before.get(name):
@@ -67,7 +73,8 @@ class Catalog:
         for name in self._models.keys() - now.keys() - before.keys():
             self._models.pop(name).unload()
 
-    def _apply_changed(self, before: dict[str, Entry], now: dict[str, Entry]) -> None:
+    def _apply_changed(self, before: Entries, now: Entries) -> None:
+        """Between looks at the folders, a model's folder is read only when its entry changes."""
         for name, entry in now.items():
             if entry != before.get(name):
                 self._versions(name).update(entry, at_once=True)
@@ -75,9 +82,9 @@ class Catalog:
             self._models.pop(name).unload()
 
     def _versions(self, name: str) -> Versions:
-        return self._models.get(name) or self._models.setdefault(name, Versions(self._server, name))
+        return self._models.get(name) or self._models.setdefault(name, Versions(self._admin, name))
 
-    def _list(self) -> dict[str, Entry]:
+    def _list(self) -> Entries:
         with self._list_lock:
             complaints = set()
             for index, listing in enumerate(self._listings):
@@ -123,8 +130,8 @@ class Catalog:
                 raise RpcError(StatusCode.NOT_FOUND, f"the repository has no model {name!r}")
 
 
-def _merge(listed: Iterable[Iterable[Entry]]) -> tuple[dict[str, Entry], set[str]]:
-    entries: dict[str, Entry] = {}
+def _merge(listed: Iterable[Iterable[Entry]]) -> tuple[Entries, set[str]]:
+    entries: Entries = {}
     clashes = set()
     for entry in (entry for group in listed for entry in group):
         if (first := entries.setdefault(entry.name, entry)) is not entry:

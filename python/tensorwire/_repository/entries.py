@@ -24,6 +24,7 @@ class Settings:
     """The values are text, since only the model knows their types."""
     pad_is_shared: bool = False
     """Whether `pad` is meant for other models too, and may name inputs that this one lacks."""
+    batch_by: tuple[str, ...] | None = None
     filename: str = ""
     """The model's file within a version's folder."""
     signature: str = ""

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._backends.registry import version_folders
+from .._server.admin import Admin
 from .._server.file_stamps import Stamps, stamps
-from .._server.server import Server
 from .building import build, files_of
 from .entries import Entry, Settings
 
@@ -24,8 +24,8 @@ class _Attempt(NamedTuple):
 class Versions:
     """Serves the versions that the policy asks for. An old one is unloaded only after its successor has loaded."""
 
-    def __init__(self, server: Server, name: str) -> None:
-        self._server, self._name = server, name
+    def __init__(self, admin: Admin, name: str) -> None:
+        self._admin, self._name = admin, name
         self.served: dict[int, _Attempt] = {}
         self.failures: dict[int | None, str] = {}
         """Why a version is not served, or, under None, why the model is not."""
@@ -77,7 +77,7 @@ class Versions:
             if stamps(files_of(source, settings)) != files:
                 logger.warning("model %a: version %d changed while it was loaded", self._name, version)
                 return
-            self._server._add(model, replace=served is not None)
+            self._admin.add(model, replace=served is not None)
         except Exception as error:
             self._broken[version], self.failures[version] = attempt, str(error)
             fate = "stays as it is" if served else "is not served"
@@ -97,12 +97,12 @@ class Versions:
         labels = {name: version for name, version in self._labels.items() if name in entry.labels}
         labels |= {name: version for name, version in entry.labels.items() if version in self.served}
         if labels != self._labels:
-            self._server._set_labels(self._name, labels)
+            self._admin.set_labels(self._name, labels)
             self._labels = labels
 
     def _unload(self, versions: set[int]) -> None:
         for version in sorted(versions):
-            self._server.remove_model(self._name, version=version)
+            self._admin.remove(self._name, version)
             del self.served[version]
             logger.info("model %a: unloaded version %d", self._name, version)
 

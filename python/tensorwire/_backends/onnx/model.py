@@ -17,6 +17,7 @@ from ..._errors import RpcError, StatusCode
 from ..._server.call import Call
 from ..._server.model import Signature, Spec, to_spec
 from ..backend import RuntimeOptions, import_extra
+from ..cores import threads_for
 from ..loaded_model import Arrays, LoadedModel
 from .file import Prepared, prepare, summarize
 
@@ -28,6 +29,9 @@ _NUMPY_TYPES = {"float": "float32", "double": "float64"} | {
     for name in ("bool", "string", "float16", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 }
 _LOG_NOTHING = 4
+# How long an idle thread of the pool polls for work: from one operation of a call to the next. With onnxruntime's own
+# milliseconds, it would take a core from other calls and other models.
+_SPIN_MICROSECONDS = 5
 _OUT_OF_MEMORY = re.compile("Failed to allocate memory|bad_alloc|out of memory")
 _DEVICE_FAILURE = re.compile(r"\b(CU[A-Z]+|HIP|MIOPEN) (failure|error)")
 # The file, line and function in onnxruntime's source that raised an error.
@@ -110,7 +114,10 @@ def _open(runtime: ModuleType, path: Path, prepared: Prepared, options: RuntimeO
     available = runtime.get_available_providers()
     chosen = [_provider(name, available) for name in options.providers]
     settings = runtime.SessionOptions()
-    settings.intra_op_num_threads, settings.inter_op_num_threads = options.intra_op_threads, options.inter_op_threads
+    settings.intra_op_num_threads = threads_for(options, options.intra_op_threads, "ORT_INTRA_OP_NUM_THREADS")
+    settings.inter_op_num_threads = options.inter_op_threads
+    if not options.intra_op_threads:
+        settings.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
     settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, options.optimization)
     if files := prepared.external_data:
         settings.add_external_initializers_from_files_in_memory(

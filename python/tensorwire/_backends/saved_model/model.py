@@ -18,6 +18,7 @@ from ..._errors import RpcError, StatusCode
 from ..._server.call import Call
 from ..._server.model import Method, Signature, Spec, to_spec
 from ..backend import RuntimeOptions, import_extra
+from ..cores import threads_for
 from ..loaded_model import Arrays, LoadedModel, find_signature
 from .signatures import NOT_CALLABLE, shape, unservable
 
@@ -30,14 +31,14 @@ _MAX_PRUNED_GRAPHS = 64
 
 class SavedModel(LoadedModel):
     platform = "tensorflow_savedmodel"
-    __signature__ = inspect.signature(lambda inputs, call: None)
+    batch_by = ()  # It reads no header.
 
     def __init__(self, folder: Path, options: RuntimeOptions) -> None:
         self._tf = tf = import_extra("tensorflow")
         config = tf.compat.v1.ConfigProto(
             allow_soft_placement=True,
-            intra_op_parallelism_threads=options.intra_op_threads,
-            inter_op_parallelism_threads=options.inter_op_threads,
+            intra_op_parallelism_threads=threads_for(options, options.intra_op_threads, "TF_NUM_INTRAOP_THREADS"),
+            inter_op_parallelism_threads=threads_for(options, options.inter_op_threads, "TF_NUM_INTEROP_THREADS"),
         )
         session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         weakref.finalize(self, session.close).atexit = False
@@ -84,8 +85,7 @@ class SavedModel(LoadedModel):
         given = self._defaults[signature.name] | inputs
         # Several names may stand for one tensor, and an output may be an input.
         tensors = {spec.tensor_name: given[spec.name] for spec in signature.inputs}
-        filters = [member.outputs for member in call.members]
-        wanted = [spec for spec in signature.outputs if any(not names or spec.name in names for names in filters)]
+        wanted = [spec for spec in signature.outputs if not call.outputs or spec.name in call.outputs]
         fetches = tuple({spec.tensor_name: None for spec in wanted if spec.tensor_name not in tensors})
         try:
             if fetches:

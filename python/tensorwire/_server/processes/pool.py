@@ -14,6 +14,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from ..._errors import RpcError, StatusCode
+from ..._native.rpc import Health
 from ..file_stamps import Stamps, stamps
 from ..model import Handler
 from . import worker
@@ -25,6 +26,7 @@ logger = logging.getLogger("tensorwire")
 _WAIT_FOR_RESTART_SECONDS = 60
 _MAX_RESTART_PAUSE_SECONDS = 30
 _EXIT_HOOK_SECONDS = 3
+_NO_WORKER = "no worker process is running; the server's log says why"
 
 
 class Pool:
@@ -35,8 +37,7 @@ class Pool:
     """
 
     def __init__(self, load: Callable[[], Handler], files: Callable[[], Iterable[Path]]) -> None:
-        self.set_ready: Callable[[bool], None] = lambda is_ready: None
-        """Is told whether any worker is running."""
+        self.health = Health()
         self._job, self._files = Job(load, logging.root.level), files
         self._stamps: Stamps = {}
         self._processes: dict[Channel, BaseProcess] = {}
@@ -137,7 +138,7 @@ class Pool:
                 self._stamps = current
             self._serving.add(channel)
             self._idle.append(channel)
-            self.set_ready(True)
+            self.health.set_problem(None)
             self._changed.notify_all()
 
     def _retire_all(self) -> None:
@@ -156,7 +157,7 @@ class Pool:
                 self._idle.remove(channel)
             if not self._serving:
                 self._fail_calls_at = time.monotonic() + _WAIT_FOR_RESTART_SECONDS
-                self.set_ready(False)
+                self.health.set_problem(_NO_WORKER)
                 self._changed.notify_all()
             return True
 
@@ -190,9 +191,7 @@ class Pool:
                 while not (self._idle and self._waiters[0] is ticket):
                     patience = None if self._serving else self._fail_calls_at - time.monotonic()
                     if patience is not None and patience <= 0:
-                        raise RpcError(
-                            StatusCode.UNAVAILABLE, "no worker process is running; the server's log says why"
-                        )
+                        raise RpcError(StatusCode.UNAVAILABLE, _NO_WORKER)
                     self._changed.wait(patience)
                 return self._idle.popleft()
             finally:

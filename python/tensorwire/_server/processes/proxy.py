@@ -34,7 +34,7 @@ class _Proxy(Described):
 
     def __init__(self, pool: Pool, ready: Ready) -> None:
         vars(self).update(ready.declarations)
-        self._pool = pool
+        self._pool, self.health = pool, pool.health
         weakref.finalize(self, pool.close)
         self.__signature__ = inspect.signature((lambda inputs, call: None) if ready.wants_call else lambda inputs: None)
 

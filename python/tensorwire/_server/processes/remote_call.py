@@ -1,4 +1,4 @@
-"""A `Call` in a worker process. Its values are copied there; what acts on the callers is asked of the parent."""
+"""A `Call` in a worker process. Its values are copied there, and its methods send a question to the parent."""
 
 import time
 from collections.abc import Callable
@@ -41,7 +41,7 @@ class _Caller:
         return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
 
     def is_cancelled(self) -> bool:
-        # A call that has ended gets no answer.
+        # Once the call has ended, `ask` returns None, which counts as cancelled.
         return self.ask(Question("is_cancelled", self.index)) is not False
 
     def set_reply_headers(self, headers: list[tuple[str, bytes]]) -> None:

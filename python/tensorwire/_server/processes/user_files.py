@@ -1,5 +1,6 @@
 """The files that a handler may have been loaded from: the user's own modules, and what lies beside them."""
 
+import inspect
 import itertools
 import os
 import sys
@@ -16,17 +17,13 @@ _LOG_SUFFIXES = (".log", ".out")
 def user_modules() -> list[Path]:
     """The sources of the modules that this process has imported, and that are not installed packages."""
     # `getattr` would make a lazy module import itself.
-    files = [object.__getattribute__(module, "__dict__").get("__file__") for module in _modules()]
+    files = [inspect.getattr_static(module, "__file__", None) for module in sys.modules.copy().values()]
     return [
         Path(file)
         for file in files
         if isinstance(file, str) and os.path.isabs(file) and file.endswith(".py")
         if not file.startswith(_NOT_THE_USERS) and _SKIPPED_FOLDERS.isdisjoint(file.split(os.sep))
     ]
-
-
-def _modules() -> list[object]:
-    return [module for module in sys.modules.copy().values() if issubclass(type(module), type(sys))]
 
 
 def files_near(modules: list[Path]) -> list[Path]:

@@ -72,6 +72,7 @@ def _load(parent: Channel) -> Any:
     declarations = {
         "signatures": described.signatures,
         "platform": described.platform,
+        "batch_by": described.batch_by,
         "class_labels": dict(described.class_labels),
     }
     parent.send(Ready(declarations, wants_call(handler), is_streaming(handler), user_modules()))
