@@ -76,7 +76,6 @@ impl Format for CoreMl {
         self.locate_tensor(message)?.inline()
     }
 
-    #[inline(always)]
     fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
         let (mut declared, mut contents) = (DeclaredType::default(), Contents::default());
         message.for_each(|field| -> Result<()> {

@@ -8,7 +8,7 @@ use super::header::Header;
 use super::limits::{check_entries, check_message_size};
 use super::plan::{MAP_KEY, MAP_VALUE, Plan};
 use super::stored::Stored;
-use super::text::Text;
+use super::text::string_of;
 use super::unread::Schema;
 use crate::tensor::{DType, Error, ErrorKind, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged};
@@ -35,7 +35,7 @@ impl Direction {
     }
 }
 
-/// What a format's request or response is.
+/// Describes a format's request or response message.
 pub struct Envelope {
     pub full_name: &'static str,
     /// The fields of [`Header`] that it has room for.
@@ -49,7 +49,7 @@ pub type Named<'a> = (&'a str, Tensor<'a>);
 #[derive(Debug, Default)]
 pub struct Decoded<'a> {
     pub header: Header,
-    pub tensors: SmallVec<[(Text, Stored<'a>); 1]>,
+    pub tensors: SmallVec<[(String, Stored<'a>); 1]>,
 }
 
 /// One format. It implements the methods for the messages that it has.
@@ -76,8 +76,8 @@ pub trait Format: Sync {
     }
 
     /// The name that a tensor gives itself, empty if it has none.
-    fn read_name(&self, _message: Fields) -> Result<Text> {
-        Ok(Text::default())
+    fn read_name(&self, _message: Fields) -> Result<String> {
+        Ok(String::new())
     }
 
     fn write_tensor<'a>(&self, _plan: &mut Plan<'a>, _name: &str, _tensor: &'a Tensor, _typed: bool) -> Result<()> {
@@ -113,16 +113,10 @@ impl dyn Format {
     }
 
     pub fn plan<'a>(&self, message: Outgoing<'_, 'a>) -> Result<Plan<'a>> {
-        let mut plan = Plan::new(message.tensors.len());
-        self.plan_into(&mut plan, message).map(|()| plan)
-    }
-
-    /// Like [`Self::plan`], which spends some of a small message's time on moving its result.
-    #[inline(always)]
-    pub fn plan_into<'a>(&self, plan: &mut Plan<'a>, message: Outgoing<'_, 'a>) -> Result<()> {
         check_entries("tensors", message.tensors.len())?;
-        self.write(plan, message)?;
-        check_message_size(plan.size()).map(drop)
+        let mut plan = Plan::new(message.tensors.len());
+        self.write(&mut plan, message)?;
+        check_message_size(plan.size()).map(|_| plan)
     }
 
     pub fn plan_tensor<'a>(&self, name: &str, tensor: &'a Tensor, typed: bool) -> Result<Plan<'a>> {
@@ -146,37 +140,31 @@ pub(super) fn unknown_dtype(code: impl std::fmt::Debug) -> Error {
 
 /// The key and the value of a map's entry that holds just those, in that order.
 #[inline(always)]
-pub(super) fn plain_map_entry(mut entry: Fields) -> Option<(Text, Fields)> {
+pub(super) fn plain_map_entry(mut entry: Fields) -> Option<(String, Fields)> {
     let (key, value) = (entry.take_bytes(MAP_KEY)?, entry.take_message(MAP_VALUE)?);
-    Some((Text::short(key).filter(|_| entry.is_empty())?, value))
+    Some((String::from_utf8(key.to_vec()).ok().filter(|_| entry.is_empty())?, value))
 }
 
 impl<'a> Decoded<'a> {
-    #[inline(always)]
-    pub(super) fn push(&mut self, direction: Direction, name: Text, stored: Result<Stored<'a>>) -> Result<()> {
+    pub(super) fn push(&mut self, direction: Direction, name: String, stored: Result<Stored<'a>>) -> Result<()> {
         let stored = stored.map_err(|error| error.in_tensor(direction.role(), &name))?;
         self.push_named((name, stored))
     }
 
     #[inline(always)]
-    pub(super) fn push_named(&mut self, named: (Text, Stored<'a>)) -> Result<()> {
-        if self.tensors.is_empty() {
-            // `push` would build it on the stack and then move it.
-            self.tensors = SmallVec::from_buf([named]);
-            return Ok(());
-        }
+    pub(super) fn push_named(&mut self, named: (String, Stored<'a>)) -> Result<()> {
         self.tensors.push(named);
         check_entries("tensors", self.tensors.len())
     }
 
-    /// Takes the entries of field `number` that come next, for as long as `read_plain` knows them. That knows
-    /// only the form which writers give a tensor by default, and so takes under half the instructions.
+    /// The fast path: reads the leading entries of field `number` with `read_plain`, until that gives `None`.
+    /// It accepts only a tensor as writers encode it by default, and is twice as fast as the general reader.
     #[inline(always)]
     pub(super) fn take_plain(
         &mut self,
         fields: &mut Fields<'a>,
         number: u32,
-        read_plain: impl Fn(Fields<'a>) -> Option<(Text, Stored<'a>)>,
+        read_plain: impl Fn(Fields<'a>) -> Option<(String, Stored<'a>)>,
     ) -> Result<()> {
         let mut ahead = *fields;
         while let Some(entry) = ahead.take_message(number)
@@ -196,10 +184,10 @@ impl<'a> Decoded<'a> {
         direction: Direction,
         entry: Fields<'a>,
     ) -> Result<()> {
-        let (mut fields, mut name, mut value) = (entry, Text::default(), None);
+        let (mut fields, mut name, mut value) = (entry, String::new(), None);
         while let Some(field) = fields.read()? {
             match (field.number, value) {
-                (MAP_KEY, _) => name = Text::of(&field)?,
+                (MAP_KEY, _) => name = string_of(&field)?,
                 (MAP_VALUE, None) => value = Some(field.message()?.into()),
                 (MAP_VALUE, Some(_)) => value = Some(Merged::from(entry).child(MAP_VALUE)),
                 _ => {}
@@ -209,7 +197,6 @@ impl<'a> Decoded<'a> {
     }
 
     /// In a map, the last entry with a name replaces the earlier ones.
-    #[inline(always)]
     pub(super) fn keep_last_of_each_name(
         &mut self,
         schema: &Schema,
@@ -231,19 +218,13 @@ impl<'a> Decoded<'a> {
         self.tensors.reverse();
     }
 
-    /// In a list, a repeated name would lose a tensor.
-    #[inline(always)]
+    /// For formats that list their tensors: a dict would keep only one of two with the same name.
     pub(super) fn refuse_repeated_names(&self, direction: Direction) -> Result<()> {
         self.repeated_name().map_or(Ok(()), |name| Err(invalid!("{} {name:?} occurs twice", direction.role())))
     }
 
-    #[inline(always)]
-    fn repeated_name(&self) -> Option<&Text> {
-        if self.tensors.len() < 2 { None } else { self.find_repeated_name() }
-    }
-
-    fn find_repeated_name(&self) -> Option<&Text> {
-        if self.tensors.is_sorted_by(|first, second| *first.0 < *second.0) {
+    fn repeated_name(&self) -> Option<&String> {
+        if self.tensors.len() < 2 {
             return None;
         }
         let mut seen = HashSet::with_capacity(self.tensors.len());

@@ -70,7 +70,6 @@ impl Header {
         serving: None,
     };
 
-    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.serving.is_none() && self.stray_field(&[]).is_none()
     }

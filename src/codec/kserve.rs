@@ -10,7 +10,7 @@ use super::header::{Parameter, Parameters, Version};
 use super::limits::check_entries;
 use super::plan::{ElementEncoding, MAP_KEY, MAP_VALUE, Plan};
 use super::stored::{ListRule, Stored, StringLayout};
-use super::text::{Text, string_of};
+use super::text::{last_string, string_of};
 use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 // A response numbers its first five fields and its tensors just as a request does.
 use crate::schema::kserve::fields::model_infer_request::{
@@ -38,7 +38,7 @@ const FP64: TypedField =
     TypedField { number: contents::FP64_CONTENTS, name: "fp64_contents", value_type: ValueType::Double };
 const BYTES: TypedField =
     TypedField { number: contents::BYTES_CONTENTS, name: "bytes_contents", value_type: ValueType::String };
-/// Stands for the list that 16-bit floats do not have.
+/// A placeholder: 16-bit floats have no typed field.
 const RAW_ONLY: TypedField = TypedField { number: 0, name: "the raw contents", value_type: ValueType::Bytes };
 
 const LISTS: &[&TypedField] = &[&BOOL, &INT, &INT64, &UINT, &UINT64, &FP32, &FP64, &BYTES];
@@ -144,8 +144,8 @@ impl Format for KServe {
     }
 }
 
-/// Leaves out each tensor whose entry the caller `takes`. Such a one has no raw contents.
-#[inline(always)]
+/// Reads a message without the tensors for whose entries `takes` returns true. Those lie in shared
+/// memory, and so have no entry in the raw contents.
 pub fn read_except<'a>(
     direction: Direction,
     mut message: Fields<'a>,
@@ -167,8 +167,8 @@ pub fn read_except<'a>(
             request::INPUTS => entries.push(field.message()?),
             number if number == raw_number => raws.push(field.bytes()?),
             request::OUTPUTS => {
-                let name = Text::last(field.message()?, requested::NAME)?;
-                header.push_output(String::from(&*name))?;
+                let name = last_string(field.message()?, requested::NAME)?;
+                header.push_output(name.clone())?;
                 reader.read_all(field.message()?, requested::PARAMETERS, &name, &mut header.output_parameters)?;
             }
             _ => {}
@@ -184,10 +184,10 @@ pub fn read_except<'a>(
             decoded.push_named(named)?;
             continue;
         }
-        let (mut name, mut has_parameters) = (Text::default(), false);
+        let (mut name, mut has_parameters) = (String::new(), false);
         let stored = read_entry(entry, raws.get(index).copied(), raw_name, &mut name, &mut has_parameters);
-        // The fault may have come before the name.
-        let name = if stored.is_ok() { name } else { Text::last(entry, tensor::NAME)? };
+        // The error needs the name, which may come after the fault.
+        let name = if stored.is_ok() { name } else { last_string(entry, tensor::NAME)? };
         if has_parameters {
             let header = &mut decoded.header;
             let by_name = direction.pick(&mut header.input_parameters, &mut header.output_parameters);
@@ -199,11 +199,11 @@ pub fn read_except<'a>(
 }
 
 #[inline(always)]
-fn read_plain<'a>(mut entry: Fields, raw_name: &'static str, raw: &'a [u8]) -> Option<(Text, Stored<'a>)> {
+fn read_plain<'a>(mut entry: Fields, raw_name: &'static str, raw: &'a [u8]) -> Option<(String, Stored<'a>)> {
     let (name, code) = (entry.take_bytes(tensor::NAME)?, entry.take_bytes(tensor::DATATYPE)?);
     let dims = FewDims::packed(entry.take_bytes(tensor::SHAPE).filter(|_| entry.is_empty())?)?;
     let dtype = TYPES.iter().find(|entry| entry.code.as_bytes() == code)?.dtype;
-    Some((Text::short(name)?, Stored::plain(dtype, dims, raw_name, raw)?))
+    Some((String::from_utf8(name.to_vec()).ok()?, Stored::plain(dtype, dims, raw_name, raw)?))
 }
 
 #[inline(never)]
@@ -211,16 +211,16 @@ fn read_entry<'a>(
     entry: Fields<'a>,
     raw: Option<&'a [u8]>,
     raw_name: &'static str,
-    name: &mut Text,
+    name: &mut String,
     has_parameters: &mut bool,
 ) -> Result<Stored<'a>> {
-    let (mut code, mut dims, mut scan) = (Text::default(), Dims::default(), TypedFieldScan::default());
+    let (mut code, mut dims, mut scan) = (String::new(), Dims::default(), TypedFieldScan::default());
     let (mut fields, contents) = (entry, Merged::from(entry).child(tensor::CONTENTS));
     while let Some(field) = fields.read()? {
         match field.number {
-            tensor::NAME => *name = Text::of(&field)?,
+            tensor::NAME => *name = string_of(&field)?,
             tensor::PARAMETERS => *has_parameters = true,
-            tensor::DATATYPE => code = Text::of(&field)?,
+            tensor::DATATYPE => code = string_of(&field)?,
             tensor::SHAPE => dims.push_run(field.run(WireType::Varint)?)?,
             tensor::CONTENTS => Merged::from(field.message()?)
                 .for_each_with_rest(|field, rest| scan.note(LISTS, contents, &field, rest))?,
@@ -279,7 +279,7 @@ impl ParameterReader {
             };
             Ok(())
         })?;
-        parameters.insert(Text::last(entry, MAP_KEY)?.into(), value);
+        parameters.insert(last_string(entry, MAP_KEY)?.into(), value);
         Ok(())
     }
 

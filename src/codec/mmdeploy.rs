@@ -3,7 +3,7 @@
 use super::format::{Decoded, Direction, Envelope, Format, Outgoing, unknown_dtype, unsupported};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::Stored;
-use super::text::{Text, string_of};
+use super::text::{last_string, string_of};
 use crate::schema::mmdeploy::fields::{reply, tensor, tensor_list};
 use crate::tensor::{DType, DTypeOrigin, Dims, FewDims, Result, Tensor, invalid};
 use crate::wire::{Fields, Merged, WireType, varint};
@@ -41,11 +41,11 @@ impl Format for MmDeploy {
 
     #[inline]
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
-        read_named(message, &mut Text::default())
+        read_named(message, &mut String::new())
     }
 
-    fn read_name(&self, message: Fields) -> Result<Text> {
-        Ok(Text::last(message, tensor::NAME)?)
+    fn read_name(&self, message: Fields) -> Result<String> {
+        Ok(last_string(message, tensor::NAME)?)
     }
 
     #[inline]
@@ -63,9 +63,9 @@ impl Format for MmDeploy {
         while let Some(field) = message.read()? {
             match (direction, field.number) {
                 (Direction::Request, tensor_list::DATA) | (Direction::Response, reply::DATA) => {
-                    let (entry, mut name) = (field.message()?, Text::default());
+                    let (entry, mut name) = (field.message()?, String::new());
                     let stored = read_named(entry.into(), &mut name);
-                    // The fault may have come before the name.
+                    // The error needs the name, which may come after the fault.
                     let name = if stored.is_ok() { name } else { self.read_name(entry)? };
                     decoded.push(direction, name, stored)?;
                 }
@@ -91,22 +91,22 @@ impl Format for MmDeploy {
 }
 
 #[inline(always)]
-fn read_plain(mut message: Fields) -> Option<(Text, Stored)> {
+fn read_plain(mut message: Fields) -> Option<(String, Stored)> {
     let (name, code) = (message.take_bytes(tensor::NAME)?, message.take_bytes(tensor::DTYPE)?);
     let (data, dims) = (message.take_bytes(tensor::DATA)?, message.take_bytes(tensor::SHAPE)?);
     // Less data than this cannot have a dimension beyond an int32.
     let is_plain = message.is_empty() && i32::try_from(data.len()).is_ok();
     let dtype = DType::from_name(code).filter(|&dtype| is_plain && dtype.origin() == DTypeOrigin::Numpy)?;
-    Some((Text::short(name)?, Stored::plain(dtype, FewDims::packed(dims)?, "data", data)?))
+    Some((String::from_utf8(name.to_vec()).ok()?, Stored::plain(dtype, FewDims::packed(dims)?, "data", data)?))
 }
 
 #[inline(never)]
-fn read_named<'a>(message: Merged<'a>, name: &mut Text) -> Result<Stored<'a>> {
-    let (mut code, mut dims, mut data) = (Text::default(), Dims::default(), &[][..]);
+fn read_named<'a>(message: Merged<'a>, name: &mut String) -> Result<Stored<'a>> {
+    let (mut code, mut dims, mut data) = (String::new(), Dims::default(), &[][..]);
     message.for_each(|field| -> Result<()> {
         match field.number {
-            tensor::NAME => *name = Text::of(&field)?,
-            tensor::DTYPE => code = Text::of(&field)?,
+            tensor::NAME => *name = string_of(&field)?,
+            tensor::DTYPE => code = string_of(&field)?,
             tensor::DATA => data = field.bytes()?,
             tensor::SHAPE => {
                 let mut run = field.run(WireType::Varint)?;

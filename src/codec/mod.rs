@@ -26,7 +26,7 @@ pub use header::{Header, Parameter, Parameters, ServingOptions, Version};
 pub use limits::{MAX_ENTRIES, check_entries};
 pub use plan::{MAP_KEY, MAP_VALUE, Plan};
 pub use stored::{ListRule, Stored, check_size};
-pub use text::Text;
+pub use text::last_string;
 
 pub const FORMATS: [&dyn Format; 5] =
     [&tfserving::TfServing, &onnx::Onnx, &mmdeploy::MmDeploy, &coreml::CoreMl, &kserve::KServe];

@@ -4,7 +4,7 @@ use super::external::{External, FileRegion, Located};
 use super::format::{Decoded, Direction, Envelope, Format, Outgoing, plain_map_entry, unknown_dtype, unsupported};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::{ListRule, Stored};
-use super::text::{Text, string_of};
+use super::text::{last_string, string_of};
 use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 use super::unread::Schema;
 use crate::schema::onnx::fields::{
@@ -95,18 +95,16 @@ impl Format for Onnx {
         Some(direction.pick(&REQUEST, &RESPONSE))
     }
 
-    #[inline(always)]
     fn read_tensor<'a>(&self, message: Merged<'a>) -> Result<Stored<'a>> {
         read_or_locate(message, |stored| stored, Located::inline)
     }
 
-    #[inline(always)]
     fn locate_tensor<'a>(&self, message: Merged<'a>) -> Result<Located<'a>> {
         read_or_locate(message, Located::Inline, Ok)
     }
 
-    fn read_name(&self, message: Fields) -> Result<Text> {
-        Ok(Text::last(message, tensor::NAME)?)
+    fn read_name(&self, message: Fields) -> Result<String> {
+        Ok(last_string(message, tensor::NAME)?)
     }
 
     #[inline(always)]
@@ -162,7 +160,7 @@ impl Format for Onnx {
 }
 
 #[inline(always)]
-fn read_plain(entry: Fields) -> Option<(Text, Stored)> {
+fn read_plain(entry: Fields) -> Option<(String, Stored)> {
     let (name, mut message) = plain_map_entry(entry)?;
     let dims = match message.take_bytes(tensor::DIMS) {
         Some(run) => FewDims::packed(run)?,
@@ -174,7 +172,6 @@ fn read_plain(entry: Fields) -> Option<(Text, Stored)> {
     Some((name, Stored::plain(TYPES.iter().find(|entry| entry.code as u64 == code)?.dtype, dims, "raw_data", raw)?))
 }
 
-#[inline(always)]
 fn read_or_locate<'a, T>(
     message: Merged<'a>,
     inline: impl FnOnce(Stored<'a>) -> T,
@@ -224,11 +221,12 @@ fn read_external(message: Merged, dtype: DType, dims: Dims) -> Result<Located> {
     let (mut file, mut offset, mut length) = (None, 0, None);
     message.for_each(|field| -> Result<()> {
         if field.number == tensor::EXTERNAL_DATA {
-            let (key, value) = (Text::last(field.message()?, entry::KEY)?, Text::last(field.message()?, entry::VALUE)?);
+            let (key, value) =
+                (last_string(field.message()?, entry::KEY)?, last_string(field.message()?, entry::VALUE)?);
             let bytes =
                 || value.trim().parse().map_err(|_| invalid!("the external {} {value:?} is not a byte count", &*key));
             match &*key {
-                "location" => file = Some(String::from(&*value)),
+                "location" => file = Some(value.clone()),
                 "offset" => offset = bytes()?,
                 "length" => length = Some(bytes()?),
                 _ => {}

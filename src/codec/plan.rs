@@ -47,7 +47,6 @@ pub enum ElementEncoding {
 }
 
 impl<'a> Plan<'a> {
-    #[inline(always)]
     pub fn new(tensors: usize) -> Self {
         Self {
             frame: Vec::with_capacity(96 + 48 * tensors),
@@ -128,17 +127,6 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// A message whose one field, `inner`, is a proto3 integer.
-    #[inline(always)]
-    pub(super) fn wrapped_varint(&mut self, number: u32, inner: u32, value: u64) {
-        match (number | inner, value) {
-            (..16, 1..0x80) => {
-                self.frame.extend_from_slice(&[delimited_key(number), 2, (inner << 3) as u8, value as u8])
-            }
-            _ => self.message(number, |plan| plan.nonzero(inner, value)),
-        }
-    }
-
     pub(super) fn double(&mut self, number: u32, value: f64) {
         self.key(number, WireType::Fixed64);
         self.frame.extend(value.to_le_bytes());
@@ -193,7 +181,6 @@ impl<'a> Plan<'a> {
         self.payloads[payloads_before..].iter_mut().for_each(|payload| payload.at += added);
     }
 
-    #[inline(always)]
     pub(super) fn map_entry<T>(&mut self, number: u32, key: &str, write_value: impl FnOnce(&mut Self) -> T) -> T {
         self.message(number, |plan| {
             plan.text(MAP_KEY, key);
@@ -217,7 +204,6 @@ impl<'a> Plan<'a> {
     }
 
     /// Like [`Self::elements`], but an empty tensor is left out.
-    #[inline(always)]
     pub(super) fn any_elements(&mut self, number: u32, tensor: &'a Tensor, encoding: ElementEncoding) -> Result<()> {
         if tensor.count() == 0 { Ok(()) } else { self.elements(number, tensor, encoding) }
     }

@@ -1,4 +1,4 @@
-//! A tensor as it lies in a message, and the ways to get its elements out.
+//! A tensor that has been parsed but not copied: its dtype, its shape, and where its elements lie in the message.
 
 use super::typed_field::{Occurrences, TypedField, ValueType, narrowing};
 use crate::tensor::{DType, Described, Dims, Error, ErrorKind, FewDims, Result, Shape, bits, element_count, invalid};
@@ -59,15 +59,14 @@ impl<'a> Stored<'a> {
     }
 
     /// Numbers whose bytes are those of the array.
-    #[inline(always)]
     pub fn dense(dtype: DType, dims: Dims, field: &'static str, bytes: &'a [u8]) -> Result<Self> {
         let stored = Self::new(dtype, dims, field, false, Layout::Dense(bytes))?;
         stored.expect("bytes", stored.count * dtype.size(), bytes.len())?;
         Ok(stored)
     }
 
-    /// Like [`Self::dense`], for the tensors that most messages hold: of a low rank, with some numbers of whole
-    /// bytes. Whatever is unusual or wrong gives `None`.
+    /// The fast path of [`Self::dense`], for a tensor of numbers that is not empty and has up to four dimensions.
+    /// Anything else, valid or not, gives `None` and is left to the general reader.
     #[inline(always)]
     pub(super) fn plain(dtype: DType, dims: FewDims, field: &'static str, bytes: &'a [u8]) -> Option<Self> {
         let count = dims.count;
@@ -84,7 +83,6 @@ impl<'a> Stored<'a> {
     }
 
     /// Like [`Self::dense`], but with sub-byte elements packed.
-    #[inline(always)]
     pub fn packed(dtype: DType, dims: Dims, field: &'static str, bytes: &'a [u8]) -> Result<Self> {
         if !dtype.is_sub_byte() {
             return Self::dense(dtype, dims, field, bytes);
@@ -161,7 +159,7 @@ impl<'a> Stored<'a> {
         Described(self.dtype, &self.shape)
     }
 
-    /// The bytes that the array takes, with its strings. One that fills several elements counts for each.
+    /// The bytes that the array takes, with its strings. A string that is repeated to fill the shape counts each time.
     #[inline]
     pub fn decoded_size(&self) -> usize {
         let contents = match &self.layout {

@@ -8,7 +8,7 @@ use super::format::{
 use super::header::{Header, ServingOptions, Version};
 use super::plan::{ElementEncoding, Plan};
 use super::stored::{ListRule, Stored, StringLayout};
-use super::text::{Text, string_of};
+use super::text::string_of;
 use super::typed_field::{TypeMapping, TypedField, TypedFieldScan, ValueType};
 use super::unread::Schema;
 use crate::schema::tfserving::fields::{
@@ -167,7 +167,7 @@ impl Format for TfServing {
         plan.varint(tensor::DTYPE, entry.code as u64);
         plan.message(tensor::TENSOR_SHAPE, |plan| {
             for &dim in &array.shape {
-                plan.wrapped_varint(shape::DIM, shape::dim::SIZE, dim as u64);
+                plan.message(shape::DIM, |plan| plan.nonzero(shape::dim::SIZE, dim as u64));
             }
         });
         if typed || array.dtype == DType::String {
@@ -221,7 +221,7 @@ impl Format for TfServing {
 }
 
 #[inline(always)]
-fn read_plain(entry: Fields) -> Option<(Text, Stored)> {
+fn read_plain(entry: Fields) -> Option<(String, Stored)> {
     let (name, mut message) = plain_map_entry(entry)?;
     let code = message.take_varint(tensor::DTYPE)?;
     let (mut dims, mut dim) = (message.take_message(tensor::TENSOR_SHAPE)?, Fields::default());
@@ -282,10 +282,6 @@ fn read_shape(message: Fields, dims: &mut Dims) -> Result<()> {
 
 #[inline(always)]
 fn read_model_spec(mut message: Fields, header: &mut Header) -> Result<()> {
-    let mut ahead = message;
-    if let Some(name) = ahead.take_bytes(model_spec::NAME).and_then(Text::short) {
-        (header.model, message) = (name.into(), ahead);
-    }
     while let Some(field) = message.read()? {
         match field.number {
             model_spec::NAME => header.model = string_of(&field)?,
@@ -315,7 +311,7 @@ fn write_model_spec(plan: &mut Plan, number: u32, header: &Header) -> Result<()>
     plan.message(number, |plan| {
         plan.nonempty(model_spec::NAME, &header.model);
         if let Some(version) = version {
-            plan.wrapped_varint(model_spec::VERSION, int64_value::VALUE, version as u64);
+            plan.message(model_spec::VERSION, |plan| plan.nonzero(int64_value::VALUE, version as u64));
         }
         plan.nonempty(model_spec::SIGNATURE_NAME, &header.signature);
         if let Some(label) = &header.label {

@@ -14,7 +14,6 @@ pub struct TypedField {
 }
 
 impl TypedField {
-    #[inline(always)]
     fn take_string<'a>(&self, fields: &mut Fields<'a>) -> Option<&'a [u8]> {
         if self.value_type == ValueType::String { fields.take_bytes(self.number) } else { None }
     }

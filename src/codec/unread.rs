@@ -1,5 +1,5 @@
-//! Has the message engine check the parts of a message that a format has no use for, so that the
-//! format refuses what upb refuses. Few messages have such parts.
+//! Validates the fields that a format skips, with the message engine, so that the codec refuses the same
+//! damaged messages as upb. Few messages have such fields.
 
 use std::sync::OnceLock;
 

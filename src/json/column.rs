@@ -6,7 +6,7 @@ use bytes::Bytes;
 use half::{bf16, f16};
 use jiter::{Jiter, Peek};
 
-use super::number::{Float, float, float_or_exact_integer, integer, whole_text};
+use super::number::{Float, float, float_or_exact_integer, float_or_null, integer, whole_text};
 use super::{Allowance, Value};
 use crate::tensor::{Array, DType, Data, Error, ErrorKind, MAX_RANK, Result, STRING_OVERHEAD, Shape, Strings, invalid};
 use crate::transport::{self, Buffer};
@@ -103,13 +103,13 @@ impl Column {
         value: Value,
         to_bytes: impl Fn(T) -> [u8; N],
     ) -> Result<Shape> {
-        let (is_guessed, null_is_nan) = (self.is_guessed, self.null_is_nan);
-        let read = |parser: &mut Jiter, peek| match peek {
-            Peek::Null if null_is_nan => parser.known_null().ok().map(|()| T::nearest(f64::NAN)),
-            _ if is_guessed => float_or_exact_integer(parser, peek),
-            _ => float(parser, peek),
-        };
-        self.read_numbers(value, read, to_bytes)
+        if self.is_guessed {
+            self.read_numbers(value, float_or_exact_integer, to_bytes)
+        } else if self.null_is_nan {
+            self.read_numbers(value, float_or_null, to_bytes)
+        } else {
+            self.read_numbers(value, float, to_bytes)
+        }
     }
 
     fn read_numbers<T, const N: usize>(
@@ -118,16 +118,22 @@ impl Column {
         read: impl Fn(&mut Jiter, Peek) -> Option<T>,
         to_bytes: impl Fn(T) -> [u8; N],
     ) -> Result<Shape> {
-        read_nested(value, |parser, peek| {
-            let start = parser.current_index();
-            let number = match peek {
-                Peek::String if self.is_protobuf => parser.known_bytes().ok().and_then(|text| whole_text(text, &read)),
-                _ => read(parser, peek),
-            };
-            let Some(number) = number else { return Err(self.does_not_fit(value.at(start))) };
-            self.numbers.extend_from_slice(&to_bytes(number));
-            Ok(())
-        })
+        read_nested(
+            value,
+            #[inline(always)]
+            |parser, peek| {
+                let start = parser.current_index();
+                let number = match peek {
+                    Peek::String if self.is_protobuf => {
+                        parser.known_bytes().ok().and_then(|text| whole_text(text, &read))
+                    }
+                    _ => read(parser, peek),
+                };
+                let Some(number) = number else { return Err(self.does_not_fit(value.at(start))) };
+                self.numbers.extend_from_slice(&to_bytes(number));
+                Ok(())
+            },
+        )
     }
 
     #[cold]

@@ -80,6 +80,7 @@ fn round_to_odd(number: f64) -> f32 {
 }
 
 /// The value nearest to the decimal as it is written. A finite one may not become infinite.
+#[inline(always)]
 pub fn float<T: Float>(parser: &mut Jiter, peek: Peek) -> Option<T> {
     let start = parser.current_index();
     let mut double = parser.known_float(peek).ok()?;
@@ -88,6 +89,11 @@ pub fn float<T: Float>(parser: &mut Jiter, peek: Peek) -> Option<T> {
     }
     let number = T::nearest(double);
     (!number.into().is_infinite() || parser.slice_to_current(start).ends_with(b"Infinity")).then_some(number)
+}
+
+/// Like [`float`], but `null` is NaN.
+pub fn float_or_null<T: Float>(parser: &mut Jiter, peek: Peek) -> Option<T> {
+    if peek == Peek::Null { parser.known_null().ok().map(|()| T::nearest(f64::NAN)) } else { float(parser, peek) }
 }
 
 /// Like [`float`], but a number that is written as an integer may not be rounded.

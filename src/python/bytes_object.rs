@@ -24,18 +24,6 @@ pub fn share(bytes: &Bound<'_, PyBytes>) -> Bytes {
     Bytes::from_owner(PyBackedBytes::from(bytes.clone()))
 }
 
-/// Like `as_bytes`, which under the stable ABI makes two calls.
-#[allow(unsafe_code)]
-#[inline(always)]
-pub fn contents<'a>(bytes: &'a Bound<'_, PyBytes>) -> &'a [u8] {
-    let (mut start, mut len) = (ptr::null_mut(), 0);
-    // SAFETY: given a `bytes` and room for the length, the call cannot fail. The contents live as long as the object.
-    unsafe {
-        ffi::PyBytes_AsStringAndSize(bytes.as_ptr(), &mut start, &mut len);
-        slice::from_raw_parts(start.cast(), len as usize)
-    }
-}
-
 /// Like `PyBytes::new`, which panics where this raises `MemoryError`.
 #[allow(unsafe_code)]
 #[inline]

@@ -9,7 +9,6 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString};
 
 use super::array::{Borrowed, copy_numbers, dtypes, new_strings, split};
-use super::bytes_object::contents;
 use super::errors::{EncodeError, Failure, decode_error, encode_error};
 use super::gil::detach_if_large;
 use crate::codec::examples::{Column, ExampleWriter, FeatureType, read_examples};
@@ -105,7 +104,7 @@ impl<'py> Collector<'_, 'py> {
         } else if value.is_exact_instance_of::<PyInt>() {
             self.push_integer(value)?;
         } else if let Ok(bytes) = value.cast_exact::<PyBytes>() {
-            self.push_string(value, contents(bytes))?;
+            self.push_string(value, bytes.as_bytes())?;
         } else if value.is_none() {
             return Ok(false);
         } else {
@@ -114,7 +113,6 @@ impl<'py> Collector<'_, 'py> {
         Ok(true)
     }
 
-    #[inline(always)]
     fn push_integer(&mut self, value: &Bound<'py, PyAny>) -> Result<(), Error> {
         let integer: i64 = value.extract().map_err(|_| invalid!("{value} does not fit int64"))?;
         self.column.push_numbers(DType::Int64, &integer.to_le_bytes())
@@ -183,7 +181,7 @@ fn decode(
     wanted: Option<Vec<String>>,
     max_bytes: usize,
 ) -> PyResult<Vec<DecodedFeature>> {
-    let rows: Vec<&[u8]> = rows.iter().map(contents).collect();
+    let rows: Vec<&[u8]> = rows.iter().map(PyBytesMethods::as_bytes).collect();
     let size = rows.iter().map(|row| row.len()).sum();
     let columns = detach_if_large(py, size, || read_examples(&rows, wanted.as_deref(), max_bytes));
     let convert = |column: Column| {

@@ -7,7 +7,6 @@ use pyo3::prelude::*;
 const LARGE_WORK: usize = 2 << 20;
 
 /// Runs `work`, which touches about `bytes` bytes, without the GIL if that is worth it.
-#[inline(always)]
 pub fn detach_if_large<T: Ungil>(py: Python<'_>, bytes: usize, work: impl Ungil + FnOnce() -> T) -> T {
     if bytes < LARGE_WORK { work() } else { detach(py, work) }
 }

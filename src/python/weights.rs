@@ -11,7 +11,7 @@ use pyo3::types::{PyBytes, PyTuple};
 use super::array::{ArrayMaker, Memory, Ownership};
 use super::bytes_object::new_bytes;
 use super::errors::{Failure, decode_error};
-use crate::codec::{Decoded, Direction, Format, Located, Stored, Text, check_size};
+use crate::codec::{Decoded, Direction, Format, Located, Stored, check_size};
 use crate::tensor::{DEFAULT_MAX_BYTES, Error, invalid};
 use crate::weights::{self, FileError, Folder, MappedFile, Weight, records};
 use crate::wire::Fields;
@@ -168,7 +168,7 @@ fn list_message(format: &str, kind: &str, data: &Bound<'_, PyBytes>, path: PathB
     list().map_err(Failure::while_decoding)
 }
 
-fn locate_all<'a>(format: &dyn Format, kind: &str, message: Fields<'a>) -> Result<Vec<(Text, Located<'a>)>, Error> {
+fn locate_all<'a>(format: &dyn Format, kind: &str, message: Fields<'a>) -> Result<Vec<(String, Located<'a>)>, Error> {
     let direction = match kind {
         "request" => Direction::Request,
         "response" => Direction::Response,

@@ -31,7 +31,6 @@ impl Dims {
         Ok(())
     }
 
-    #[inline(always)]
     pub fn push_run(&mut self, mut run: &[u8]) -> Result<()> {
         while !run.is_empty() {
             self.push(varint::read(&mut run)? as i64)?;
@@ -52,7 +51,7 @@ impl Dims {
     }
 }
 
-/// Up to four dimensions, and their product. Unlike [`Dims`], they need no heap and name no fault.
+/// Up to four dimensions, and their product. The fast paths use these in place of [`Dims`]: no heap, and no error messages.
 #[derive(Clone, Copy)]
 pub struct FewDims {
     pub sizes: [usize; 4],

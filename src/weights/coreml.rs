@@ -2,7 +2,7 @@
 
 use super::listing::{Listing, Scope, Weight};
 use crate::codec::coreml::{CoreMl, is_tensor};
-use crate::codec::{Format, MAP_KEY, MAP_VALUE, Text};
+use crate::codec::{Format, MAP_KEY, MAP_VALUE, last_string};
 use crate::schema::coreml::fields::{argument, block, function, named_value_type, operation, program};
 use crate::tensor::{Result, invalid};
 use crate::wire::{Fields, Merged};
@@ -55,7 +55,7 @@ fn for_each_in_value<'a>(
 }
 
 fn read_function<'a>(entry: Fields<'a>, listing: &mut Listing<'a>) -> Result<()> {
-    let name = &*Text::last(entry, MAP_KEY)?;
+    let name = &*last_string(entry, MAP_KEY)?;
     let scope = &Scope::top(name, name == "main");
     for_each_in_value(entry, function::BLOCK_SPECIALIZATIONS, |entry| {
         for_each_in_value(entry, block::OPERATIONS, |operation| read_operation(operation, scope, listing))
@@ -63,9 +63,9 @@ fn read_function<'a>(entry: Fields<'a>, listing: &mut Listing<'a>) -> Result<()>
 }
 
 fn read_operation<'a>(operation: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -> Result<()> {
-    let (kind, mut output) = (&*Text::last(operation, operation::TYPE)?, None);
+    let (kind, mut output) = (&*last_string(operation, operation::TYPE)?, None);
     operation.for_each(operation::OUTPUTS, |field| -> Result<()> {
-        output.get_or_insert(Text::last(field.message()?, named_value_type::NAME)?);
+        output.get_or_insert(last_string(field.message()?, named_value_type::NAME)?);
         Ok(())
     })?;
     let output = output.as_deref().unwrap_or(kind);
@@ -75,7 +75,7 @@ fn read_operation<'a>(operation: Fields<'a>, scope: &Scope, listing: &mut Listin
     };
     Merged::from(operation).for_each(|field| match field.number {
         operation::ATTRIBUTES => {
-            let (entry, key) = (field.message()?, &*Text::last(field.message()?, MAP_KEY)?);
+            let (entry, key) = (field.message()?, &*last_string(field.message()?, MAP_KEY)?);
             let value = Merged::from(entry).child(MAP_VALUE);
             match (kind, key) {
                 ("const", "val") => add(listing, &[output], value),
@@ -85,7 +85,7 @@ fn read_operation<'a>(operation: Fields<'a>, scope: &Scope, listing: &mut Listin
             }
         }
         operation::INPUTS => {
-            let (entry, key) = (field.message()?, &*Text::last(field.message()?, MAP_KEY)?);
+            let (entry, key) = (field.message()?, &*last_string(field.message()?, MAP_KEY)?);
             for_each_in_value(entry, argument::ARGUMENTS, |binding| {
                 add(listing, &[output, key], Merged::from(binding).child(argument::binding::VALUE))
             })

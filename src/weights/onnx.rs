@@ -3,7 +3,7 @@
 use super::listing::{Listing, Scope, Sparse, Weight};
 use crate::codec::onnx::Onnx;
 use crate::codec::typed_field::{TypedField, TypedFieldScan, ValueType};
-use crate::codec::{Format, ListRule, Located, Stored, Text};
+use crate::codec::{Format, ListRule, Located, Stored, last_string};
 use crate::schema::onnx::fields::{
     attribute_proto as attribute, function_proto as function, graph_proto as graph, model_proto as model,
     node_proto as node, sparse_tensor_proto as sparse, tensor_proto as tensor, training_info_proto as training,
@@ -32,7 +32,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Weight<'_>>> {
             }
             model::FUNCTIONS => {
                 let body = field.message()?;
-                let scope = &Scope::top(&Text::last(body, function::NAME)?, false);
+                let scope = &Scope::top(&*last_string(body, function::NAME)?, false);
                 body.for_each(function::NODE, |node| read_node(node.message()?, scope, &mut listing))?;
             }
             model::TRAINING_INFO => {
@@ -51,7 +51,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Weight<'_>>> {
 }
 
 fn read_subgraph<'a>(graph: Fields<'a>, parent: &Scope, listing: &mut Listing<'a>) -> Result<()> {
-    read_graph(graph, &parent.nested(&Text::last(graph, graph::NAME)?)?, listing)
+    read_graph(graph, &parent.nested(&*last_string(graph, graph::NAME)?)?, listing)
 }
 
 fn read_graph<'a>(graph: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -> Result<()> {
@@ -64,7 +64,7 @@ fn read_graph<'a>(graph: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -
             let tensor = Merged::from(field.message()?);
             listing.add_sparse(
                 scope,
-                &[&Text::last(tensor.child(sparse::VALUES), tensor::NAME)?],
+                &[&*last_string(tensor.child(sparse::VALUES), tensor::NAME)?],
                 read_sparse(tensor),
             )?;
         }
@@ -73,8 +73,9 @@ fn read_graph<'a>(graph: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -
 }
 
 fn read_node<'a>(node: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -> Result<()> {
-    if &*Text::last(node, node::OP_TYPE)? == "Constant" && matches!(&*Text::last(node, node::DOMAIN)?, "" | "ai.onnx") {
-        let name = &*Text::last(node, node::OUTPUT)?;
+    if &*last_string(node, node::OP_TYPE)? == "Constant" && matches!(&*last_string(node, node::DOMAIN)?, "" | "ai.onnx")
+    {
+        let name = &*last_string(node, node::OUTPUT)?;
         return node.for_each(node::ATTRIBUTE, |value| read_constant(value.message()?, scope, name, listing));
     }
     node.for_each(node::ATTRIBUTE, |attribute| {
@@ -87,10 +88,10 @@ fn read_node<'a>(node: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -> 
 
 fn read_constant<'a>(value: Fields<'a>, scope: &Scope, name: &str, listing: &mut Listing<'a>) -> Result<()> {
     // In a function, a Constant may stand for an attribute of each caller.
-    if !Text::last(value, attribute::REF_ATTR_NAME)?.is_empty() {
+    if !last_string(value, attribute::REF_ATTR_NAME)?.is_empty() {
         return Ok(());
     }
-    let (kind, value) = (&*Text::last(value, attribute::NAME)?, Merged::from(value));
+    let (kind, value) = (&*last_string(value, attribute::NAME)?, Merged::from(value));
     match (kind, PLAIN_VALUES.iter().find(|(list, ..)| list.name == kind)) {
         ("value", _) => listing.add(scope, &[name], Onnx.locate_tensor(value.child(attribute::T))),
         ("sparse_value", _) => listing.add_sparse(scope, &[name], read_sparse(value.child(attribute::SPARSE_TENSOR))),

@@ -34,7 +34,7 @@ impl<'a> Fields<'a> {
     }
 
     /// What is left to read, unless it may hold references.
-    #[inline(always)]
+    #[inline]
     pub fn wire_data(&self) -> Option<&'a [u8]> {
         self.references.is_empty().then_some(self.rest)
     }
@@ -61,9 +61,9 @@ impl<'a> Fields<'a> {
         Ok(Some(field))
     }
 
-    /// The next value if it is a sound one in field `number`, which is under 16. For a caller that expects a
-    /// field, this is several times faster than [`Self::read`], which it leaves to name any fault.
-    #[inline(always)]
+    /// Reads the next field if it is valid and has this `number`, which is under 16. It is several times faster
+    /// than [`Self::read`]. On `None` nothing is consumed, and the caller falls back on `read`, which reports errors.
+    #[inline]
     pub fn take_bytes(&mut self, number: u32) -> Option<&'a [u8]> {
         let (len, rest) = self.key_and_varint(number, WireType::Len)?;
         let (value, rest) = rest.split_at_checked(len as usize)?;
@@ -72,13 +72,13 @@ impl<'a> Fields<'a> {
     }
 
     /// Like [`Self::take_bytes`].
-    #[inline(always)]
+    #[inline]
     pub fn take_message(&mut self, number: u32) -> Option<Self> {
         Some(Self { rest: self.take_bytes(number)?, references: self.references })
     }
 
     /// Like [`Self::take_bytes`].
-    #[inline(always)]
+    #[inline]
     pub fn take_varint(&mut self, number: u32) -> Option<u64> {
         let (value, rest) = self.key_and_varint(number, WireType::Varint)?;
         self.rest = rest;
@@ -97,7 +97,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.rest.is_empty()
     }
@@ -135,7 +135,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The value of a singular integer field: its last occurrence.
-    #[inline(always)]
+    #[inline]
     pub fn last_varint(mut self, number: u32) -> Result<Option<u64>, WireError> {
         let mut last = None;
         while let Some(field) = self.read()? {
@@ -146,7 +146,7 @@ impl<'a> Fields<'a> {
         Ok(last)
     }
 
-    #[inline(always)]
+    #[inline]
     fn field(&self, key: u32, wire_type: WireType, (varint, raw): (u64, &'a [u8])) -> Field<'a> {
         Field { number: key >> 3, wire_type, raw, varint, references: self.references }
     }
@@ -166,7 +166,7 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> Field<'a> {
-    #[inline(always)]
+    #[inline]
     fn expect(&self, wire_type: WireType) -> Result<(), WireError> {
         if self.wire_type == wire_type {
             Ok(())
@@ -175,7 +175,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn varint(&self) -> Result<u64, WireError> {
         self.expect(WireType::Varint).map(|()| self.varint)
     }
@@ -185,18 +185,18 @@ impl<'a> Field<'a> {
         self.raw.try_into().map(f64::from_le_bytes).map_err(|_| WireError::Truncated)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn bytes(&self) -> Result<&'a [u8], WireError> {
         self.expect(WireType::Len).map(|()| self.raw)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn message(&self) -> Result<Fields<'a>, WireError> {
         Ok(Fields { rest: self.bytes()?, references: self.references })
     }
 
     /// The bytes of a run of repeated numbers, whether it is packed or one unpacked `element`.
-    #[inline(always)]
+    #[inline]
     pub fn run(&self, element: WireType) -> Result<&'a [u8], WireError> {
         if self.wire_type == element { Ok(self.raw) } else { self.bytes() }
     }

@@ -17,14 +17,14 @@ impl<'a> From<Fields<'a>> for Merged<'a> {
 
 impl<'a> Merged<'a> {
     /// The message in field `number`, which is under 256.
-    #[inline(always)]
+    #[inline]
     pub fn child(self, number: u32) -> Self {
         debug_assert!(number < 256 && self.path >> 56 == 0);
         let used_bits = (64 - self.path.leading_zeros()).next_multiple_of(8);
         Self { path: self.path | u64::from(number) << used_bits, ..self }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn for_each<E: From<WireError>>(self, mut visit: impl FnMut(Field<'a>) -> Result<(), E>) -> Result<(), E> {
         self.for_each_with_rest(|field, _| visit(field))
     }

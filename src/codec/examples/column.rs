@@ -17,13 +17,11 @@ pub enum FeatureType {
 }
 
 impl FeatureType {
-    #[inline(always)]
     pub(super) fn in_field(number: u32) -> Option<Self> {
         [Self::Bytes, Self::Float, Self::Int64].into_iter().find(|&list| list as u32 == number)
     }
 
     /// That of a value which is not packed.
-    #[inline(always)]
     pub(super) fn wire_type(self) -> WireType {
         match self {
             Self::Bytes => WireType::Len,

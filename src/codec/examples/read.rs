@@ -152,8 +152,7 @@ fn as_name(key: &[u8]) -> Result<&str> {
     str::from_utf8(key).map_err(|_| invalid!("a feature's name is not valid UTF-8"))
 }
 
-/// Most entries are short, and hold a name and a list of one field: packed numbers, or a lone string.
-#[inline(always)]
+/// The fast path, for a short entry whose list is one field: packed numbers, or a lone string.
 fn plain_entry(mut entry: Fields<'_>) -> Option<(&[u8], FeatureType, &[u8])> {
     let name = entry.take_bytes(MAP_KEY)?;
     let (&head, run) = entry.wire_data()?.split_first_chunk::<6>()?;
@@ -172,7 +171,6 @@ impl<'a> Feature<'a> {
     }
 
     /// Reads one occurrence of the row's `Feature`. A list joins one of its type, and replaces any other.
-    #[inline(always)]
     fn merge(&mut self, mut message: Fields<'a>, allowance: &mut Allowance) -> Result<()> {
         while let Some(field) = message.read()? {
             let Some(found) = FeatureType::in_field(field.number) else { continue };

@@ -98,7 +98,6 @@ impl Template {
         template
     }
 
-    #[inline(always)]
     fn write(&self, len: usize, out: &mut Vec<u8>) {
         let mut bytes = self.bytes;
         for (byte, mask) in bytes.iter_mut().zip(&self.lengths) {
@@ -183,7 +182,6 @@ impl<'a> FeatureWriter<'a> {
         Ok(())
     }
 
-    #[inline(always)]
     fn open_packed(&self, list: FeatureType, len: usize, out: &mut Vec<u8>) -> Result<()> {
         if len < self.template.limit {
             self.template.write(len, out);
@@ -197,7 +195,6 @@ impl<'a> FeatureWriter<'a> {
     }
 
     /// Writes all that comes before a `Feature` of `len` bytes.
-    #[inline(always)]
     fn open_entry(&self, len: usize, out: &mut Vec<u8>) -> Result<()> {
         let name = self.column.name.as_bytes();
         let entry_len = field_len(name.len()) + field_len(len);
@@ -211,7 +208,6 @@ impl<'a> FeatureWriter<'a> {
 }
 
 /// A copy of a fixed size needs no call and no loop.
-#[inline(always)]
 fn put_prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
     let end = out.len() + len;
     out.extend_from_slice(&bytes);
@@ -219,7 +215,6 @@ fn put_prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
 }
 
 /// The size of a field that holds `len` bytes. All keys here take one byte.
-#[inline(always)]
 fn field_len(len: usize) -> usize {
     if len < 0x80 { 2 + len } else { 1 + varint::len(len as u64) + len }
 }

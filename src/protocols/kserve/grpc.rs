@@ -14,7 +14,7 @@ use super::extensions::IS_FINAL;
 use super::extensions::{self, OutputForms, SharedOutput};
 use super::grpc_shared;
 use crate::codec::kserve::{KServe, read_except};
-use crate::codec::{Decoded, Direction, Header, Parameter, Text, Version, check_entries};
+use crate::codec::{Decoded, Direction, Header, Parameter, Version, check_entries, last_string};
 use crate::protocols::common::RequestContext;
 use crate::scheduler::Model;
 use crate::schema::kserve::fields::{model_infer_request, model_stream_infer_response as wrapper};
@@ -129,7 +129,7 @@ fn answer(mut context: RequestContext, Message { bytes, lease }: Message) -> Ans
     let Request { model, mut header, inputs, mut forms, mut reply_header } = match request {
         Ok(request) => request,
         Err(refusal) => {
-            let id = String::from(Text::last(Fields::new(&bytes), model_infer_request::ID).unwrap_or_default());
+            let id = String::from(last_string(Fields::new(&bytes), model_infer_request::ID).unwrap_or_default());
             let refusal = Err(refusal);
             context.note(&refusal);
             return Answer::One(ready(wrap(&mut Header { id, ..Header::default() }, refusal, true)).boxed());

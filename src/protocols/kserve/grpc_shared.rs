@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::extensions::{self, BYTE_SIZE, OFFSET, REGION, SharedInput, SharedOutput, raw_bytes};
 use crate::codec::kserve::{type_of, type_with_code};
-use crate::codec::{Header, MAP_KEY, Parameter, Text};
+use crate::codec::{Header, MAP_KEY, Parameter, last_string};
 use crate::protocols::common::RequestContext;
 use crate::scheduler::Model;
 use crate::schema::kserve::fields::model_infer_request::infer_input_tensor;
@@ -55,12 +55,12 @@ pub fn shared_input(entry: &[u8]) -> tensor::Result<Option<SharedInput>> {
     let (mut fields, mut names_region) = (Fields::new(entry), false);
     while let Some(field) = fields.read()? {
         names_region |=
-            field.number == infer_input_tensor::PARAMETERS && *Text::last(field.message()?, MAP_KEY)? == *REGION;
+            field.number == infer_input_tensor::PARAMETERS && *last_string(field.message()?, MAP_KEY)? == *REGION;
     }
     if !names_region {
         return Ok(None);
     }
-    let name = String::from(Text::last(Fields::new(entry), infer_input_tensor::NAME)?);
+    let name = String::from(last_string(Fields::new(entry), infer_input_tensor::NAME)?);
     let read = || {
         if entry.len() > MAX_ENTRY_BYTES {
             return Err(invalid!("in shared memory, it can have no contents, and at most {MAX_ENTRY_BYTES} bytes"));

@@ -12,7 +12,6 @@ use smallvec::SmallVec;
 
 use super::dtypes;
 use crate::codec::{Direction, Named};
-use crate::python::bytes_object::contents;
 use crate::python::errors::{EncodeError, Failure};
 use crate::tensor::{DType, Elements, Error, ErrorKind, Shape, Strided, Tensor, invalid};
 use crate::wire::MAX_MESSAGE_BYTES;
@@ -89,7 +88,6 @@ impl<'py> Borrowed<'py> {
     }
 }
 
-#[inline(always)]
 fn name_text<'a>(name: &'a Bound<'_, PyAny>, role: &str) -> Result<&'a str, Error> {
     let text = name.cast_exact::<PyString>().or_else(|_| name.cast()).ok().and_then(|name| name.to_str().ok());
     text.ok_or_else(|| invalid!("{role} names must be valid text, got {name:?}"))
@@ -120,8 +118,8 @@ fn make_plain(value: &mut Bound<'_, PyAny>) -> Result<(), Failure> {
 #[allow(unsafe_code)]
 #[inline(always)]
 unsafe fn borrow<'py>(value: &Bound<'py, PyAny>, strings: &mut Vec<Bound<'py, PyAny>>) -> Result<Tensor<'py>, Failure> {
-    let array = dtypes::exact_array(value).ok_or_else(|| invalid!("the value did not become a plain array"))?;
-    let (dtype, big_endian) = dtypes::from_numpy(&dtypes::descriptor_of(array))?;
+    let array = value.cast_exact::<PyUntypedArray>().map_err(|_| invalid!("the value did not become a plain array"))?;
+    let (dtype, big_endian) = dtypes::from_numpy(&array.dtype())?;
     let (shape, count) = (array.shape(), array.len());
     // SAFETY: `array` is a live ndarray.
     let first = unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>();
@@ -138,11 +136,7 @@ unsafe fn borrow<'py>(value: &Bound<'py, PyAny>, strings: &mut Vec<Bound<'py, Py
         let memory = unsafe { slice::from_raw_parts(first.offset(extent.start), extent.len()) };
         Elements::Strided(Box::new(Strided::new(memory, shape, array.strides(), big_endian)))
     };
-    // A copy of a fixed size needs no call.
-    let shape = match shape.len() {
-        rank @ ..=4 => Shape::from_buf_and_len(std::array::from_fn(|axis| shape.get(axis).copied().unwrap_or(0)), rank),
-        _ => Shape::from_slice(shape),
-    };
+    let shape = Shape::from_slice(shape);
     if dtype != DType::String {
         return Ok(Tensor { dtype, shape, elements });
     }
@@ -229,7 +223,7 @@ unsafe fn for_each_string<'py>(
                 owner = PyBytes::new(py, &mutable.to_vec()).into_any();
             }
             let string: *const [u8] = if let Ok(bytes) = owner.cast_exact::<PyBytes>().or_else(|_| owner.cast()) {
-                contents(bytes)
+                bytes.as_bytes()
             } else if let Ok(text) = owner.cast::<PyString>() {
                 text.to_str().map_err(|_| invalid!("element {index} is a str that has no UTF-8 form"))?.as_bytes()
             } else {

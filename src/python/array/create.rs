@@ -6,13 +6,13 @@ use std::{ptr, slice};
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PY_ARRAY_API, PyArrayObject};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use pyo3::{PyTypeInfo, ffi};
 
 use super::dtypes;
 use super::names::NameCache;
-use crate::codec::{Stored, Text};
+use crate::codec::Stored;
 use crate::python::bytes_object::new_bytes;
 use crate::python::errors::Failure;
 use crate::python::gil::detach_if_large;
@@ -108,7 +108,11 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
 
     /// Makes and finishes the arrays of a whole message. `role` is what errors call a tensor.
     #[inline(always)]
-    pub fn make_dict(&mut self, tensors: &'a [(Text, Stored<'a>)], role: &str) -> Result<Bound<'py, PyDict>, Failure> {
+    pub fn make_dict(
+        &mut self,
+        tensors: &'a [(String, Stored<'a>)],
+        role: &str,
+    ) -> Result<Bound<'py, PyDict>, Failure> {
         let py = self.base.py();
         let (arrays, mut names) = (PyDict::new(py), NameCache::open());
         for (name, stored) in tensors {
@@ -126,7 +130,6 @@ impl<'a, 'py> ArrayMaker<'a, 'py> {
     }
 
     /// On failure, gives the name of the tensor too. The arrays must then be dropped.
-    #[inline(always)]
     pub fn finish(&mut self) -> Result<(), (&'a str, Error)> {
         let jobs @ [_, ..] = &mut self.jobs[..] else { return Ok(()) };
         detach_if_large(self.base.py(), self.work, || {
@@ -240,7 +243,7 @@ unsafe fn new_array<'py>(
     // SAFETY: the call takes over the descriptor and only reads the shape, whose `usize` has the
     // layout of `npy_intp`. It returns a new ndarray or sets an exception.
     let array = unsafe {
-        let (class, rank, dims) = (dtypes::ndarray_type(py), shape.len() as _, shape.as_ptr() as _);
+        let (class, rank, dims) = (PyUntypedArray::type_object_raw(py), shape.len() as _, shape.as_ptr() as _);
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             class,

@@ -2,10 +2,8 @@
 
 use numpy::npyffi::NPY_TYPES;
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
 
 use crate::python::errors::Failure;
 use crate::tensor::{Class, DType, DTypeOrigin, Error, ErrorKind};
@@ -35,40 +33,16 @@ fn create(py: Python<'_>, dtype: DType) -> Result<Bound<'_, PyArrayDescr>, Failu
 }
 
 /// The element type, and whether it is big-endian. Of the string dtypes, only `object` is known.
-#[inline(always)]
 pub fn from_numpy(descriptor: &Bound<'_, PyArrayDescr>) -> Result<(DType, bool), Failure> {
     match builtin(descriptor) {
         Some(dtype) => Ok((dtype, descriptor.byteorder() == b'>')),
-        None => from_extension(&descriptor.clone()),
+        None => from_extension(descriptor),
     }
 }
 
 /// The element type of an exact ndarray, if that is one of numpy's own.
-#[inline(always)]
 pub fn of_plain_array(value: &Bound<'_, PyAny>) -> Option<DType> {
-    builtin(&descriptor_of(exact_array(value)?))
-}
-
-/// numpy's own accessor goes through a lock and two tables.
-#[inline(always)]
-pub fn ndarray_type(py: Python<'_>) -> *mut ffi::PyTypeObject {
-    static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    NDARRAY.get_or_init(py, || py.get_type::<PyUntypedArray>().unbind()).as_ptr().cast()
-}
-
-#[allow(unsafe_code)]
-#[inline(always)]
-pub(super) fn exact_array<'a, 'py>(value: &'a Bound<'py, PyAny>) -> Option<&'a Bound<'py, PyUntypedArray>> {
-    // SAFETY: the type was just checked.
-    (value.get_type_ptr() == ndarray_type(value.py())).then(|| unsafe { value.cast_unchecked() })
-}
-
-/// Like `array.dtype()`, which under the stable ABI makes two calls to count its reference.
-#[allow(unsafe_code)]
-#[inline(always)]
-pub(super) fn descriptor_of<'a, 'py>(array: &'a Bound<'py, PyUntypedArray>) -> Borrowed<'a, 'py, PyArrayDescr> {
-    // SAFETY: an ndarray owns a descriptor, and callers run no Python code that could replace it.
-    unsafe { Borrowed::from_ptr(array.py(), (*array.as_array_ptr()).fields.descr.cast()).cast_unchecked() }
+    builtin(&value.cast_exact::<PyUntypedArray>().ok()?.dtype())
 }
 
 #[inline]

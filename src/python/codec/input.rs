@@ -10,7 +10,6 @@ use pyo3::types::{PyBytes, PyMemoryView};
 use pyo3::{ffi, intern};
 
 use crate::python::array::{Memory, Ownership};
-use crate::python::bytes_object::contents;
 use crate::python::errors::DecodeError;
 use crate::python::message;
 use crate::wire::Fields;
@@ -24,7 +23,7 @@ pub fn with_message<'py, T>(
     decode: impl FnOnce(Fields, &Bound<'py, PyAny>) -> PyResult<T>,
 ) -> PyResult<T> {
     match data.cast_exact::<PyBytes>() {
-        Ok(bytes) => decode(Fields::new(contents(bytes)), data),
+        Ok(bytes) => decode(Fields::new(bytes.as_bytes()), data),
         Err(_) => with_other(data, full_name, ownership, Box::new(decode)),
     }
 }

@@ -32,7 +32,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VARINT_KERNEL", Kernel::best().name())
 }
 
-#[inline(always)]
 fn to_bytes<'py>(py: Python<'py>, plan: &Plan) -> PyResult<Bound<'py, PyAny>> {
     let size = plan.size();
     filled_bytes(py, size, Pages::Huge, |out| detach_if_large(py, size, || plan.write(out)).map_err(encode_error))
@@ -215,7 +214,6 @@ impl Codec {
 }
 
 impl Codec {
-    #[inline(always)]
     fn envelope(&self, direction: Direction) -> PyResult<&'static Envelope> {
         self.0
             .envelope(direction)
@@ -224,7 +222,6 @@ impl Codec {
 
     /// Most calls give at most a model. Building, checking and dropping a whole header would take a
     /// fifth of a small message's time.
-    #[inline(always)]
     fn encode<'py>(
         &self,
         direction: Direction,
@@ -240,7 +237,7 @@ impl Codec {
             return encode(Header::EMPTY);
         }
         if fields.is_none() && envelope.carries.contains(&"model") {
-            // Nothing else in it needs dropping.
+            // Only the model is set, so only that is dropped.
             let mut header = ManuallyDrop::new(Header::default());
             header.model = model.to_owned();
             let encoded = encode(&header);
@@ -270,7 +267,7 @@ impl Codec {
             // SAFETY: the tensors point into `message`, which `base` keeps alive.
             let arrays = unsafe { ArrayMaker::new(base, ownership) }.make_dict(&decoded.tensors, direction.role());
             let header = CompactHeader::take(&mut decoded.header);
-            // It is empty now, and finding that out again takes a call for each map.
+            // `take` left it empty, and dropping it would still cost a call for each of its maps.
             mem::forget(decoded.header);
             wrap(arrays.map_err(Failure::while_decoding)?.unbind(), header)
         })
@@ -287,10 +284,8 @@ fn encode_message<'py>(
     let mut borrowed = Borrowed::default();
     borrowed.fill(arrays, direction).map_err(Failure::while_encoding)?;
     let message = Outgoing { direction, header, tensors: borrowed.tensors(), typed };
-    let mut plan = Plan::new(message.tensors.len());
-    detach_if_large(arrays.py(), sizing_work(message.tensors, typed), || format.plan_into(&mut plan, message))
-        .map_err(encode_error)?;
-    to_bytes(arrays.py(), &plan)
+    let plan = detach_if_large(arrays.py(), sizing_work(message.tensors, typed), || format.plan(message));
+    to_bytes(arrays.py(), &plan.map_err(encode_error)?)
 }
 
 /// Sizing reads the elements only where they become varints.
