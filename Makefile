@@ -4,8 +4,13 @@ BIN := .venv/bin
 BENCH_BIN := .venv-bench/bin
 SOURCES := $(shell find src python protos scripts Cargo.* build.rs -type f ! -name '*.pyc' ! -name '*.so')
 BENCHES ?= codec examples messages install weights server streams servicers client http batching shared_memory peers
+FUZZ_SECONDS ?= 5
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
+HOST = $(shell rustc --print host-tuple)
 
-.PHONY: demo test test-heavy test-arm docs lint bench bench-free-threading build clean
+export ORT_DISABLE_TELEMETRY = 1
+
+.PHONY: demo test test-wheel test-heavy test-arm fuzz docs lint bench bench-free-threading build wheel clean
 .PRECIOUS: .venv/%.stamp
 
 demo: build
@@ -15,8 +20,15 @@ test: build .venv/test.stamp
 	cargo test --locked
 	$(BIN)/pytest
 
+# The quick tests on an installed wheel, with another Python: `make test-wheel WITH=python3.13`.
+test-wheel: wheel
+	$(WITH) -m venv --clear target/venv
+	target/venv/bin/pip install --quiet 'pip>=25.1'
+	target/venv/bin/pip install --quiet --group test target/wheel/*.whl
+	target/venv/bin/pytest
+
 # Needs nginx, grpcurl, micromamba, python3.14 and python3.14t on PATH; .ci/run shows how to get them.
-test-heavy: build .venv/heavy.stamp
+test-heavy: wheel .venv/heavy.stamp
 	$(BIN)/pytest tests/heavy
 
 # Needs a Rust with the aarch64 target, gcc-aarch64-linux-gnu and qemu-user; .ci/run shows how to get them.
@@ -24,6 +36,18 @@ test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-g
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64 -L /usr/aarch64-linux-gnu
 test-arm:
 	cargo test --locked --lib --no-default-features --target aarch64-unknown-linux-gnu --target-dir target/arm -- wire:: tensor:: codec::
+
+# Each target under libFuzzer, with assertions on. Unlike `cargo fuzz`, this needs no nightly Rust, and has no sanitizer.
+# Naming the target keeps the flags away from build scripts.
+fuzz: export RUSTFLAGS = --cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+	$(addprefix -Cllvm-args=-sanitizer-coverage-,inline-8bit-counters pc-table trace-compares)
+fuzz:
+	cargo build --locked --manifest-path fuzz/Cargo.toml --features server --target $(HOST) --target-dir target/fuzz
+	for name in $(FUZZ_TARGETS); do \
+		mkdir -p fuzz/corpus/$$name fuzz/artifacts/$$name && echo "fuzzing $$name" && \
+		target/fuzz/$(HOST)/debug/$$name fuzz/corpus/$$name -artifact_prefix=fuzz/artifacts/$$name/ -verbosity=0 \
+			-max_total_time=$(FUZZ_SECONDS) $$(case $$name in *json) echo -dict=fuzz/json.dict; esac) || exit; \
+	done
 
 docs: build .venv/docs.stamp
 	$(BIN)/mkdocs build --strict
@@ -52,6 +76,11 @@ bench-free-threading:
 
 build: .venv/ready.stamp
 	VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release --locked
+
+# Packs what `build` compiled.
+wheel: build
+	rm -rf target/wheel
+	VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin build --release --locked --interpreter $(CURDIR)/$(BIN)/python --out target/wheel
 
 .venv/ready.stamp:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-# Builds the abi3 and the free-threaded wheels and the sdist, runs the demo from each wheel, and publishes them for a tag.
+# Builds the abi3 and the free-threaded wheels and the sdist, tests each wheel, and publishes them for a tag.
 name: Release
 
 on:
@@ -8,6 +8,9 @@ on:
 
 permissions:
   contents: read
+
+env:
+  ORT_DISABLE_TELEMETRY: "1"
 
 jobs:
   wheels:
@@ -28,11 +31,19 @@ jobs:
           args: --release --locked --out dist --interpreter ${{ matrix.python }} ${{ runner.os == 'Linux' && '--pgo' || '' }}
           rustup-components: llvm-tools
           manylinux: "2_28"
-      - name: Run the demo from the wheel
+      - name: Run the demo, and the tests whose peers have wheels for every platform
         shell: bash
         run: |
-          python -m pip install dist/*.whl
+          python -m pip install dist/*.whl pytest pytest-timeout protobuf
           python examples/demo.py
+          python -m pytest tests/codec/test_{bad_messages,envelopes,limits,process,round_trips,views}.py \
+            tests/pb2/test_threads.py tests/heavy/shared_by_threads.py
+      - name: Run all quick tests
+        if: matrix.runner == 'ubuntu-24.04' && matrix.python == '3.11'
+        run: |
+          python -m pip install 'pip>=25.1'
+          python -m pip install --group test
+          python -m pytest
       - uses: actions/upload-artifact@v4
         with:
           name: dist-${{ matrix.runner }}-${{ matrix.python }}

@@ -17,6 +17,7 @@ MIL_UINT1 = 37
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | {
     "CARGO_TARGET_DIR": str(ROOT / "target")
 }
+UNOPTIMIZED = "--config-settings=maturin.build-args=--profile=dev"
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -25,12 +26,6 @@ def run(*command, cwd=ROOT):
     result = subprocess.run(list(map(str, command)), cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     return result.stdout
-
-
-def build(folder, *arguments):
-    run(sys.executable, "-m", "maturin", *arguments, "--out", folder)
-    (built,) = folder.iterdir()
-    return built
 
 
 def install(folder, *requirements, python=sys.executable):
@@ -46,11 +41,9 @@ def assert_the_demo_runs(folder, *python):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """Built from the sdist, as pip does it. This is the only optimized build, since one takes minutes."""
-    folder = tmp_path_factory.mktemp("wheel")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", build(tmp_path_factory.mktemp("sdist"), "sdist"), cwd=folder)
-    (built,) = folder.iterdir()
+def wheel():
+    """From `make wheel`. The builds here are not optimized, since that takes minutes, and each checks two things."""
+    (built,) = (ROOT / "target/wheel").iterdir()
     return built
 
 
@@ -105,23 +98,18 @@ def test_the_wheel_on_a_newer_python_and_the_newest_protobuf(wheel, tmp_path):
     run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
 
 
-def test_threads_share_everything_on_free_threaded_python(tmp_path):
-    wheel = build(tmp_path / "dist", "build", "--locked", "--interpreter", "python3.14t")
-    assert "-cp314-cp314t-" in wheel.name
-    python = install(tmp_path, wheel, "pytest", "pytest-timeout", python="python3.14t")
+def test_the_sdist_on_free_threaded_python_whose_threads_share_everything(tmp_path):
+    run(sys.executable, "-m", "maturin", "sdist", "--out", tmp_path / "dist")
+    (sdist,) = (tmp_path / "dist").iterdir()
+    python = install(tmp_path, sdist, UNOPTIMIZED, "pytest", "pytest-timeout", python="python3.14t")
+    assert_the_demo_runs(tmp_path, python)
+    assert "cpython-314t" in run(python, "-c", "import tensorwire; print(tensorwire._native.__file__)", cwd=tmp_path)
     tests = ["tests/heavy/shared_by_threads.py", "tests/pb2/test_threads.py"]
     run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
 
 
-def test_from_git(tmp_path):
-    python = install(tmp_path, f"git+{ROOT.as_uri()}", "--config-settings=maturin.build-args=--profile=dev")
-    assert_the_demo_runs(tmp_path, python)
-
-
-def test_without_the_server_feature(tmp_path):
-    python = install(
-        tmp_path, build(tmp_path / "dist", "build", "--locked", "--no-default-features", "--features=python")
-    )
+def test_from_git_without_the_server_feature(tmp_path):
+    python = install(tmp_path, f"git+{ROOT.as_uri()}", f"{UNOPTIMIZED} --no-default-features --features=python")
     script = """
 import tensorwire as tw
 print(tw.onnx.decode_tensor(tw.onnx.encode_tensor([1, 2])))
