@@ -15,11 +15,6 @@ pub fn park_threads_that_python_ends() {
     glibc::replace_personality();
 }
 
-/// The former name, which goes with its last caller.
-pub fn protect_thread() {
-    park_threads_that_python_ends();
-}
-
 #[cfg(all(target_os = "linux", target_env = "gnu", not(target_arch = "arm")))]
 #[allow(unsafe_code)]
 mod glibc {

@@ -79,6 +79,15 @@ def test_parameters_and_keys_that_the_protocol_lacks_are_delivered(noting, path,
     assert "given twice" in fetch(server, path, body | given | {"top_k": 4}).body.decode()
 
 
+def test_the_parameters_of_an_input_are_delivered_without_those_of_the_transport(serve):
+    seen = []
+    server = serve(lambda inputs, call: seen.append(call.input_parameters) or inputs)
+    binary = kserve_input("a", data=None, parameters={"binary_data_size": 8})
+    text = json.dumps({"inputs": [binary, kserve_input("b", parameters={"content_type": "np"}, unit="m")]}).encode()
+    assert fetch(server, INFER, text + bytes(8), {"inference-header-content-length": str(len(text))}).status == 200
+    assert seen == [{"b": {"content_type": "np", "unit": "m"}}]
+
+
 @both_transports
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /dev/shm")
 def test_inputs_in_shared_memory_keep_their_places(api, serve, stack):

@@ -17,7 +17,7 @@ use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::scheduler::{Model, Signature};
 use crate::tensor::{Arrays, Shape, invalid};
-use crate::transport::{Body, Result, Status, status, unblocking};
+use crate::transport::{Body, Result, Status, offload, status};
 
 /// nginx would otherwise hold events back until its buffer is full.
 const PROXY_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
@@ -30,10 +30,10 @@ struct Request {
     opening: String,
 }
 
-fn read(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Request> {
+async fn read(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Request> {
     let model = context.address(target.find(&context.host))?;
     let (header, inputs) =
-        unblocking(reading_cost(body.len()), || read_body(&body, model.signature("")?, &mut context.allowance()))?;
+        offload(reading_cost(body.len()), || read_body(&body, model.signature("")?, &mut context.allowance())).await?;
     refuse_sequences(&header)?;
     let mut opening = json!({ "model_name": target.name, "model_version": model.version.to_string() });
     if !header.id.is_empty() {
@@ -79,9 +79,9 @@ pub fn read_body(body: &[u8], signature: &Signature, allowance: &mut Allowance) 
 }
 
 /// An output of one element is that value, and any other a flat list.
-fn write_reply(out: &mut Vec<u8>, opening: &str, outputs: &Arrays) -> Result<()> {
+async fn write_reply(out: &mut Vec<u8>, opening: &str, outputs: &Arrays) -> Result<()> {
     out.extend_from_slice(opening.as_bytes());
-    unblocking(writing_cost(outputs), || {
+    offload(writing_cost(outputs), || {
         outputs.iter().try_for_each(|(name, array)| {
             out.push(b',');
             write_text(out, name);
@@ -91,32 +91,34 @@ fn write_reply(out: &mut Vec<u8>, opening: &str, outputs: &Arrays) -> Result<()>
                 .and_then(|mut writer| writer.write(out, if shape == [1] { &[] } else { &shape }));
             written.map_err(|error| status::unwritable(error.in_tensor("output", name)))
         })
-    })?;
+    })
+    .await?;
     out.push(b'}');
     Ok(())
 }
 
 pub async fn once(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
-    let Request { model, header, inputs, opening } = read(context, target, body)?;
+    let Request { model, header, inputs, opening } = read(context, target, body).await?;
     let mut out = Vec::new();
-    write_reply(&mut out, &opening, &context.infer(&model, header, inputs).await?)?;
+    write_reply(&mut out, &opening, &context.infer(&model, header, inputs).await?).await?;
     Ok(with_type(out, JSON))
 }
 
 /// A failure before the first reply has its HTTP status. A later one is the last event.
 pub async fn as_events(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
-    let Request { model, header, inputs, opening } = read(context, target, body)?;
+    let Request { model, header, inputs, opening } = read(context, target, body).await?;
     let mut replies = context.hand_over().into_replies(model, header, inputs);
     let first = replies.next().await.transpose()?;
-    let events = stream::iter(first.map(Ok)).chain(replies).scan(false, move |has_failed, reply| {
-        let mut event = b"data: ".to_vec();
-        let is_over = *has_failed;
-        if let Err(failure) = reply.and_then(|outputs| write_reply(&mut event, &opening, &outputs)) {
-            *has_failed = true;
-            event = format!("data: {}", json!({ "error": status::text(&failure) })).into();
+    let replies = stream::iter(first.map(Ok)).chain(replies);
+    let events = stream::unfold(Some((replies, opening)), |state| async move {
+        let (mut replies, opening) = state?;
+        let (reply, mut event) = (replies.next().await?, b"data: ".to_vec());
+        let written = async { write_reply(&mut event, &opening, &reply?).await }.await;
+        if let Err(failure) = &written {
+            event = format!("data: {}", json!({ "error": status::text(failure) })).into();
         }
         event.extend(b"\n\n");
-        std::future::ready((!is_over).then(|| Ok::<_, Status>(Frame::data(Bytes::from(event)))))
+        Some((Ok::<_, Status>(Frame::data(Bytes::from(event))), written.ok().map(|()| (replies, opening))))
     });
     let headers =
         [(CONTENT_TYPE, "text/event-stream; charset=utf-8"), (CACHE_CONTROL, "no-cache"), (PROXY_BUFFERING, "no")];

@@ -16,7 +16,7 @@ use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
 use crate::scheduler::Signature;
 use crate::tensor::{self, Array, Arrays, DType, Data, Described, Dims, Shape, element_count, invalid};
-use crate::transport::{Body, Result, Status, unblocking};
+use crate::transport::{Body, Result, Status, offload};
 
 /// The length of the JSON, when binary tensors follow it.
 pub(super) const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
@@ -48,9 +48,12 @@ pub async fn infer(context: &mut RequestContext, target: Target, body: Bytes) ->
     let model = context.address(target.find(&context.host))?;
     let Request { mut header, mut inputs, shared } = match json_length {
         Some(0) => read_bare(&body, model.signature("")?, &mut context.allowance())?,
-        _ => unblocking(reading_cost(json_length.unwrap_or(body.len())), || {
-            read_request(&body, json_length.unwrap_or(body.len()), &mut context.allowance())
-        })?,
+        _ => {
+            offload(reading_cost(json_length.unwrap_or(body.len())), || {
+                read_request(&body, json_length.unwrap_or(body.len()), &mut context.allowance())
+            })
+            .await?
+        }
     };
     drop(body);
     extensions::refuse_sequences(&header)?;
@@ -72,7 +75,7 @@ pub async fn infer(context: &mut RequestContext, target: Target, body: Bytes) ->
     let mut outputs = context.infer(&model, header, inputs).await?;
     let shared = forms.apply(&context.host, &model, &mut outputs)?;
     let cost = writing_cost(outputs.iter().filter(|(name, array)| !is_binary(name) || array.dtype == DType::String));
-    Ok(unblocking(cost, || write_reply(&opening, &outputs, &shared, is_binary))?)
+    Ok(offload(cost, || write_reply(&opening, &outputs, &shared, is_binary)).await?)
 }
 
 pub fn read_request(body: &Bytes, json_length: usize, allowance: &mut Allowance) -> Result<Request> {
@@ -199,15 +202,6 @@ fn check_nesting(dtype: DType, shape: &Shape, nesting: &Shape) -> tensor::Result
     } else {
         Ok(())
     }
-}
-
-/// Goes with its last caller.
-pub(super) fn read_parameters_by<'a>(
-    _: fn(Value<'a>) -> tensor::Result<Parameter>,
-    object: Option<Value<'a>>,
-    allowance: &mut Allowance,
-) -> Result<Parameters> {
-    read_parameters(object, Vec::new(), allowance)
 }
 
 /// A body without JSON is the one input of its model, whose declared shape may leave one size open.

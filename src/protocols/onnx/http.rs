@@ -18,7 +18,7 @@ use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
 use crate::schema::onnx::onnxruntime::server::{PredictRequest, PredictResponse};
 use crate::tensor::{self, Arrays, DType, Data, invalid};
 use crate::transport::status::unwritable;
-use crate::transport::{Body, Result, Status, encode_arrays, unblocking};
+use crate::transport::{Body, Result, Status, encode_arrays, offload};
 
 const PROTOBUF_TYPES: [&str; 3] =
     ["application/octet-stream", "application/x-protobuf", "application/vnd.google.protobuf"];
@@ -50,7 +50,7 @@ pub async fn predict(context: &mut RequestContext, target: Target, mut message: 
     let mut parameters = Parameters::new();
     if !is_protobuf(&context.origin.headers, &message) {
         (message, parameters) =
-            unblocking(reading_cost(message.len()), || to_protobuf(&message, &mut context.allowance()))?;
+            offload(reading_cost(message.len()), || to_protobuf(&message, &mut context.allowance())).await?;
     }
     // No version means the first, as upstream has it. Where that is gone, the highest serves.
     let first = Target { version: Some(Version::Number(1)), name: target.name.clone(), label: None };
@@ -68,7 +68,7 @@ pub async fn predict(context: &mut RequestContext, target: Target, mut message: 
             let parts = parts.map_err(unwritable)?;
             Ok(with_headers(Body::new(parts), HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(name))])))
         }
-        None => Ok(with_type(unblocking(writing_cost(&outputs), || to_json(&outputs, request.typed))?, JSON)),
+        None => Ok(with_type(offload(writing_cost(&outputs), || to_json(&outputs, request.typed)).await?, JSON)),
     }
 }
 

@@ -15,10 +15,12 @@ use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_type, writing_cost};
 use crate::scheduler::{Method, Signature};
 use crate::tensor::{self, Array, Arrays, DType, Data, MAX_RANK, Shape, invalid};
-use crate::transport::{Result, Status, unblocking};
+use crate::transport::{Result, Status, offload};
 
 /// What a lone tensor is called when the model declares no inputs.
 pub const UNNAMED_INPUT: &str = "input";
+/// Writing a score as JSON takes about as long as copying so many bytes.
+const SCORE_COST: usize = 256;
 
 /// The top level of a body.
 pub struct Request<'a> {
@@ -87,19 +89,20 @@ pub fn claims(_: &HeaderMap, body: &[u8]) -> bool {
 }
 
 pub async fn predict(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
-    let request = unblocking(body.len(), || Request::read(&body, &mut context.allowance()))?;
+    let request = offload(body.len(), || Request::read(&body, &mut context.allowance())).await?;
     let model = context.address(target.find(&context.host))?;
     let declared = model.signature(&request.header.signature)?;
-    let inputs = unblocking(reading_cost(body.len()), || {
+    let inputs = offload(reading_cost(body.len()), || {
         request.read_inputs(|name| declared.input(name)?.dtype, || lone_name(declared), &mut context.allowance())
-    })?;
+    })
+    .await?;
     let write = if request.instances.is_some() { write_rows } else { write_columns };
     // An optional output may be absent, and the other would then lose its name.
     let may_be_bare = declared.outputs.as_ref().is_none_or(|specs| specs.len() == 1);
     let header = request.header;
     drop(body);
     let outputs = context.infer(&model, header, inputs).await?;
-    Ok(with_type(unblocking(writing_cost(&outputs), || write(&outputs, may_be_bare))?, JSON))
+    Ok(with_type(offload(writing_cost(&outputs), || write(&outputs, may_be_bare)).await?, JSON))
 }
 
 pub async fn on_examples(
@@ -110,13 +113,22 @@ pub async fn on_examples(
 ) -> Result<Response> {
     let model = context.address(target.find(&context.host))?;
     let (header, shared, each) =
-        unblocking(reading_cost(body.len()), || read_examples(&body, &mut context.allowance()))?;
+        offload(reading_cost(body.len()), || read_examples(&body, &mut context.allowance())).await?;
     let examples = Examples { context: &shared, each: each.iter().map(Vec::as_slice).collect() };
     let verdicts = examples::run(context, &model, method, header, &examples).await?;
+    let numbers = match verdicts {
+        Verdicts::Classes { classes, .. } => each.len() * classes,
+        Verdicts::Values(_) => each.len(),
+    };
+    let results = offload(numbers * SCORE_COST, || write_results(&verdicts, each.len())).await?;
+    Ok(with_type(results, JSON))
+}
+
+fn write_results(verdicts: &Verdicts, count: usize) -> tensor::Result<Vec<u8>> {
     let mut out = b"{\"results\":[".to_vec();
-    for example in 0..each.len() {
+    for example in 0..count {
         out.extend((example > 0).then_some(b','));
-        if let Verdicts::Values(values) = &verdicts {
+        if let Verdicts::Values(values) = verdicts {
             write_float(&mut out, values[example]);
             continue;
         }
@@ -131,7 +143,7 @@ pub async fn on_examples(
         out.push(b']');
     }
     out.extend(b"]}");
-    Ok(with_type(out, JSON))
+    Ok(out)
 }
 
 /// The header, the context and the examples.
