@@ -22,7 +22,7 @@ const TOLERATED_MISSES: f64 = 0.1;
 /// An overloaded queue leaves room for runs that are slower than usual.
 const WAIT_MARGIN: f64 = 1.3;
 /// A concurrency limit lets a run take this share of its caller's time.
-const RUN_SHARE: f64 = 0.6;
+const RUN_SHARE: f64 = 0.5;
 
 /// The latest durations of something.
 #[derive(Default)]
@@ -96,6 +96,7 @@ pub(super) struct Load {
     hang_ups: Samples,
     last_hang_up: Instant,
     late_runs_in_a_row: usize,
+    last_late_run: Instant,
     /// The time of the last run that had the model to itself.
     lone_run: Duration,
     shortest_run: Duration,
@@ -119,6 +120,7 @@ impl Load {
             hang_ups: Samples::default(),
             last_hang_up: now,
             late_runs_in_a_row: 0,
+            last_late_run: now,
             lone_run: Duration::ZERO,
             shortest_run: Duration::MAX,
             limit: None,
@@ -153,11 +155,12 @@ impl Load {
             let next_worker = if free > 0 { 0.0 } else { run.as_secs_f64() / self.running as f64 - since_last_start };
             run + Duration::from_secs_f64(next_worker.max(0.0) + runs_ahead * seconds_per_run)
         };
-        if let Some(pace) = self.pace.filter(|_| self.is_overloaded(now) && waiting_rows > 0) {
+        if let Some(pace) = self.pace.filter(|_| self.is_overloaded(now) && (waiting_rows > 0 || free == 0)) {
             let runs_ahead = (waiting_rows as f64 / pace.rows_per_run).floor();
             return Some(latency(self.run_times.typical()?, runs_ahead, pace.seconds_per_run * WAIT_MARGIN));
         }
-        let runs_ahead = (waiting_rows / self.max_rows).checked_sub(free)?;
+        // Calls that free workers are about to take have their whole run ahead of them.
+        let runs_ahead = (waiting_rows / self.max_rows).checked_sub(free)? + usize::from(free > 0);
         let run = self.run_times.shortest()?;
         Some(latency(run, runs_ahead as f64, run.as_secs_f64() / (self.running + free) as f64))
     }
@@ -227,7 +230,7 @@ impl Load {
     }
 
     /// Handlers that share a lock, the GIL or a core form a queue that we cannot see, where every call is late.
-    /// The limit halves while that goes on, and otherwise grows as far as the runs stay short.
+    /// The limit halves while that goes on, and then settles where runs take [`RUN_SHARE`] of their time.
     fn adapt_limit(&mut self, run: Run, duration: Duration, outcome: &Outcome, now: Instant) {
         if run.concurrency.max(self.running) == 1 {
             self.lone_run = duration;
@@ -237,22 +240,27 @@ impl Load {
         let Some(timeout) = outcome.timeout.or_else(|| self.patience(now)).filter(|&time| self.lone_run < time) else {
             return;
         };
-        let limit = self.active_limit(now).map(|limit| limit.runs);
-        let runs = if !outcome.is_late {
+        let mut runs = self.active_limit(now).map(|limit| limit.runs);
+        let was_hindered = duration.mul_f64(0.8) > self.shortest_run.max(self.lone_run);
+        let headroom = RUN_SHARE * timeout.div_duration_f64(duration);
+        if outcome.is_late && duration > timeout / 2 {
+            (self.late_runs_in_a_row, self.last_late_run) = (self.late_runs_in_a_row + 1, now);
+        } else if !outcome.is_late {
             self.late_runs_in_a_row = 0;
-            let was_unhindered = run.concurrency > 1 && duration.mul_f64(0.8) < self.shortest_run;
-            let growth = (RUN_SHARE * timeout.div_duration_f64(duration)).max(if was_unhindered { 2.0 } else { 0.0 });
-            limit.map(|limit| limit.max((run.concurrency as f64 * growth) as usize))
-        } else if duration < timeout / 2 {
-            limit
-        } else {
-            self.late_runs_in_a_row += 1;
-            let is_contended = self.late_runs_in_a_row >= EVIDENCE && run.concurrency > 1;
-            if limit.is_none() && is_contended {
+            let concurrency = run.concurrency.min(self.running);
+            runs = runs.map(|runs| match was_hindered {
+                false if concurrency > 1 || now > self.last_late_run + MEMORY => runs.max(2 * concurrency),
+                _ => runs + usize::from(concurrency as f64 * headroom >= (runs + 1) as f64),
+            });
+        }
+        if self.late_runs_in_a_row >= EVIDENCE && outcome.is_late && run.concurrency > 1 {
+            if runs.is_none() {
                 (self.run_times, self.sampled_since, self.pace) = (Samples::default(), Some(now), None);
             }
-            limit.into_iter().chain(is_contended.then_some(run.concurrency / 2)).min()
-        };
+            runs = Some(runs.unwrap_or(usize::MAX).min(run.concurrency / 2));
+        } else if was_hindered && headroom < 1.0 {
+            runs = runs.map(|runs| if runs >= run.concurrency { runs - 1 } else { runs }.max(1));
+        }
         self.limit = runs.filter(|&runs| runs < self.workers).map(|runs| Limit { runs, until: now + MEMORY });
     }
 }

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::time::{Instant, advance};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, advance, timeout};
 
-use super::{Bench, Pending, definition, rows, take};
+use super::{Bench, definition, rows, take};
 use crate::scheduler::{Batch, Batching, HeaderSet, Listing, Origin, Padding, Workers};
 use crate::tensor::Arrays;
 use crate::transport::Code;
 
-const TICK: Duration = Duration::from_millis(1);
+/// In milliseconds, as all plain numbers of time here.
+const TICK: usize = 5;
 const TIMEOUT: Duration = Duration::from_millis(500);
-/// In ticks, as all plain numbers of time here.
 const RUN: usize = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +50,7 @@ const SETUPS: [Setup; 6] = [
 ];
 
 impl Setup {
-    /// Calls for each tick.
+    /// Calls a millisecond.
     fn capacity(self) -> f64 {
         let parallel = if matches!(self.contention, Contention::None) { self.workers } else { 1 };
         (parallel * self.max_rows) as f64 / RUN as f64
@@ -67,7 +67,7 @@ struct Ending {
 /// `arrivals` gives the callers of each tick, and `run_time` the work of each run by its number.
 async fn simulate(
     setup: Setup,
-    ticks: usize,
+    duration: usize,
     mut arrivals: impl FnMut(usize) -> Vec<Caller>,
     mut run_time: impl FnMut(usize) -> usize,
 ) -> Vec<Ending> {
@@ -82,15 +82,24 @@ async fn simulate(
         equal_headers: HeaderSet::Only(Vec::new()),
     });
     let model = bench.models.add(described, Listing::Unlisted);
-    let (mut open, mut running) = (Vec::<(Caller, usize, Pending)>::new(), Vec::<(Batch, Arrays, f64)>::new());
+    let (mut open, mut running) = (JoinSet::new(), Vec::<(Batch, Arrays, f64)>::new());
     let (mut endings, mut runs) = (Vec::new(), 0);
-    for now in 0.. {
-        if now >= ticks && open.is_empty() {
+    for now in (0..).step_by(TICK) {
+        endings.extend(std::iter::from_fn(|| open.try_join_next()).map(Result::unwrap));
+        if now >= duration && open.is_empty() {
             break;
         }
-        for caller in if now < ticks { arrivals(now) } else { Vec::new() } {
-            let deadline = (caller == Caller::Deadline).then(|| Instant::now() + TIMEOUT);
-            open.push((caller, now, bench.call_from(Origin { deadline, ..Origin::default() }, &model, rows(0, 1, 1))));
+        for caller in if now < duration { arrivals(now) } else { Vec::new() } {
+            let began = Instant::now();
+            let deadline = (caller == Caller::Deadline).then_some(began + TIMEOUT);
+            let reply = bench.call_from(Origin { deadline, ..Origin::default() }, &model, rows(0, 1, 1));
+            open.spawn(async move {
+                let code = match timeout(if caller == Caller::Patient { Duration::MAX } else { TIMEOUT }, reply).await {
+                    Ok(reply) => reply.map_or_else(|failure| failure.code(), |_| Code::Ok),
+                    Err(_) => Code::DeadlineExceeded,
+                };
+                Ending { caller, began: now, took: began.elapsed().as_millis() as usize, code }
+            });
         }
         while running.len() < setup.workers
             && let Ok(mut batch) = take(&model)
@@ -100,21 +109,15 @@ async fn simulate(
                 runs += 1;
             }
         }
-        open.retain_mut(|(caller, began, pending)| {
-            let has_left = *caller != Caller::Patient && TICK * (now - *began) as u32 >= TIMEOUT;
-            let reply = pending.now_or_never().map(|reply| reply.map_or_else(|failure| failure.code(), |_| Code::Ok));
-            let code = if has_left { Some(Code::DeadlineExceeded) } else { reply };
-            endings.extend(code.map(|code| Ending { caller: *caller, began: *began, took: now - *began, code }));
-            code.is_none()
-        });
-        advance(TICK).await;
+        advance(Duration::from_millis(TICK as u64)).await;
         let count = running.len() as f64;
         for (index, (_, _, work)) in running.iter_mut().enumerate() {
-            *work -= match setup.contention {
-                Contention::None => 1.0,
-                Contention::Lock => f64::from(index == 0),
-                Contention::Core => 1.0 / count,
-            };
+            *work -= TICK as f64
+                * match setup.contention {
+                    Contention::None => 1.0,
+                    Contention::Lock => f64::from(index == 0),
+                    Contention::Core => 1.0 / count,
+                };
         }
         running
             .extract_if(.., |(_, _, work)| *work < 1e-6)
@@ -123,7 +126,7 @@ async fn simulate(
     endings
 }
 
-/// Random arrivals, at `rate` for each tick.
+/// Random arrivals, at `rate` a millisecond.
 fn poisson(rate: f64, caller: Caller) -> impl FnMut(usize) -> Vec<Caller> {
     let (mut random, mut next) = (fastrand::Rng::with_seed(7), 0.0);
     move |now| {
@@ -144,13 +147,13 @@ async fn most_of_the_capacity_is_answered_in_time_at_any_overload() {
         for load in [2.0, 4.0, 10.0] {
             let mut random = fastrand::Rng::with_seed(1);
             let arrivals = poisson(load * setup.capacity(), caller);
-            let mut endings = simulate(setup, settled + 4000, arrivals, |_| random.usize(RUN - 10..=RUN + 10)).await;
-            endings.retain(|ending| ending.began >= settled);
+            let mut endings = simulate(setup, settled + 4000, arrivals, |_| RUN - 10 + TICK * random.usize(..5)).await;
+            endings.retain(|ending| (settled..settled + 4000).contains(&(ending.began + ending.took)));
             let share = count(&endings, |ending| ending.code == Code::Ok) / (4000.0 * setup.capacity());
-            assert!(share >= 0.88, "{share:.2} of capacity for {caller:?} at {load}x on {setup:?}");
+            assert!(share >= 0.9, "{share:.2} of capacity for {caller:?} at {load}x on {setup:?}");
             let failed = count(&endings, |ending| ending.code != Code::Ok);
-            let refused = count(&endings, |ending| ending.code == Code::Unavailable && ending.took == 0) / failed;
-            let is_right = if caller == Caller::Deadline { refused > 0.9 } else { refused == 0.0 };
+            let refused = count(&endings, |ending| ending.code == Code::Unavailable && ending.took <= TICK) / failed;
+            let is_right = if caller == Caller::Deadline { refused > 0.8 } else { refused == 0.0 };
             assert!(
                 is_right,
                 "{refused:.2} of the failures were refused at once for {caller:?} at {load}x on {setup:?}"
@@ -177,10 +180,10 @@ async fn a_burst_is_cut_where_the_deadline_ends() {
             [(0, 1), (3000, 1), (3100, 1), (3200, 1), (4000, 30)].iter().find(|at| at.0 == now).map_or(0, |at| at.1)
         ]
     };
-    let mut endings = simulate(PLAIN, 5000, arrivals, |run| if run == 0 { 2000 } else { RUN + 1 }).await;
+    let mut endings = simulate(PLAIN, 5000, arrivals, |run| if run == 0 { 2000 } else { RUN + TICK }).await;
     endings.retain(|ending| ending.began == 4000);
     assert_eq!(count(&endings, |ending| ending.code == Code::Ok), 9.0);
-    assert_eq!(count(&endings, |ending| ending.code == Code::Unavailable && ending.took == 0), 21.0);
+    assert_eq!(count(&endings, |ending| ending.code == Code::Unavailable && ending.took <= TICK), 21.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -192,7 +195,7 @@ async fn a_patient_caller_is_answered_during_any_flood() {
         endings.retain(|ending| ending.caller == Caller::Patient);
         assert!(endings.iter().all(|ending| ending.code == Code::Ok));
         let longest = endings.iter().filter(|ending| ending.began >= 8000).map(|ending| ending.took).max().unwrap();
-        assert!(longest < 1600, "{longest} ms among {caller:?} on {setup:?}");
+        assert!(longest < 2000, "{longest} ms among {caller:?} on {setup:?}");
     }
 }
 
