@@ -42,7 +42,7 @@ class StatusCode(IntEnum):
 
     def __eq__(self, other: object) -> bool:
         """A code also equals grpcio's, so that `except` blocks written for that keep working."""
-        if isinstance(other, Enum) and type(other).__module__ == "grpc":
+        if isinstance(other, Enum) and type(other).__module__ in ("grpc", "tensorwire.grpc"):
             return self.name == other.name
         return int.__eq__(self, other)
 

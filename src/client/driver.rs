@@ -15,8 +15,6 @@ use tokio::task::yield_now;
 use super::body::Loans;
 use crate::transport::busy_poll;
 
-/// How often a wait is interrupted, so that the caller can look for Ctrl-C.
-const HEARTBEAT: Duration = Duration::from_millis(50);
 /// After this long without a caller, a thread of our own answers the server's PING and GOAWAY frames.
 const IDLE: Duration = Duration::from_millis(200);
 /// After this long without a caller, a call first reads what has arrived: the server may have hung up.
@@ -44,6 +42,9 @@ struct State {
 }
 
 impl Driver {
+    /// How often a wait is interrupted, so that the caller can look for Ctrl-C.
+    pub const HEARTBEAT: Duration = Duration::from_millis(50);
+
     pub fn start() -> io::Result<Self> {
         let state = State { callers: 0, last_driven: Instant::now(), is_idle_thread_driving: false, is_closed: false };
         let runtime = Builder::new_current_thread()
@@ -142,7 +143,7 @@ impl Shared {
                 self.runtime().block_on(self.handover.notified());
             } else {
                 self.heartbeat.notify_waiters();
-                thread::park_timeout(HEARTBEAT);
+                thread::park_timeout(Driver::HEARTBEAT);
             }
         }
     }

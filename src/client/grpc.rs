@@ -8,7 +8,7 @@ use super::call::{ClientCall, Replayable};
 use super::connection::{ConnectionLease, explained};
 use super::upload::Requests;
 use crate::transport::grpc::{self, Encoded, Framed, RawReply, Replies, Request};
-use crate::transport::{Parts, Result};
+use crate::transport::{Parts, Result, Status};
 
 #[derive(Clone)]
 pub struct GrpcMethod {
@@ -37,9 +37,16 @@ impl ReplyStream {
         self.replies.only().await.map_err(|failure| explained(failure, self.lease.as_ref()))
     }
 
-    /// After the last reply.
-    pub async fn trailers(mut self) -> Result<HeaderMap> {
-        self.replies.trailers().await
+    /// The headers, unless they are really the trailers of a call without replies.
+    pub fn initial_metadata(&self) -> Option<HeaderMap> {
+        Some(self.headers()).filter(|headers| !headers.contains_key(Status::GRPC_STATUS)).cloned()
+    }
+
+    /// After the last reply: the status OK, with its text and trailers.
+    pub async fn status(mut self) -> Result<Status> {
+        let trailers = self.replies.trailers().await?;
+        let status = Status::from_header_map(&trailers).or_else(|| Status::from_header_map(self.headers()));
+        status.ok_or_else(|| Status::unknown("the reply ended without a status"))
     }
 }
 

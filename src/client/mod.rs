@@ -1,6 +1,7 @@
 //! Takes calls to servers: connections, balancing, deadlines and retries. It knows no protocol.
 
 mod address;
+mod background;
 mod body;
 mod call;
 mod connection;
@@ -13,6 +14,7 @@ mod http2;
 mod pool;
 mod upload;
 
+pub use background::{BackgroundCall, Progress};
 pub use body::Loans;
 pub use call::{Channel, ClientCall, Settings, Transport};
 pub use driver::Driver;

@@ -78,13 +78,14 @@ def http2(stack, answer, max_streams=100, on_ping=None, is_hasty=False):
                 kind, flags, stream = struct.unpack(">BBI", head[3:])
                 payload = incoming.read(int.from_bytes(head[:3]))
                 server.frames.append((kind, stream))
+                server.data += payload if kind == DATA else b""
                 if kind == PING and on_ping:
                     connection.sendall(frame(PING, 1, 0, payload) + on_ping())
                 if kind == HEADERS if is_hasty else kind in (DATA, HEADERS) and flags & END_STREAM:
                     connection.sendall(b"".join(make(stream) for make in answer()))
 
     server = Listener(stack, talk)
-    server.frames = []
+    server.frames, server.data = [], b""
     return server
 
 

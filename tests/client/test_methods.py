@@ -59,6 +59,68 @@ def test_errors_and_metadata_are_alike_everywhere(serve, either, protocol, trans
         assert pickle.loads(pickle.dumps(caught.value)).metadata["cost"] == "3"
 
 
+PARAMETERS = {"flag": True, "count": -1, "large": 2**64 - 1, "share": 0.5, "text": 'é"'}
+
+
+@pytest.mark.parametrize("options", [{}, {"transport": "http"}, {"shared_memory": True}], ids=str)
+@pytest.mark.parametrize("typed", [False, True])
+def test_the_parameters_of_each_input_reach_the_handler(serve, either, options, typed):
+    seen = []
+    server = serve(
+        lambda inputs, call: seen.append((call.parameters, call.input_parameters)) or inputs, {"shared_memory": True}
+    )
+    client, by_input = either(server, "kserve", **options), {"b": PARAMETERS}
+    client.predict({"a": X, "b": X}, parameters=PARAMETERS, input_parameters=by_input, typed=typed)
+    if not options:
+        list(client.stream({"a": X, "b": X}, parameters=PARAMETERS, input_parameters=by_input))
+    assert seen == [(PARAMETERS, by_input)] * (1 if options else 2)
+    for wrong, text in [
+        ({"other": {"k": 1}}, "not among the inputs"),
+        ({"a": {"binary_data_size": 1}}, "client itself"),
+    ]:
+        with pytest.raises(tw.EncodeError, match=text):
+            client.predict({"a": X}, input_parameters=wrong)
+
+
+@ways("tfserving", "onnx", "mmdeploy")
+def test_parameters_arrive_or_are_refused(serve, connect, protocol, transport):
+    client = connect(serve(lambda _, call: {"k": [call.parameters["k"]]}, outputs=["k"]), protocol, transport=transport)
+    with pytest.raises(tw.EncodeError, match="no field for input_parameters"):
+        client.predict({"x": X}, input_parameters={"x": {"k": 1}})
+    if (protocol, transport) == ("tfserving", "http"):
+        assert client.predict({"x": X}, parameters={"k": 7})["k"].tolist() == [7]
+    else:
+        with pytest.raises(tw.EncodeError, match="no field for parameters"):
+            client.predict({"x": X}, parameters={"k": 7})
+
+
+@ways()
+def test_the_model_that_is_named_is_the_one_that_answers(serve, connect, protocol, transport):
+    server = serve(lambda _: {"from": [0]}, outputs=["from"], default=True)
+    for version in (1, 2):
+        server.add_model("é b", lambda _, call: {"from": [call.version]}, outputs=["from"], version=version)
+    client = connect(server, protocol, transport=transport)
+    named = [{}, {"model": "é b", "version": 1}, {"model": "é b", "version": 2}]
+    assert [client.predict({"x": X}, **each)["from"].item() for each in named] == [0, 1, 2]
+    with fails("NOT_FOUND"):
+        client.predict({"x": X}, model="other")
+
+
+@ways("kserve")
+def test_a_label_is_refused_where_it_would_be_lost(serve, connect, protocol, transport):
+    client = connect(serve(), protocol, transport=transport)
+    for method in (client.ready, client.describe):
+        with pytest.raises(tw.EncodeError, match="no field for label"):
+            method(model="m", label="stable")
+
+
+@ways()
+def test_tensors_keep_their_order_both_ways(serve, connect, protocol, transport):
+    client = connect(serve(lambda inputs: dict(reversed(inputs.items()))), protocol, transport=transport)
+    for names in itertools.permutations("zam"):
+        assert tuple(client.predict(dict.fromkeys(names, X))) == names[::-1]
+
+
 @ways("kserve")
 def test_the_result_tells_who_answered(serve, either, protocol, transport):
     outputs = either(serve(version=7), protocol, transport=transport).predict({"x": X}, model="m", id="i")
@@ -76,8 +138,7 @@ def test_ready_follows_the_server(serve, either, protocol, transport):
     serve(options={"port": port})
     client.wait_until_ready(model="m")
     assert client.ready() is client.ready(model="m") is True
-    if protocol in ("tfserving", "kserve"):
-        assert client.ready(model="other") is client.ready(model="m", version=2) is False
+    assert client.ready(model="other") is client.ready(model="m", version=2) is False
 
 
 @ways("tfserving", "kserve")
@@ -216,7 +277,16 @@ def test_a_wrong_setting_is_named(wrong):
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"model": 1}, {"version": 1.5}, {"outputs": [1]}, {"id": 1}, {"parameters": 1}, {"timeout": "1"}, {"modle": "m"}],
+    [
+        {"model": 1},
+        {"version": 1.5},
+        {"outputs": [1]},
+        {"id": 1},
+        {"parameters": 1},
+        {"input_parameters": {"x": 1}},
+        {"timeout": "1"},
+        {"modle": "m"},
+    ],
     ids=str,
 )
 def test_a_wrong_argument_is_named(serve, either, wrong):

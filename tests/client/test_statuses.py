@@ -41,6 +41,7 @@ def cases(y):
         "half a prefix": ("INTERNAL", [HEAD, data(message[:3]), OK]),
         "no trailers": ("UNKNOWN", [HEAD, data(message, True)]),
         "unknown code": ("UNKNOWN", [HEAD, data(message), headers({"grpc-status": "99"}, True)]),
+        "damaged details": ("ABORTED", [HEAD, headers({"grpc-status": "10", "grpc-status-details-bin": "!"}, True)]),
         "unknown encoding": ("INTERNAL", [headers(GRPC | {"grpc-encoding": "snappy"}), data(packed), OK]),
         "no encoding": ("INTERNAL", [HEAD, data(packed), OK]),
         "damaged gzip": ("INTERNAL", [headers(GRPC | {"grpc-encoding": "gzip"}), data(b"\1" + message[1:]), OK]),

@@ -50,7 +50,7 @@ def observe(channel, function, requests=(b"a", b"b"), **options):
     except grpc.RpcError:
         pass
     initial, trailing = (list(map(tuple, each or ())) for each in (call.initial_metadata(), call.trailing_metadata()))
-    status = {"code": call.code().name, "details": call.details()}
+    status = {"code": call.code().name, "details": call.details().replace("grpc._cython.cygrpc", "tensorwire.grpc.aio")}
     return {"replies": replies, **status, "initial": initial, "trailing": trailing}
 
 

@@ -1,13 +1,14 @@
-"""Wakes an event loop when native calls end, with no thread taking the GIL for it."""
+"""Wakes an event loop or a thread when native calls end, with no thread taking the GIL for it."""
 
 import asyncio
 import itertools
 import socket
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._native.rpc import Pending, Wakeups
+from .._native.rpc import Pending, Waker, Wakeups
 
 
 def open_wakeups() -> tuple[socket.socket, Wakeups]:
@@ -65,3 +66,43 @@ class Wakeup:
         finally:
             while waiting:
                 waiting.popitem()[1].cancel()
+
+
+class Watcher:
+    """Calls back when native calls end. Its thread runs while any is watched."""
+
+    def __init__(self) -> None:
+        self._socket, self._wakeups = open_wakeups()
+        self._socket.settimeout(None)
+        weakref.finalize(self, self._socket.close)
+        self._tickets, self._lock, self._has_thread = itertools.count(), threading.Lock(), False
+        self._watched: dict[int, tuple[Pending, Waker, Callable[[], None]]] = {}
+
+    def call_when_done(self, pending: Pending, callback: Callable[[], None]) -> bool:
+        """Says False, and never calls back, if it is done already."""
+        with self._lock:
+            waker = self._wakeups.waker(ticket := next(self._tickets))
+            if pending.poll(waker) is not NotImplemented:
+                return False
+            self._watched[ticket] = pending, waker, callback
+            if not self._has_thread:
+                threading.Thread(target=self._run, name="tensorwire callbacks", daemon=True).start()
+                self._has_thread = True
+            return True
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                self._has_thread = bool(self._watched)
+                if not self._has_thread:
+                    return
+                woken = self._wakeups.take_woken()
+                due = [self._watched.pop(ticket)[2] for ticket in sorted(set(woken)) if self._is_done(ticket)]
+            while due:
+                due.pop(0)()
+            if not woken:
+                self._socket.recv(4096)
+
+    def _is_done(self, ticket: int) -> bool:
+        watched = self._watched.get(ticket)
+        return watched is not None and watched[0].poll(watched[1]) is not NotImplemented

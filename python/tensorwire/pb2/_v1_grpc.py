@@ -3,41 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Protocol, TypeVar
 
+from .. import grpc
 from ._message import AnyMessage
-
-try:
-    import grpc
-except ModuleNotFoundError as error:
-    error.add_note("The _pb2_grpc modules need grpcio: pip install 'tensorwire[grpc]'")
-    raise
 
 if TYPE_CHECKING:
     from . import _calls
 
-Channel = TypeVar("Channel", bound="grpc.Channel | grpc.aio.Channel", covariant=True)
+Channel = TypeVar("Channel", bound="_calls.AnyChannel", covariant=True)
 Response = TypeVar("Response")
 
 # By name, so that Google's messages are taken too.
 _serialize = methodcaller("SerializeToString")
 
-# In protoc's order, which is not that of the function that they go to.
-_ONE_OFF_OPTIONS = (
-    "options",
-    "channel_credentials",
-    "call_credentials",
-    "insecure",
-    "compression",
-    "wait_for_ready",
-    "timeout",
-    "metadata",
-)
+# In protoc's order, and with grpcio's defaults.
+_ONE_OFF_OPTIONS: dict[str, Any] = {
+    "options": (),
+    "channel_credentials": None,
+    "call_credentials": None,
+    "insecure": False,
+    "compression": None,
+    "wait_for_ready": None,
+    "timeout": 60.0,
+    "metadata": None,
+}
 
 
 class Server(Protocol):
-    """grpcio's servers, and `tensorwire.Server`."""
+    """The servers of grpcio and of `tensorwire.grpc`, and `tensorwire.Server`."""
 
     def add_generic_rpc_handlers(self, generic_rpc_handlers: Any, /) -> None: ...
 
@@ -56,12 +52,14 @@ class _Method(Generic[Response]):
         return connect(self._path, request_serializer=_serialize, response_deserializer=self._parse_response)
 
     def call_once(self, request: Any, target: str, *arguments: Any, **options: Any) -> Any:
-        """grpcio's experimental call without a channel."""
-        from grpc import experimental  # type: ignore[attr-defined,unused-ignore]
+        """grpcio's experimental call without a channel. Only with grpcio's credentials does grpcio make it."""
+        from ..grpc._channel import call_once
 
-        named = dict(zip(_ONE_OFF_OPTIONS[: len(arguments)], arguments, strict=True))
-        call = getattr(experimental, self._kind)
-        return call(request, target, self._path, _serialize, self._parse_response, **named, **options)
+        named = dict(**dict(zip(list(_ONE_OFF_OPTIONS)[: len(arguments)], arguments, strict=True)), **options)
+        if any(type(named.get(key)).__module__ == "grpc" for key in ("channel_credentials", "call_credentials")):
+            call = getattr(import_module("grpc.experimental"), self._kind)
+            return call(request, target, self._path, _serialize, self._parse_response, **named)
+        return call_once(self.on, request, target, **(_ONE_OFF_OPTIONS | named))
 
     def _handler(self, behaviour: Callable[..., Any]) -> Any:
         return getattr(grpc, f"{self._kind}_rpc_method_handler")(behaviour, self._parse_request, _serialize)

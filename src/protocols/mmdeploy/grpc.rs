@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::{PROTOCOL, stock_client};
 use crate::codec::mmdeploy::MmDeploy;
 use crate::codec::{Header, Parameter};
+use crate::protocols::common::client::named_model;
 use crate::protocols::common::control::Command;
 use crate::protocols::common::{Host, RequestContext};
 use crate::scheduler::{Call, Model};
@@ -18,10 +19,14 @@ pub fn served_model(host: &Host) -> Result<Arc<Model>> {
     host.control.uploaded.read().clone().map_or_else(|| host.models.default(), Ok)
 }
 
+fn wanted_model(context: &RequestContext) -> Result<Arc<Model>> {
+    named_model(&context.origin.headers, &context.host.models).unwrap_or_else(|| served_model(&context.host))
+}
+
 pub async fn inference(context: &mut RequestContext, request: Bytes) -> Result<Framed> {
     let outcome = async {
         let Received { header, mut arrays, .. } = context.decode(&MmDeploy, request)?;
-        let model = context.address(served_model(&context.host))?;
+        let model = context.address(wanted_model(context))?;
         // An uploaded model was made for the stock client's layout.
         let converts = context.host.config.mmdeploy_compat && context.host.control.uploaded.read().is_none();
         if converts {
@@ -76,10 +81,10 @@ pub fn echo(_: &Host, _: Empty) -> Result<Reply> {
     Ok(Reply { info: "echo".into(), ..Reply::default() })
 }
 
-pub fn output_names(host: &Host, _: Empty) -> Result<Names> {
-    let model = served_model(host)?;
+pub async fn output_names(context: &RequestContext) -> Result<Framed> {
+    let model = wanted_model(context)?;
     let declared = model.signature("")?.outputs.as_ref().map(|specs| specs.keys().cloned().collect());
-    Ok(Names { names: declared.or_else(|| model.seen_outputs.get().cloned()).unwrap_or_default() })
+    Ok(Framed::of(&Names { names: declared.or_else(|| model.seen_outputs.get().cloned()).unwrap_or_default() }))
 }
 
 /// Frees what was uploaded. No client can remove a model that the server's owner added.

@@ -27,7 +27,7 @@ fn endpoints() -> Endpoints {
         Method::unary((SERVICE, "Inference"), Inference, |call, request| grpc::inference(call, request).boxed()),
         Method::unary((SERVICE, "Init"), Upload, |call, request| grpc::init(call, request).boxed()),
         Method::immediate((SERVICE, "Echo"), Control, grpc::echo),
-        Method::immediate((SERVICE, "OutputNames"), Control, grpc::output_names),
+        Method::unary((SERVICE, "OutputNames"), Control, |call, _| grpc::output_names(call).boxed()),
         Method::immediate((SERVICE, "Destroy"), Control, grpc::destroy),
     ];
     Endpoints { methods, routes: Vec::new() }

@@ -17,6 +17,8 @@ use pyo3::prelude::*;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<client::Client>()?;
+    module.add_class::<client::GrpcCall>()?;
+    module.add_class::<client::GrpcChannel>()?;
     module.add_class::<client::Pending>()?;
     module.add_class::<control::ControlCalls>()?;
     module.add_class::<control::ControlReply>()?;

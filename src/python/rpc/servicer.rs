@@ -33,6 +33,7 @@ pub struct Rpc {
     batch: Py<Batch>,
     call: Arc<Call>,
     encoding: Mutex<Encoding>,
+    max_reply_bytes: usize,
 }
 
 #[derive(Default)]
@@ -41,6 +42,32 @@ struct Encoding {
     /// Once the headers have named it.
     is_fixed: bool,
     skips_next: bool,
+}
+
+/// A large message is sent from where it lies.
+#[allow(unsafe_code)]
+pub fn framed(message: &Bound<'_, PyBytes>, is_compressed: bool) -> PyResult<Framed> {
+    let bytes = message.as_bytes();
+    if bytes.len() > MAX_MESSAGE_BYTES {
+        return Err(PyValueError::new_err(format!("the message takes {} bytes, above 2 GiB", bytes.len())));
+    }
+    let mut prefix = prefix(bytes.len());
+    prefix[0] = is_compressed.into();
+    if bytes.len() < SENT_IN_PLACE_FROM {
+        return Ok(Framed(Parts::from_iter([[&prefix, bytes].concat().into()])));
+    }
+    // SAFETY: the bytes lie in `message`, which never moves or changes them.
+    let in_place = unsafe { keep_alive(message, bytes) }?;
+    Ok(Framed(Parts::from_iter([Bytes::copy_from_slice(&prefix), in_place])))
+}
+
+/// By grpcio's numbers.
+pub fn compression_numbered(number: u8) -> Option<Compression> {
+    match number {
+        1 => Some(Compression::Deflate),
+        2 => Some(Compression::Gzip),
+        _ => None,
+    }
 }
 
 impl Rpc {
@@ -56,21 +83,17 @@ impl Rpc {
         encoding
     }
 
-    #[allow(unsafe_code)]
     fn frame(&self, message: &Bound<'_, PyBytes>) -> PyResult<Framed> {
-        let bytes = message.as_bytes();
-        if bytes.len() > MAX_MESSAGE_BYTES {
-            return Err(PyValueError::new_err(format!("the reply takes {} bytes, above 2 GiB", bytes.len())));
+        let size = message.as_bytes().len();
+        if size > self.max_reply_bytes {
+            let text =
+                format!("the reply takes {size} bytes, above grpc.max_send_message_length ({})", self.max_reply_bytes);
+            self.call.cancel(Status::resource_exhausted(text));
         }
-        let (mut prefix, mut encoding) = (prefix(bytes.len()), self.fix_encoding());
-        prefix[0] = (encoding.compression.is_some() && !std::mem::take(&mut encoding.skips_next)).into();
+        let mut encoding = self.fix_encoding();
+        let is_compressed = encoding.compression.is_some() && !std::mem::take(&mut encoding.skips_next);
         drop(encoding);
-        if bytes.len() < SENT_IN_PLACE_FROM {
-            return Ok(Framed(Parts::from_iter([[&prefix, bytes].concat().into()])));
-        }
-        // SAFETY: the bytes lie in `message`, which never moves or changes them.
-        let in_place = unsafe { keep_alive(message, bytes) }?;
-        Ok(Framed(Parts::from_iter([Bytes::copy_from_slice(&prefix), in_place])))
+        framed(message, is_compressed)
     }
 
     fn hand_out<'py>(&self, py: Python<'py>, request: Option<Message>) -> PyResult<Option<Bound<'py, PyAny>>> {
@@ -87,10 +110,11 @@ impl Rpc {
 #[pymethods]
 impl Rpc {
     #[new]
-    fn new(batch: Py<Batch>) -> PyResult<Self> {
+    fn new(batch: Py<Batch>, max_reply_bytes: usize, compression: u8) -> PyResult<Self> {
         let call = batch.get().0.lock().calls().next().map(|(call, _)| call.clone());
         let call = call.ok_or_else(|| PyValueError::new_err("the batch has been answered"))?;
-        Ok(Self { batch, call, encoding: Mutex::default() })
+        let encoding = Mutex::new(Encoding { compression: compression_numbered(compression), ..Encoding::default() });
+        Ok(Self { batch, call, encoding, max_reply_bytes })
     }
 
     #[getter]
@@ -161,11 +185,7 @@ impl Rpc {
     fn set_compression(&self, algorithm: u8) -> bool {
         let mut encoding = self.encoding.lock();
         if !encoding.is_fixed {
-            encoding.compression = match algorithm {
-                1 => Some(Compression::Deflate),
-                2 => Some(Compression::Gzip),
-                _ => None,
-            };
+            encoding.compression = compression_numbered(algorithm);
         }
         !encoding.is_fixed
     }

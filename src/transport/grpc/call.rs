@@ -2,6 +2,8 @@
 
 use std::task::{Context, Poll};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http::header::CONTENT_TYPE;
@@ -125,11 +127,16 @@ pub async fn call<F: Future<Output = Result<http::Response<BodySource>>>>(
             }
             (None, None) => Encoded::Stream(body),
         };
-        let (head, body) = send(head.headers, body).await?.into_parts();
+        let (mut head, body) = send(head.headers, body).await?.into_parts();
+        prepare_status(&mut head.headers);
         check_head(&head)?;
         let limits = ReadLimits { payload_depth, ..ReadLimits::new(limit, Lease::default()) };
         let body = decoder.meter(Reader::new(body, None), compression_in(&head.headers), limits);
-        Ok(http::Response::from_parts(head, body))
+        let body = body.map_frame(|mut frame| {
+            frame.trailers_mut().map(prepare_status);
+            frame
+        });
+        Ok(http::Response::from_parts(head, Body::new(body)))
     }));
     let mut grpc = tonic::client::Grpc::new(service)
         .accept_compressed(CompressionEncoding::Gzip)
@@ -143,6 +150,19 @@ pub async fn call<F: Future<Output = Result<http::Response<BodySource>>>>(
     let response = grpc.streaming(tonic::Request::new(messages), path, RawCodec(decoder.clone())).await?;
     let (headers, messages, _) = response.into_parts();
     Ok(Replies { headers: headers.into_headers(), first: None, rest: Inbound(messages) })
+}
+
+/// tonic takes a status out of its trailers with `swap_remove`, so only if it comes last do the others keep their
+/// order. And it panics on details that are not base64, so those are dropped.
+fn prepare_status(trailers: &mut HeaderMap) {
+    if trailers.len() < 2 || !trailers.contains_key(Status::GRPC_STATUS) {
+        return;
+    }
+    let standard = [Status::GRPC_STATUS, Status::GRPC_MESSAGE, Status::GRPC_STATUS_DETAILS];
+    let mut all: Vec<_> = trailers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+    all.retain(|(name, value)| name != Status::GRPC_STATUS_DETAILS || STANDARD_PAD_INDIFFERENT.decode(value).is_ok());
+    all.sort_by_key(|(name, _)| standard.contains(name));
+    *trailers = all.into_iter().collect();
 }
 
 /// The failures that show in a reply's headers, with the codes of gRPC's specification. tonic

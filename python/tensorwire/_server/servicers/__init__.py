@@ -1,1 +1,1 @@
-"""grpcio's servicers on our server. Only this package of the server imports grpcio."""
+"""Servicers on our server, whether they were written for grpcio or for `tensorwire.grpc`."""

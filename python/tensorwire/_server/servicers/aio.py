@@ -6,21 +6,29 @@ import contextvars
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn, Self
-
-import grpc
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from ..._native.rpc import Batch, Rpc, Waker
+from ...grpc._grpcio import also_grpcios
+from ...grpc._metadata import encode_metadata
+from ...grpc._status import CODES, AbortError, Compression, Status, StatusCode, UsageError, end_of_stream
 from ..event_loop import REPLIES_IN_A_ROW, EventLoop
 from ..workers import Workers
 from . import threaded
-from .context import BaseContext, end, reply_headers, report, run_callbacks
+from .context import BaseContext, end, report, run_callbacks
 from .handlers import Handlers, Method
 
-_EOF: Any = grpc.aio.EOF  # type: ignore[attr-defined,unused-ignore]
+_Request = TypeVar("_Request")
+_Reply = TypeVar("_Reply")
 
 
-class Context(BaseContext, grpc.aio.ServicerContext[Any, Any]):
+def _error(kind: type[Exception], text: str) -> Exception:
+    return also_grpcios(kind, kind.__name__, module="grpc.aio")(text)
+
+
+class ServicerContext(BaseContext, Generic[_Request, _Reply]):
+    """The second argument of an async method."""
+
     _waker: Waker
     _method: Method
     _details = ""
@@ -55,14 +63,14 @@ class Context(BaseContext, grpc.aio.ServicerContext[Any, Any]):
         if self._rpc.is_cancelled():
             raise asyncio.CancelledError
         if self._is_done:
-            raise grpc.aio.UsageError("RPC already finished.")
+            raise _error(UsageError, "RPC already finished.")
 
     async def read(self) -> Any:
         while (message := self._rpc.poll_read(self._waker)) is False:
             await self._change()
         if message is None:
             self._check_open()
-            return _EOF
+            return end_of_stream()
         return self._method.parse(message) if self._method.parse else message
 
     async def write(self, message: Any) -> None:
@@ -76,27 +84,27 @@ class Context(BaseContext, grpc.aio.ServicerContext[Any, Any]):
 
     async def send_initial_metadata(self, initial_metadata: Any) -> None:
         self._check_open()
-        if not self._rpc.send_headers(reply_headers(initial_metadata)):
-            raise grpc.aio.UsageError("Send initial metadata failed: already sent")
+        if not self._rpc.send_headers(encode_metadata(initial_metadata)):
+            raise _error(UsageError, "Send initial metadata failed: already sent")
 
-    async def abort(self, code: grpc.StatusCode, details: str = "", trailing_metadata: Any = ()) -> NoReturn:
+    async def abort(self, code: StatusCode, details: str = "", trailing_metadata: Any = ()) -> NoReturn:
         if self._abort:
-            raise grpc.aio.UsageError("Abort already called!")
+            raise _error(UsageError, "Abort already called!")
         if trailing_metadata:
             self.set_trailing_metadata(trailing_metadata)
         self.set_code(code)
         self._details, self._is_done = details or self._details, True
-        self._abort = grpc.aio.AbortError("Locally aborted.")
+        self._abort = _error(AbortError, "Locally aborted.")
         self._succeed()
         raise self._abort
 
-    async def abort_with_status(self, status: grpc.Status) -> NoReturn:
+    async def abort_with_status(self, status: Status) -> NoReturn:
         await self.abort(status.code, status.details, status.trailing_metadata)
 
-    def set_code(self, code: grpc.StatusCode | int) -> None:
-        self._code = next((known for known in grpc.StatusCode if code in (known, known.value[0])), code)
+    def set_code(self, code: StatusCode | int) -> None:
+        self._code = CODES[code] if type(code) is int and 0 <= code < len(CODES) else code
 
-    def set_compression(self, compression: grpc.Compression) -> None:
+    def set_compression(self, compression: Compression) -> None:
         if not self._rpc.set_compression(compression or 0):
             raise RuntimeError("Compression setting must be specified before sending initial metadata")
 
@@ -123,17 +131,17 @@ class Context(BaseContext, grpc.aio.ServicerContext[Any, Any]):
         return self._is_done
 
     def cancelled(self) -> bool:
-        return self._was_cancelled or self._code is grpc.StatusCode.CANCELLED
+        return self._was_cancelled or self._code == StatusCode.CANCELLED
 
     async def _run(self, method: Method) -> None:
         self._method = method
         request = _Requests(self) if method.streams_requests else await self.read()
-        if request is _EOF:
-            return end(self._rpc, grpc.StatusCode.UNIMPLEMENTED, "the method requires one request message", [])
+        if request is end_of_stream():
+            return end(self._rpc, StatusCode.UNIMPLEMENTED, "the method requires one request message", [])
         result, last = method.behaviour(request, self), None
         if not method.streams_replies:
             reply = await result
-            if self._code is None or self._code is grpc.StatusCode.OK:
+            if self._code is None or self._code == StatusCode.OK:
                 last = method.serialize(reply) if method.serialize else reply
                 if last is None:
                     raise TypeError("the method returned None instead of a reply")
@@ -147,14 +155,14 @@ class Context(BaseContext, grpc.aio.ServicerContext[Any, Any]):
 
 
 class _Requests:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ServicerContext[Any, Any]) -> None:
         self._context = context
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Any:
-        if (request := await self._context.read()) is _EOF:
+        if (request := await self._context.read()) is end_of_stream():
             raise StopAsyncIteration
         return request
 
@@ -163,26 +171,27 @@ async def answer(
     handlers: Handlers, workers: Workers, threads: asyncio.Semaphore, events: EventLoop, batch: Batch
 ) -> None:
     """`threads` limits the sync methods that turn up here, behind async interceptors or generic handlers."""
-    rpc = Rpc(batch)
-    context = Context(batch, rpc)
+    rpc = handlers.open(batch)
+    context: ServicerContext[Any, Any] = also_grpcios(ServicerContext, "ServicerContext", module="grpc.aio")(batch, rpc)
     ticket, context._waker = events.add_waker(context._on_change)
     try:
         if batch.poll_reader(context._waker) is False:
             raise asyncio.CancelledError
         method = await handlers.find_async(rpc) if handlers.has_async_interceptors else handlers.find(rpc)
         if method is None:
-            end(rpc, grpc.StatusCode.UNIMPLEMENTED, "Method not found!", [])
+            end(rpc, StatusCode.UNIMPLEMENTED, "Method not found!", [])
         elif method.is_async:
             await context._run(method)
         else:
             await threads.acquire()
-            await _on_thread(partial(threaded.run, method, threaded.Context(batch, rpc, workers)), threads)
+            work = partial(threaded.run, method, threaded.new_context(batch, rpc, workers))
+            await _on_thread(handlers.hosting.through_executor(work), threads)
     except asyncio.CancelledError:
         context._was_cancelled = True
-        end(rpc, grpc.StatusCode.CANCELLED, "", [])
+        end(rpc, StatusCode.CANCELLED, "", [])
     except BaseException as error:
         if error is not context._abort:
-            code = grpc.StatusCode.UNKNOWN if context._code in (None, grpc.StatusCode.OK) else context._code
+            code = StatusCode.UNKNOWN if context._code in (None, StatusCode.OK) else context._code
             end(rpc, code, f"Unexpected {type(error)}: {report(rpc, error)}", context._trailers)
     finally:
         events.remove_waker(ticket)

@@ -1,24 +1,24 @@
 """What the contexts of sync and async servicers have in common."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import quote
-
-import grpc
+from urllib.parse import quote, unquote
 
 from ..._native.rpc import Rpc
-from ..._rpc.metadata import Headers, from_headers, to_headers
+from ..._rpc.metadata import Headers
+from ...grpc._metadata import Metadatum, decode_metadata, encode_metadata
+from ...grpc._status import StatusCode, number_of
 from ..failures import logger
 from .identity import auth_context, identity_key
 
 # grpcio keeps these from servicers.
 _TRANSPORT_KEYS = frozenset(["te", "content-type", "grpc-timeout", "grpc-encoding", "grpc-accept-encoding"])
-
-
-class Metadatum(NamedTuple):
-    key: str
-    value: str | bytes
-
+# grpcio's client may replace a status whose trailers take over 8 KiB. This leaves room for the standard ones.
+_TRAILER_BYTES = 7680
+_BYTES_PER_TRAILER = 32
+_LEAST_DETAILS_BYTES = 1024
+_UNESCAPED_IN_DETAILS = "!$&'()*+,/:;=@[\\]^|"
 
 Metadata = tuple[Metadatum, ...]
 
@@ -30,22 +30,22 @@ class _Outcome(NamedTuple):
 
 
 def invocation_metadata(rpc: Rpc) -> Metadata:
-    return tuple(
-        Metadatum(key, from_headers([(key, value)])[key] if key.endswith("-bin") else value.decode(errors="replace"))
-        for key, value in rpc.headers
-        if key not in _TRANSPORT_KEYS
-    )
-
-
-def reply_headers(metadata: Iterable[tuple[str | bytes, str | bytes]] | None) -> Headers:
-    return to_headers((key.decode() if isinstance(key, bytes) else key, value) for key, value in metadata or ())
+    return decode_metadata(header for header in rpc.headers if header[0] not in _TRANSPORT_KEYS)
 
 
 def end(rpc: Rpc, code: object, details: str | bytes, trailers: Headers, last: bytes | None = None) -> None:
-    """Anything but a `grpc.StatusCode` is UNKNOWN."""
     text = (details if isinstance(details, bytes) else details.encode(errors="replace")).decode(errors="replace")
-    number = (code if isinstance(code, grpc.StatusCode) else grpc.StatusCode.UNKNOWN).value[0]
-    rpc.finish(last if code is grpc.StatusCode.OK else None, _Outcome(number, text, trailers))
+    number = number_of(code)
+    rpc.finish(None if number else last, _Outcome(number, _shortened(text, trailers), trailers))
+
+
+def _shortened(details: str, trailers: Headers) -> str:
+    taken = sum(len(key) + len(value) + _BYTES_PER_TRAILER for key, value in trailers)
+    room = max(_TRAILER_BYTES - taken, _LEAST_DETAILS_BYTES)
+    escaped = quote(details[: room + 1], _UNESCAPED_IN_DETAILS)
+    if len(escaped) <= room:
+        return details
+    return unquote(re.sub("%.?$", "", escaped[:room]), errors="ignore") + "...TRUNCATED"
 
 
 def report(rpc: Rpc, error: BaseException) -> str:
@@ -101,9 +101,9 @@ class BaseContext:
 
     def set_trailing_metadata(self, trailing_metadata: Any) -> None:
         metadata = trailing_metadata and tuple(trailing_metadata)
-        self._trailers, self._trailing_metadata = reply_headers(metadata), metadata
+        self._trailers, self._trailing_metadata = encode_metadata(metadata), metadata
 
-    def set_code(self, code: grpc.StatusCode) -> None:
+    def set_code(self, code: StatusCode) -> None:
         self._code = code
 
     def code(self) -> Any:
@@ -114,5 +114,5 @@ class BaseContext:
         if self._code is None and not self._details and not self._trailers:
             self._rpc.finish(last)
         else:
-            code = grpc.StatusCode.OK if self._code is None else self._code
+            code = StatusCode.OK if self._code is None else self._code
             end(self._rpc, code, self._details or "", self._trailers, last)

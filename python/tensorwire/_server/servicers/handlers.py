@@ -1,13 +1,16 @@
 """The handlers that were added to a server, and the way through its interceptors to one of them."""
 
+import contextvars
 import inspect
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from concurrent.futures import Executor
 from functools import partial
 from typing import Any, NamedTuple
 
-import grpc
-
-from ..._native.rpc import Rpc
+from ..._native.rpc import Batch, Rpc
+from ...grpc._grpcio import also_grpcios
+from ...grpc._handlers import HandlerCallDetails, stream_stream_rpc_method_handler
 from .context import Metadata, invocation_metadata
 
 MethodHandler = Any
@@ -37,12 +40,33 @@ class _Details(NamedTuple):
     invocation_metadata: Metadata
 
 
-class CallDetails(_Details, grpc.HandlerCallDetails):  # type: ignore[misc]
+class CallDetails(_Details, HandlerCallDetails):  # type: ignore[misc]
     pass
 
 
+def _details_of(rpc: Rpc) -> CallDetails:
+    return also_grpcios(CallDetails, "HandlerCallDetails")(rpc.path, invocation_metadata(rpc))
+
+
+class Hosting(NamedTuple):
+    """What a `grpc.server` sets, and a `tensorwire.Server` leaves alone."""
+
+    max_reply_bytes: int = sys.maxsize
+    compression: int = 0
+    shares_threads: bool = False
+    """Whether the number of threads is for all services together."""
+    executor: Executor | None = None
+    """Runs the sync methods, while our threads wait for it."""
+
+    def through_executor(self, work: Callable[[], None]) -> Callable[[], None]:
+        if (executor := self.executor) is None:
+            return work
+        return lambda: executor.submit(contextvars.copy_context().run, work).result()
+
+
 class Handlers:
-    def __init__(self, interceptors: Iterable[Any]) -> None:
+    def __init__(self, interceptors: Iterable[Any], hosting: Hosting | None = None) -> None:
+        self.hosting = hosting or Hosting()
         self._interceptors = list(interceptors)
         if strays := [each for each in self._interceptors if not hasattr(each, "intercept_service")]:
             raise TypeError(f"{strays[0]!r} is not a server interceptor: it lacks intercept_service")
@@ -61,8 +85,8 @@ class Handlers:
         if not hasattr(generic, "service"):
             raise TypeError(f"{generic!r} is not a grpc.GenericRpcHandler: it lacks service")
         # grpcio has no public way to list the methods of what `method_handlers_generic_handler` returns.
-        if type(generic) is type(grpc.method_handlers_generic_handler("", {})):
-            self.named = self._checked(vars(generic)["_method_handlers"]) | self.named
+        if type(generic).__name__ == "DictionaryGenericHandler" and hasattr(generic, "_method_handlers"):
+            self.named = self._checked(generic._method_handlers) | self.named
         else:
             self.takes_any_path = True
         self._generic.append(generic)
@@ -78,14 +102,17 @@ class Handlers:
             raise TypeError(f"{paths[0]} is async, so the server's interceptors must be grpc.aio.ServerInterceptor")
         return methods
 
+    def open(self, batch: Batch) -> Rpc:
+        return Rpc(batch, self.hosting.max_reply_bytes, self.hosting.compression)
+
     def find(self, rpc: Rpc) -> Method | None:
         if not self.takes_any_path:
             return self.named[rpc.path]
-        handler = self._intercept(0, CallDetails(rpc.path, invocation_metadata(rpc)))
+        handler = self._intercept(0, _details_of(rpc))
         return None if handler is None else Method.of(handler)
 
     async def find_async(self, rpc: Rpc) -> Method | None:
-        handler = await self._intercept_async(0, CallDetails(rpc.path, invocation_metadata(rpc)))
+        handler = await self._intercept_async(0, _details_of(rpc))
         return None if handler is None else Method.of(handler)
 
     def _intercept(self, index: int, details: Any) -> MethodHandler:
@@ -115,10 +142,11 @@ def _async_reflection(handler: MethodHandler) -> MethodHandler:
             for reply in method.behaviour(iter([request]), context):
                 yield reply
 
-    return grpc.stream_stream_rpc_method_handler(answer, method.parse, method.serialize)
+    return stream_stream_rpc_method_handler(answer, method.parse, method.serialize)
 
 
 def _is_async_interceptor(interceptor: Any) -> bool:
-    return isinstance(interceptor, grpc.aio.ServerInterceptor) or inspect.iscoroutinefunction(
-        interceptor.intercept_service
+    is_aios = any(
+        base.__name__ == "ServerInterceptor" and "grpc.aio" in base.__module__ for base in type(interceptor).__mro__
     )
+    return is_aios or inspect.iscoroutinefunction(interceptor.intercept_service)

@@ -40,6 +40,8 @@ class Lanes:
 
     def _queue(self, name: str, service: str, is_async: bool) -> rpc.Queue:
         is_async = is_async or self._handlers.has_async_interceptors
+        if self._handlers.hosting.shares_threads and service != _HEALTH:
+            name = ""
         if queue := self._queues.get((name, is_async)):
             return queue
         concurrency = _ASYNC_CALLS_AT_ONCE if is_async else self._threads
@@ -54,4 +56,5 @@ class Lanes:
 
     def _answer(self, batch: rpc.Batch) -> None:
         # No call sees the context variables that the one before it set.
-        contextvars.Context().run(threaded.answer, self._handlers, self._workers, batch)
+        work = partial(threaded.answer, self._handlers, self._workers, batch)
+        contextvars.Context().run(self._handlers.hosting.through_executor(work))

@@ -1,5 +1,6 @@
 //! The native half of `Client` and `AsyncClient`. Every method of theirs starts a [`Pending`] call.
 
+mod grpc;
 mod inputs;
 mod options;
 mod pending;
@@ -14,6 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tokio::runtime::{Handle, Runtime};
 
+pub use grpc::{GrpcCall, GrpcChannel};
 use options::{CallOptions, ChannelOptions};
 use pending::Engine;
 pub use pending::Pending;

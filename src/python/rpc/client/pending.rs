@@ -11,6 +11,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use super::results::{Outcome, to_python};
 use crate::client::{Driver, Loans};
@@ -33,6 +34,11 @@ struct Work {
 }
 
 impl Work {
+    fn poll(&mut self, runtime: &Handle, waker: &std::task::Waker) -> Poll<Option<Result<Outcome>>> {
+        let _context = runtime.enter();
+        self.outcomes.poll_next_unpin(&mut Context::from_waker(waker))
+    }
+
     /// Cancels what has not ended. After this, nothing reads the caller's arrays.
     fn end(self, is_cut_short: bool) {
         drop(self.outcomes);
@@ -73,6 +79,18 @@ impl Pending {
         slot.take().ok_or_else(|| PyRuntimeError::new_err("the call is closed"))
     }
 
+    fn deliver<'py>(
+        &self,
+        py: Python<'py>,
+        work: Work,
+        outcome: Option<Result<Outcome>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if work.has_more_than_one && matches!(outcome, Some(Ok(_))) {
+            self.put_back(work);
+        }
+        to_python(py, outcome)
+    }
+
     fn put_back(&self, work: Work) {
         *self.0.lock() = ThisProcess::new(work);
     }
@@ -84,12 +102,19 @@ impl Pending {
     fn wait<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let mut work = self.take()?;
         let engine = work.engine.clone();
+        // A reply that has arrived is taken without giving up the GIL.
+        if let Engine::Shared(runtime) = &engine
+            && let Poll::Ready(outcome) = work.poll(runtime, std::task::Waker::noop())
+        {
+            return self.deliver(py, work, outcome);
+        }
         loop {
             let step = py.detach(|| {
                 let outcome = match &engine {
                     Engine::Callers(driver) => driver.advance(Pin::new(&mut work.outcomes.next())),
-                    // An async client waits only to clean up.
-                    Engine::Shared(runtime) => Some(runtime.block_on(work.outcomes.next())),
+                    Engine::Shared(runtime) => {
+                        runtime.block_on(async { timeout(Driver::HEARTBEAT, work.outcomes.next()).await.ok() })
+                    }
                 };
                 let Some(outcome) = outcome else { return Err(work) };
                 match outcome {
@@ -115,15 +140,12 @@ impl Pending {
         let Engine::Shared(runtime) = work.engine.clone() else {
             return Err(PyRuntimeError::new_err("a blocking call must be waited for"));
         };
-        let entered = runtime.enter();
-        let polled = work.outcomes.poll_next_unpin(&mut Context::from_waker(&waker.0));
-        drop(entered);
-        if polled.is_pending() || (work.has_more_than_one && matches!(polled, Poll::Ready(Some(Ok(_))))) {
-            self.put_back(work);
-        }
-        match polled {
-            Poll::Ready(outcome) => to_python(py, outcome),
-            Poll::Pending => Ok(py.NotImplemented().into_bound(py)),
+        match work.poll(&runtime, &waker.0) {
+            Poll::Ready(outcome) => self.deliver(py, work, outcome),
+            Poll::Pending => {
+                self.put_back(work);
+                Ok(py.NotImplemented().into_bound(py))
+            }
         }
     }
 

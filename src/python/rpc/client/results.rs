@@ -4,13 +4,16 @@ use std::error::Error;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use bytes::Bytes;
 use http::HeaderMap;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::PyDict;
 use pyo3::{IntoPyObjectExt, intern, prelude::*};
 
+use crate::client::Progress;
 use crate::codec::Direction;
 use crate::protocols::common::client::{Answer, Description, TensorSpec, Unsendable};
+use crate::python::bytes_object::new_bytes;
 use crate::python::errors::{Failure, encode_error};
 use crate::python::rpc::arrays::to_numpy;
 use crate::tensor::DType;
@@ -35,6 +38,8 @@ const TRANSPORT_HEADERS: [&str; 10] = [
 pub enum Outcome {
     Outputs(Answer),
     Description(Description),
+    Message(Bytes),
+    Progress(Progress),
     Flag(bool),
     Done,
 }
@@ -43,6 +48,8 @@ pub fn to_python(py: Python<'_>, outcome: Option<Result<Outcome>>) -> PyResult<B
     match outcome {
         Some(Ok(Outcome::Outputs(answer))) => outputs(py, answer),
         Some(Ok(Outcome::Description(description))) => model_info(py, description),
+        Some(Ok(Outcome::Message(message))) => new_bytes(py, &message),
+        Some(Ok(Outcome::Progress(progress))) => progress_tuple(py, progress),
         Some(Ok(Outcome::Flag(flag))) => flag.into_bound_py_any(py),
         Some(Ok(Outcome::Done)) | None => Ok(py.None().into_bound(py)),
         Some(Err(failure)) => Err(exception(py, &failure)?),
@@ -71,10 +78,31 @@ fn outputs(py: Python<'_>, Answer { header, outputs, metadata }: Answer) -> PyRe
     Ok(outputs)
 }
 
+fn progress_tuple(py: Python<'_>, Progress { headers, reply, status, .. }: Progress) -> PyResult<Bound<'_, PyAny>> {
+    let (code, details) = status.as_ref().map(|status| (status.code() as i32, status.message())).unzip();
+    let (headers, trailers) = (headers.unwrap_or_default(), status.as_ref().map(trailers_of).unwrap_or_default());
+    let reply = reply.map(|reply| new_bytes(py, &reply)).transpose()?;
+    (code, details, metadata_pairs(&headers), metadata_pairs(&trailers), reply).into_bound_py_any(py)
+}
+
+fn metadata_pairs(headers: &HeaderMap) -> Vec<(&str, &[u8])> {
+    let own = headers.iter().filter(|(name, _)| !TRANSPORT_HEADERS.contains(&name.as_str()));
+    own.map(|(name, value)| (name.as_str(), value.as_bytes())).collect()
+}
+
+/// tonic takes the binary details out of the trailers, and this puts them back.
+fn trailers_of(status: &Status) -> HeaderMap {
+    let mut trailers = status.metadata().clone().into_headers();
+    if !status.details().is_empty() {
+        trailers
+            .extend(STANDARD_NO_PAD.encode(status.details()).parse().map(|value| (Status::GRPC_STATUS_DETAILS, value)));
+    }
+    trailers
+}
+
 fn metadata_of<'py>(py: Python<'py>, headers: &HeaderMap) -> PyResult<Option<Bound<'py, PyAny>>> {
     static FROM_HEADERS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let own = headers.iter().filter(|(name, _)| !TRANSPORT_HEADERS.contains(&name.as_str()));
-    let pairs: Vec<_> = own.map(|(name, value)| (name.as_str(), PyBytes::new(py, value.as_bytes()))).collect();
+    let pairs = metadata_pairs(headers);
     if pairs.is_empty() {
         return Ok(None);
     }
@@ -87,13 +115,7 @@ fn exception(py: Python<'_>, failure: &Status) -> PyResult<PyErr> {
     }
     let error =
         py.import("tensorwire._errors")?.call_method1("RpcError", (failure.code() as i32, failure.message()))?;
-    let mut headers = failure.metadata().clone().into_headers();
-    if !failure.details().is_empty() {
-        headers.extend(
-            STANDARD_NO_PAD.encode(failure.details()).parse().map(|value| (Status::GRPC_STATUS_DETAILS, value)),
-        );
-    }
-    if let Some(metadata) = metadata_of(py, &headers)? {
+    if let Some(metadata) = metadata_of(py, &trailers_of(failure))? {
         error.setattr("metadata", metadata)?;
     }
     Ok(PyErr::from_value(error))
