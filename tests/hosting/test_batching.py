@@ -7,6 +7,7 @@ import onnx
 import pytest
 import tensorwire as tw
 from hosting.support import write
+from server.support import serving
 from tensorwire._cli import main
 
 ONES = np.ones((1, 3), np.float32)
@@ -52,3 +53,9 @@ def test_padding_that_could_not_be_cut_off_is_refused(tmp_path, capsys):
     path = export(tmp_path, "(float[n,length] x) => (float[n,twice] y) { y = Concat<axis = 1>(x, x) }")
     assert main(["serve", str(path), "--port=0", "--max-batch-size=3", "--pad=x=0"]) == 1
     assert re.search("output .y.", capsys.readouterr().err)
+
+
+def test_without_batching_a_triton_config_may_give_a_scalar_one_dimension(tmp_path, connect):
+    export(tmp_path, UNBATCHABLE["scalar"]), write(tmp_path / "m/config.pbtxt", 'output { name: "y" dims: [1] }')
+    with serving(f"--model-repository={tmp_path}", "--port=0") as server:
+        assert connect(server).predict({"x": ONES})["y"] == 3
