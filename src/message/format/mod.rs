@@ -130,8 +130,8 @@ fn pack(any: &Node, url: &str, payload: &Node) -> Result<()> {
 
 impl Entries {
     /// The fields and extensions that are set, in order of number.
-    fn by_number(&self) -> SmallVec<[&Entry; 16]> {
-        let mut entries: SmallVec<[&Entry; 16]> =
+    fn by_number(&self) -> SmallVec<[&Entry; 8]> {
+        let mut entries: SmallVec<[&Entry; 8]> =
             collect(self.present().filter(|entry| entry.field.number != UNKNOWN.number));
         if entries.last().is_some_and(|entry| entry.field.is_extension()) {
             entries.sort_unstable_by_key(|entry| entry.field.number);

@@ -4,10 +4,10 @@ use smallvec::SmallVec;
 
 use crate::message::format::floats::{general, shortened, write_repr};
 use crate::message::format::{Resolver, Result, Text, unpack};
-use crate::message::memory::{Rc, collect};
+use crate::message::memory::Rc;
 use crate::message::parse::Blob;
 use crate::message::schema::{Field, FieldType, MessageType, Shape, WellKnown};
-use crate::message::tree::{Entries, Entry, Map, Node, Place, Value};
+use crate::message::tree::{Entries, Entry, Map, Node, Pairs, Place, Value};
 use crate::message::unknown::{UnknownData, UnknownField, embedded_fields, unknown_fields_of};
 use crate::wire::MAX_DEPTH;
 
@@ -59,6 +59,7 @@ pub fn print_field(field: &Field, value: &Value, with_name: bool, options: &Prin
     Printer::run(options, |printer| if with_name { printer.line(field, value) } else { printer.value(field, value) })
 }
 
+/// Printing recurses, so what needs much stack or is rare is kept out of line.
 struct Printer<'a> {
     options: &'a PrintOptions<'a>,
     out: Text,
@@ -76,14 +77,7 @@ impl<'a> Printer<'a> {
         if self.formatted(ty, entries)? || (ty.well_known() == Some(WellKnown::Any) && self.any(ty, entries)?) {
             return Ok(());
         }
-        let mut ordered = entries.by_number();
-        if self.options.like_upb {
-            ordered.sort_by_key(|entry| entry.field.rank);
-        } else if self.options.use_index_order {
-            let index = |field: &Field| ty.fields_as_declared().iter().position(|other| other.number == field.number);
-            ordered.sort_by_cached_key(|entry| index(entry.field).unwrap_or(entry.field.number as usize));
-        }
-        for &Entry { field, ref value } in ordered {
+        for &&Entry { field, ref value } in &self.ordered(ty, entries) {
             self.field(field, value).map_err(|error| error.in_field(&field.name))?;
         }
         if self.options.print_unknown_fields {
@@ -92,7 +86,20 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
+    #[inline(never)]
+    fn ordered<'e>(&self, ty: &MessageType, entries: &'e Entries) -> SmallVec<[&'e Entry; 8]> {
+        let mut ordered = entries.by_number();
+        if self.options.like_upb {
+            ordered.sort_by_key(|entry| entry.field.rank);
+        } else if self.options.use_index_order {
+            let index = |field: &Field| ty.fields_as_declared().iter().position(|other| other.number == field.number);
+            ordered.sort_by_cached_key(|entry| index(entry.field).unwrap_or(entry.field.number as usize));
+        }
+        ordered
+    }
+
     /// Returns whether the caller's formatter has printed the message.
+    #[inline(never)]
     fn formatted(&mut self, ty: &'static MessageType, entries: &Entries) -> Result<bool> {
         let Some(formatter) = self.options.formatter else { return Ok(false) };
         let Some(text) = formatter(entries.snapshot(ty, Place::default())?, self.indent)? else { return Ok(false) };
@@ -103,6 +110,7 @@ impl<'a> Printer<'a> {
     }
 
     /// Returns whether the type was known, and so the `Any` has been printed.
+    #[inline(never)]
     fn any(&mut self, ty: &MessageType, entries: &Entries) -> Result<bool> {
         let url = str::from_utf8(entries.bytes(&ty.fields()[0])).ok().filter(|url| url.contains('/'));
         let Some((resolver, url)) = self.options.resolver.zip(url) else { return Ok(false) };
@@ -139,17 +147,10 @@ impl<'a> Printer<'a> {
         }
     }
 
+    #[inline(never)]
     fn map(&mut self, map: &Map) -> Result<()> {
-        let ((key_field, value_field), pairs) = (map.field.entry_fields(), map.pairs.borrow());
-        let mut sorted: SmallVec<[(&Blob, &Value); 8]> = collect(pairs.iter());
-        match key_field.kind {
-            _ if self.options.like_upb => sorted = pairs.sorted(key_field),
-            FieldType::String => sorted.sort_unstable_by_key(|&(key, _)| &**key),
-            _ => sorted.sort_unstable_by_key(|(key, _)| key_field.integer(Map::key_bits(key))),
-        }
-        for (key, value) in sorted {
-            let parts = [(key_field, Map::key_value(key_field, key)), (value_field, value.clone())];
-            let entry = Entries(parts.into_iter().map(|(field, value)| Entry { field, value }).collect());
+        for (key, value) in self.sorted(&map.pairs.borrow(), map.field.entry_fields().0) {
+            let entry = entry_of(map.field, key, value);
             self.name(map.field);
             self.block(self.options.pointy_brackets, |printer| {
                 if printer.formatted(map.field.message_type(), &entry)? {
@@ -161,6 +162,17 @@ impl<'a> Printer<'a> {
             self.end_line();
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn sorted<'p>(&self, pairs: &'p Pairs, key_field: &Field) -> Vec<(&'p Blob, &'p Value)> {
+        let mut sorted = pairs.sorted(key_field);
+        match key_field.kind {
+            _ if self.options.like_upb => {}
+            FieldType::String => sorted.sort_unstable_by_key(|&(key, _)| &**key),
+            _ => sorted.sort_unstable_by_key(|(key, _)| key_field.integer(Map::key_bits(key))),
+        }
+        sorted.into_vec()
     }
 
     fn line(&mut self, field: &Field, value: &Value) -> Result<()> {
@@ -197,6 +209,7 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn number(&mut self, field: &Field, bits: u64) {
         let (out, single, double) = (&mut self.out, f32::from_bits(bits as u32), f64::from_bits(bits));
         match (field.kind, self.options.like_upb) {
@@ -212,6 +225,7 @@ impl<'a> Printer<'a> {
         }
     }
 
+    #[inline(never)]
     fn quoted(&mut self, bytes: &[u8], keeps_utf8: bool) {
         fn octal(byte: u8, out: &mut String) {
             out.push('\\');
@@ -235,6 +249,7 @@ impl<'a> Printer<'a> {
     }
 
     /// Bytes that parse as a message are printed as one, for `levels` more levels.
+    #[inline(never)]
     fn unknown(&mut self, fields: &[UnknownField], levels: usize) -> Result<()> {
         for field in fields {
             self.start_line();
@@ -283,4 +298,11 @@ impl<'a> Printer<'a> {
     fn end_line(&mut self) {
         self.out.push(if self.options.as_one_line { " " } else { "\n" });
     }
+}
+
+#[inline(never)]
+fn entry_of(map: &Field, key: &Blob, value: &Value) -> Box<Entries> {
+    let (key_field, value_field) = map.entry_fields();
+    let parts = [(key_field, Map::key_value(key_field, key)), (value_field, value.clone())];
+    Box::new(Entries(parts.into_iter().map(|(field, value)| Entry { field, value }).collect()))
 }

@@ -46,7 +46,8 @@ fn set_scalar(node: &Rc<Node>, field: &'static Field, value: Option<&Object<'_>>
     let value = value.ok_or_else(cannot_delete)?;
     // As in upb, the message becomes present even if the value is refused.
     node.touch();
-    from_python(field, value).map(|value| node.set(field, value))
+    node.set(field, from_python(field, value)?);
+    Ok(())
 }
 
 #[cold]

@@ -39,7 +39,10 @@ pub fn for_each<'py>(source: &Object<'py>, mut take: impl FnMut(&Object<'py>) ->
 
 pub fn collect(source: &Object<'_>, convert: impl Fn(&Object<'_>) -> PyResult<Value>) -> PyResult<Values> {
     let mut values = Values::new();
-    for_each(source, |value| convert(value).map(|value| push(&mut values, value)))?;
+    for_each(source, |value| {
+        push(&mut values, convert(value)?);
+        Ok(())
+    })?;
     Ok(values)
 }
 
