@@ -3,6 +3,7 @@
 
 mod batch;
 mod call;
+mod concurrency;
 mod mailbox;
 mod metrics;
 mod model;

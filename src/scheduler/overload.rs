@@ -5,15 +5,17 @@
 //!
 //! - A call whose deadline is shorter than the expected wait and run is refused at once.
 //! - Callers without a deadline cannot be refused. While they are hanging up, the newest goes first.
-//! - Where runs slow each other down until they are late, fewer are started at a time.
+//! - Where runs slow each other down until they are late, fewer are started at a time: see `concurrency.rs`.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::concurrency::{ConcurrencyLimit, Sample};
+
 const SAMPLES: usize = 16;
-/// Fewer late runs or hang-ups than this may be chance.
+/// Fewer hang-ups than this may be chance.
 const EVIDENCE: usize = 4;
 /// Signs of overload are forgotten after this long.
 const MEMORY: Duration = Duration::from_secs(2);
@@ -21,8 +23,6 @@ const MEMORY: Duration = Duration::from_secs(2);
 const TOLERATED_MISSES: f64 = 0.1;
 /// An overloaded queue leaves room for runs that are slower than usual.
 const WAIT_MARGIN: f64 = 1.3;
-/// A concurrency limit lets a run take this share of its caller's time.
-const RUN_SHARE: f64 = 0.5;
 
 /// The latest durations of something.
 #[derive(Default)]
@@ -74,11 +74,6 @@ struct Pace {
     rows_per_run: f64,
 }
 
-struct Limit {
-    runs: usize,
-    until: Instant,
-}
-
 pub(super) struct Load {
     workers: usize,
     max_rows: usize,
@@ -95,12 +90,8 @@ pub(super) struct Load {
     /// How long the latest callers without a deadline waited before they hung up.
     hang_ups: Samples,
     last_hang_up: Instant,
-    late_runs_in_a_row: usize,
-    last_late_run: Instant,
-    /// The time of the last run that had the model to itself.
-    lone_run: Duration,
     shortest_run: Duration,
-    limit: Option<Limit>,
+    limit: ConcurrencyLimit,
 }
 
 impl Load {
@@ -119,26 +110,19 @@ impl Load {
             last_miss: now,
             hang_ups: Samples::default(),
             last_hang_up: now,
-            late_runs_in_a_row: 0,
-            last_late_run: now,
-            lone_run: Duration::ZERO,
             shortest_run: Duration::MAX,
-            limit: None,
+            limit: ConcurrencyLimit::default(),
         }
     }
 
     /// How many more runs may start now.
     pub fn free_workers(&self, now: Instant) -> usize {
-        self.active_limit(now).map_or(self.workers, |limit| limit.runs).saturating_sub(self.running)
+        self.limit.get(now).map_or(self.workers, |limit| limit.runs.min(self.workers)).saturating_sub(self.running)
     }
 
     /// When to ask again, if only the concurrency limit keeps a worker from its next run.
     pub fn limited_until(&self, now: Instant) -> Option<Instant> {
-        self.active_limit(now).filter(|limit| self.running >= limit.runs).map(|limit| limit.until)
-    }
-
-    fn active_limit(&self, now: Instant) -> Option<&Limit> {
-        self.limit.as_ref().filter(|limit| now < limit.until)
+        self.limit.get(now).filter(|limit| self.running >= limit.runs).map(|limit| limit.until)
     }
 
     fn is_overloaded(&self, now: Instant) -> bool {
@@ -157,7 +141,9 @@ impl Load {
         };
         if let Some(pace) = self.pace.filter(|_| self.is_overloaded(now) && (waiting_rows > 0 || free == 0)) {
             let runs_ahead = (waiting_rows as f64 / pace.rows_per_run).floor();
-            return Some(latency(self.run_times.typical()?, runs_ahead, pace.seconds_per_run * WAIT_MARGIN));
+            // Runs that compete vary more.
+            let run = self.run_times.typical()? * if self.limit.get(now).is_some() { 3 } else { 2 } / 2;
+            return Some(latency(run, runs_ahead, pace.seconds_per_run * WAIT_MARGIN));
         }
         // Calls that free workers are about to take have their whole run ahead of them.
         let runs_ahead = (waiting_rows / self.max_rows).checked_sub(free)? + usize::from(free > 0);
@@ -213,54 +199,27 @@ impl Load {
     }
 
     /// `outcome` is None if no handler ran.
-    pub fn finish_run(&mut self, run: Run, outcome: Option<Outcome>, now: Instant) {
+    pub fn finish_run(&mut self, run: Run, outcome: Option<Outcome>, has_backlog: bool, now: Instant) {
         if let Some(outcome) = outcome {
             let duration = now - run.started;
+            self.shortest_run = duration.min(self.shortest_run);
             if run.started >= *self.sampled_since.get_or_insert(now) {
                 self.run_times.add(duration);
             }
             if !outcome.is_late {
                 self.miss_rate -= self.miss_rate / SAMPLES as f64;
             }
-            if !outcome.is_stream {
-                self.adapt_limit(run, duration, &outcome, now);
+            let timeout = outcome.timeout.or_else(|| self.patience(now)).filter(|timeout| !timeout.is_zero());
+            if let Some(timeout) = timeout.filter(|_| !outcome.is_stream && self.workers > 1) {
+                let (was_limited, concurrency) = (self.limit.get(now).is_some(), (run.concurrency, self.running));
+                let sample =
+                    Sample { duration, shortest: self.shortest_run, timeout, is_late: outcome.is_late, concurrency };
+                self.limit.update(sample, has_backlog, now);
+                if self.limit.get(now).is_some() != was_limited {
+                    (self.run_times, self.sampled_since, self.pace) = (Samples::default(), Some(now), None);
+                }
             }
         }
         self.running -= 1;
-    }
-
-    /// Handlers that share a lock, the GIL or a core form a queue that we cannot see, where every call is late.
-    /// The limit halves while that goes on, and then settles where runs take [`RUN_SHARE`] of their time.
-    fn adapt_limit(&mut self, run: Run, duration: Duration, outcome: &Outcome, now: Instant) {
-        if run.concurrency.max(self.running) == 1 {
-            self.lone_run = duration;
-        }
-        self.shortest_run = duration.min(self.shortest_run);
-        // Fewer runs cannot help a call that would be late by itself.
-        let Some(timeout) = outcome.timeout.or_else(|| self.patience(now)).filter(|&time| self.lone_run < time) else {
-            return;
-        };
-        let mut runs = self.active_limit(now).map(|limit| limit.runs);
-        let was_hindered = duration.mul_f64(0.8) > self.shortest_run.max(self.lone_run);
-        let headroom = RUN_SHARE * timeout.div_duration_f64(duration);
-        if outcome.is_late && duration > timeout / 2 {
-            (self.late_runs_in_a_row, self.last_late_run) = (self.late_runs_in_a_row + 1, now);
-        } else if !outcome.is_late {
-            self.late_runs_in_a_row = 0;
-            let concurrency = run.concurrency.min(self.running);
-            runs = runs.map(|runs| match was_hindered {
-                false if concurrency > 1 || now > self.last_late_run + MEMORY => runs.max(2 * concurrency),
-                _ => runs + usize::from(concurrency as f64 * headroom >= (runs + 1) as f64),
-            });
-        }
-        if self.late_runs_in_a_row >= EVIDENCE && outcome.is_late && run.concurrency > 1 {
-            if runs.is_none() {
-                (self.run_times, self.sampled_since, self.pace) = (Samples::default(), Some(now), None);
-            }
-            runs = Some(runs.unwrap_or(usize::MAX).min(run.concurrency / 2));
-        } else if was_hindered && headroom < 1.0 {
-            runs = runs.map(|runs| if runs >= run.concurrency { runs - 1 } else { runs }.max(1));
-        }
-        self.limit = runs.filter(|&runs| runs < self.workers).map(|runs| Limit { runs, until: now + MEMORY });
     }
 }

@@ -255,7 +255,8 @@ impl Queue {
     pub(super) fn release_worker(&self, run: Run, outcome: Option<Outcome>, now: Instant) {
         let mut state = self.state.lock();
         let was_limited = state.load.limited_until(now).is_some();
-        state.load.finish_run(run, outcome, now);
+        let has_backlog = state.waiting.len() > 0;
+        state.load.finish_run(run, outcome, has_backlog, now);
         if was_limited {
             self.settle(state);
         }

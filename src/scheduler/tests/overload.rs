@@ -28,6 +28,8 @@ enum Contention {
     None,
     /// Only the oldest makes progress.
     Lock,
+    /// As a lock, which a newcomer often takes first.
+    UnfairLock,
     /// All progress, at a share of the speed.
     Core,
 }
@@ -40,12 +42,13 @@ struct Setup {
 }
 
 const PLAIN: Setup = Setup { workers: 1, max_rows: 1, contention: Contention::None };
-const SETUPS: [Setup; 6] = [
+const SETUPS: [Setup; 7] = [
     PLAIN,
     Setup { workers: 4, ..PLAIN },
     Setup { max_rows: 8, ..PLAIN },
     Setup { workers: 2, max_rows: 4, ..PLAIN },
     Setup { workers: 256, contention: Contention::Lock, ..PLAIN },
+    Setup { workers: 64, contention: Contention::UnfairLock, ..PLAIN },
     Setup { workers: 64, contention: Contention::Core, ..PLAIN },
 ];
 
@@ -110,12 +113,16 @@ async fn simulate(
             }
         }
         advance(Duration::from_millis(TICK as u64)).await;
+        let is_lock_free = running.first().is_some_and(|(_, _, work)| *work >= RUN as f64);
+        if matches!(setup.contention, Contention::UnfairLock) && is_lock_free && runs % 3 == 0 {
+            running.rotate_right(1);
+        }
         let count = running.len() as f64;
         for (index, (_, _, work)) in running.iter_mut().enumerate() {
             *work -= TICK as f64
                 * match setup.contention {
                     Contention::None => 1.0,
-                    Contention::Lock => f64::from(index == 0),
+                    Contention::Lock | Contention::UnfairLock => f64::from(index == 0),
                     Contention::Core => 1.0 / count,
                 };
         }
@@ -143,7 +150,7 @@ fn count(endings: &[Ending], is_counted: impl Fn(&Ending) -> bool) -> f64 {
 async fn most_of_the_capacity_is_answered_in_time_at_any_overload() {
     for (setup, caller) in SETUPS.into_iter().flat_map(|setup| [(setup, Caller::Deadline), (setup, Caller::HangsUp)]) {
         // Runs that have started cannot be taken back, so a hidden queue takes a while to clear.
-        let settled = if matches!(setup.contention, Contention::None) { 1000 } else { 12_000 };
+        let settled = if matches!(setup.contention, Contention::None) { 1000 } else { 9000 };
         for load in [2.0, 4.0, 10.0] {
             let mut random = fastrand::Rng::with_seed(1);
             let arrivals = poisson(load * setup.capacity(), caller);
@@ -153,7 +160,7 @@ async fn most_of_the_capacity_is_answered_in_time_at_any_overload() {
             assert!(share >= 0.9, "{share:.2} of capacity for {caller:?} at {load}x on {setup:?}");
             let failed = count(&endings, |ending| ending.code != Code::Ok);
             let refused = count(&endings, |ending| ending.code == Code::Unavailable && ending.took <= TICK) / failed;
-            let is_right = if caller == Caller::Deadline { refused > 0.8 } else { refused == 0.0 };
+            let is_right = if caller == Caller::Deadline { refused > 0.9 } else { refused == 0.0 };
             assert!(
                 is_right,
                 "{refused:.2} of the failures were refused at once for {caller:?} at {load}x on {setup:?}"
@@ -195,7 +202,7 @@ async fn a_patient_caller_is_answered_during_any_flood() {
         endings.retain(|ending| ending.caller == Caller::Patient);
         assert!(endings.iter().all(|ending| ending.code == Code::Ok));
         let longest = endings.iter().filter(|ending| ending.began >= 8000).map(|ending| ending.took).max().unwrap();
-        assert!(longest < 2000, "{longest} ms among {caller:?} on {setup:?}");
+        assert!(longest < 2500, "{longest} ms among {caller:?} on {setup:?}");
     }
 }
 
@@ -205,4 +212,15 @@ async fn a_stall_does_not_cost_a_parallel_model_its_concurrency() {
     let run_time = |run| if (1000..1030).contains(&run) { 1000 } else { 6 * RUN };
     let endings = simulate(setup, 8000, poisson(0.3, Caller::Deadline), run_time).await;
     assert_eq!(count(&endings, |ending| ending.code != Code::Ok), 30.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parallel_model_whose_runs_are_often_too_long_keeps_its_concurrency() {
+    let (setup, mut random) = (Setup { workers: 256, ..PLAIN }, fastrand::Rng::with_seed(3));
+    let mut endings =
+        simulate(setup, 50_000, poisson(0.1, Caller::Deadline), |_| [RUN, 16 * RUN][random.usize(..2)]).await;
+    // A cold start looks like contention, until the limit turns out not to help.
+    endings.retain(|ending| ending.began > 10_000);
+    let share = count(&endings, |ending| ending.code == Code::Ok) / endings.len() as f64;
+    assert!(share > 0.45, "{share}");
 }
