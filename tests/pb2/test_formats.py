@@ -35,6 +35,7 @@ Known = well_known_holder()
         ('{"oneEnum": 1.5}', "Invalid enum value 1.5"),
         ('{"oneBytes": "not base64!"}', "a string in base64"),
         ('{"oneFloat": "1e39"}', "a number that fits float"),
+        ('{"oneDouble": NaN}', "only in quotes at All.oneDouble"),
         ('{"oneDouble": 1e999}', "a number that fits double"),
         ('{"oneString": "\\ud800"}', "Failed to load JSON"),
         (b'{"oneString": "\xff"}', "Failed to load JSON"),
@@ -112,6 +113,7 @@ def test_files_as_editors_save_them():
     expected = All(one_int32=1, one_float=3.4028235e38)
     assert json_format.Parse('{\r\n"one_int32": 1, "oneFloat": 3.4028235e38}'.encode("utf-8-sig"), All()) == expected
     assert text_format.Parse("one_int32: 1 # é\r\none_float: 3.4028235e38".encode("utf-8-sig"), All()) == expected
+    assert text_format.Parse("# Old Mac.\rone_int32: 1\r", All()).one_int32 == 1
 
 
 def test_names_that_the_schema_gives_for_json():

@@ -58,6 +58,7 @@ impl Input for Reader<'_> {
             Peek::Null => self.step(Jiter::known_null).map(|()| Scalar::Null)?,
             Peek::True | Peek::False => Scalar::Bool(self.step(|jiter| jiter.known_bool(peek))?),
             Peek::String => Scalar::Str(self.jiter.known_str().map_err(|error| syntax_error(text, error))?),
+            Peek::NaN | Peek::Infinity => return Err(invalid!("JSON has \"NaN\" and \"Infinity\" only in quotes")),
             _ => {
                 // jiter's own integers stop short of uint64.
                 let start = self.jiter.current_index();

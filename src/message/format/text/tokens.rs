@@ -28,7 +28,7 @@ impl<'a> Tokens<'a> {
         loop {
             rest = rest.trim_ascii_start();
             rest = match rest.chars().next() {
-                Some('#') => rest.split_once('\n').map_or("", |(_, next_line)| next_line),
+                Some('#') => rest.split_once(['\n', '\r']).map_or("", |(_, next_line)| next_line),
                 Some(space) if space.is_whitespace() => &rest[space.len_utf8()..],
                 _ => break,
             };
