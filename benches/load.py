@@ -24,6 +24,12 @@ class Running:
         """Resident memory: VmRSS is now, and VmHWM the peak."""
         return int(_find(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())) / 1024
 
+    def cpu_seconds(self) -> float:
+        """Of the threads that are running now."""
+        return (
+            sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{self.pid}/task").glob("*/schedstat")) / 1e9
+        )
+
 
 @contextmanager
 def running(*command: str, stderr: int | None = None) -> Iterator[Running]:

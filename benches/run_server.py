@@ -1,8 +1,10 @@
 """The gRPC server, alone and with its client, beside grpcio and pygrpc-native."""
 
+import math
 import statistics
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -66,9 +68,8 @@ def variants(arrays: list[NDArray[Any]]) -> Table:
     names = [name for name in SERVERS if name.startswith(OURS)]
     table = Table(
         "What the server's choices cost",
-        "Calls per second as above, and as a share of the first column. Uncompressed unary calls with tensors have "
-        "framing of our own because of the second column.",
-        ["Request", "As above", *(name.removeprefix(f"{OURS}, ").replace("a", "A", 1) for name in names[1:])],
+        "Calls per second as above, and as a share of the first column.",
+        ["Request", "As above", *(name[len(OURS) + 2].upper() + name[len(OURS) + 3 :] for name in names[1:])],
     )
     with ExitStack() as stack:
         servers = [stack.enter_context(running(*server_command(name), stderr=subprocess.DEVNULL)) for name in names]
@@ -80,6 +81,39 @@ def variants(arrays: list[NDArray[Any]]) -> Table:
             }
             usual, *others = take_turns(loads, rounds=7).values()
             table.add(label(x), figure(usual), *(f"{figure(rate)} ({rate / usual:.0%})" for rate in others))
+    return table
+
+
+def paced(server: Running, client: tw.Client, x: NDArray[Any], rate: float) -> tuple[float, float, float]:
+    """The server's CPU time for each call, the median latency, and the rate that was reached."""
+    times, cpu = [], server.cpu_seconds()
+    began = due = time.perf_counter()
+    while due < began + 0.5:
+        # A sleep is too coarse for these rates.
+        while (start := time.perf_counter()) < due:
+            pass
+        client.predict({"x": x}, model="m")
+        times.append(time.perf_counter() - start)
+        due = max(due + 1 / rate, start + times[-1])
+    return (server.cpu_seconds() - cpu) / len(times), statistics.median(times), len(times) / (due - began)
+
+
+def busy_polling(x: NDArray[Any]) -> Table:
+    table = Table(
+        "Busy polling",
+        "One caller sends tiny calls at a steady rate. The server's CPU time for each call, and the caller's p50, by "
+        "default and with `busy_poll=False`; the median of nine turns.",
+        ["Calls per second", "CPU", "CPU without", "Ratio", "p50", "p50 without"],
+    )
+    with ExitStack() as stack:
+        servers = [stack.enter_context(running(*server_command(name))) for name in (OURS, f"{OURS}, no busy polling")]
+        pairs = [(server, stack.enter_context(tw.Client(f"127.0.0.1:{server.port}"))) for server in servers]
+        for rate in (500, 2000, 4000, 8000, math.inf):
+            turns = [[paced(server, client, x, rate) for server, client in pairs] for _ in range(9)]
+            (cpu, p50, reached), (cpu_without, p50_without, _) = np.median(turns, axis=0)
+            name = figure(reached) + (", back to back" if rate == math.inf else "")
+            cost = duration(cpu), duration(cpu_without), ratio(cpu / cpu_without)
+            table.add(name, *cost, duration(p50), duration(p50_without))
     return table
 
 
@@ -124,7 +158,8 @@ def main() -> None:
     arrays = [np.random.default_rng(0).random(shape, np.float32) for shape, _, _ in CASES]
     for x, (_, connections, streams) in zip(arrays, CASES, strict=True):
         measure(x, connections, streams, tables)
-    save("server", [*tables, variants(arrays), round_trips(arrays)], peers=["grpcio", "pygrpc-native", "protobuf"])
+    tables += [variants(arrays), busy_polling(arrays[0]), round_trips(arrays)]
+    save("server", tables, peers=["grpcio", "pygrpc-native", "protobuf"])
 
 
 if __name__ == "__main__":

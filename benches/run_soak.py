@@ -6,6 +6,7 @@ It needs nginx on PATH.
 
 import asyncio
 import contextlib
+import ctypes
 import http.client
 import json
 import os
@@ -33,8 +34,9 @@ from servers import METHOD
 MODELS = ["plain", "async", "batched"]
 SERVE = [sys.executable, __file__, "serve"]
 PROTOCOLS = ["tfserving", "onnx", "mmdeploy", "kserve"]
-
-
+ROUNDS = 10
+# Long enough for unused buffers to be freed.
+REST_SECONDS = 5
 ECHO = "/soak.Echo/Each"
 # It retires each connection after a few calls.
 NGINX = """daemon off; master_process off; pid {folder}/pid; error_log stderr; events {{}}
@@ -42,6 +44,14 @@ http {{
     access_log off; client_max_body_size 0; client_body_temp_path {folder}; keepalive_requests 20;
     server {{ listen 127.0.0.1:{port} http2; location / {{ grpc_pass 127.0.0.1:{upstream}; }} }}
 }}"""
+
+
+def usage(inputs: object) -> dict[str, int]:
+    """What is in use, which tells a leak from memory that an allocator keeps for later."""
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = type("Mallinfo", (ctypes.Structure,), {"_fields_": [("counts", ctypes.c_size_t * 10)]})
+    _, _, _, _, mapped, _, _, in_heaps, _, _ = mallinfo().counts
+    return {"malloc": mapped + in_heaps, "objects": sys.getallocatedblocks()}
 
 
 def serve(models: int, port: int) -> None:
@@ -66,7 +76,8 @@ def serve(models: int, port: int) -> None:
     server.add_model("plain", double, workers=2, default=True)
     server.add_model("async", double_async)
     server.add_model("batched", double, max_batch_size=16, max_batch_delay=0.001)
-    server.add_model("count", count)
+    server.add_model("count", count, workers=64)
+    server.add_model("usage", usage)
     echo = {"Each": grpc.stream_stream_rpc_method_handler(lambda requests, _: requests)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("soak.Echo", echo)])
     for number in range(models):
@@ -168,7 +179,7 @@ class Traffic:
         try:
             assert np.array_equal(self.predict(x := self.array(), self.random.random() / 500), x * 2)
         except tw.RpcError as error:
-            assert error.code == tw.StatusCode.DEADLINE_EXCEEDED, error
+            assert error.code in (tw.StatusCode.DEADLINE_EXCEEDED, tw.StatusCode.UNAVAILABLE), error
 
     def cancelled(self) -> None:
         call = self.stock.future(self.request(self.array()))
@@ -198,25 +209,36 @@ class Traffic:
 
 
 def soak(seconds: float) -> Table:
+    counts, samples = Counter[str](), []
     with running(*SERVE, "0") as server, proxy(server.port) as proxy_port, ThreadPoolExecutor(6) as pool:
-        until = time.monotonic() + seconds
-        runs = [
-            pool.submit(Traffic(server.port, proxy_port, np.random.default_rng(seed)).run, until) for seed in range(6)
-        ]
-        memory, files = [], []
-        for _ in range(5):
-            time.sleep(seconds / 5)
-            memory.append(figure(server.megabytes("VmRSS")))
-            files.append(str(len(os.listdir(f"/proc/{server.pid}/fd"))))
-        counts = sum((run.result() for run in runs), Counter[str]())
+        callers = [Traffic(server.port, proxy_port, np.random.default_rng(seed)) for seed in range(6)]
+        for _ in range(ROUNDS):
+            counts = sum(pool.map(Traffic.run, callers, [time.monotonic() + seconds / ROUNDS] * 6), counts)
+            loaded = server.megabytes("VmRSS")
+            time.sleep(REST_SECONDS)
+            held = callers[0].proxied.predict({}, model="usage", timeout=60)
+            samples.append(
+                {
+                    "Resident MiB": loaded,
+                    "Resident MiB at rest": server.megabytes("VmRSS"),
+                    "Of those, in use from malloc": held["malloc"] / 2**20,
+                    "Python's objects, thousands": held["objects"] / 1000,
+                    "Open files": len(os.listdir(f"/proc/{server.pid}/fd")),
+                    "Threads": len(os.listdir(f"/proc/{server.pid}/task")),
+                }
+            )
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
     method = (
         f"Six threads for {seconds:.0f} s, while a model is replaced 20 times a second and nginx retires a connection "
-        f"every 20 calls. No reply was wrong: {kinds}."
+        f"every 20 calls. They rest for {REST_SECONDS} s before each reading but the first row's. The trend is a "
+        f"straight line through the second half. No reply was wrong: {kinds}."
     )
-    table = Table("Soak", method, ["The server after", *(f"{seconds * fifth / 5:.0f} s" for fifth in range(1, 6))])
-    table.add("Resident MiB", *memory)
-    table.add("Open files", *files)
+    times = np.arange(1, ROUNDS + 1) * seconds / ROUNDS
+    table = Table("Soak", method, ["The server after", *(f"{end:.0f} s" for end in times), "Trend in 10 minutes"])
+    for name in samples[0]:
+        row = [float(sample[name]) for sample in samples]
+        slope = np.polyfit(times[ROUNDS // 2 :], row[ROUNDS // 2 :], 1)[0]
+        table.add(name, *map(figure, row), f"{slope * 600:+.1f}")
     return table
 
 

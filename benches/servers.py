@@ -27,13 +27,10 @@ async def async_handler(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[An
     return {"y": model(inputs["x"])}
 
 
-def serve_tensorwire(
-    port: int, handler: Callable[..., Any] = handler, frames_directly: bool = True, **options: Any
-) -> None:
+def serve_tensorwire(port: int, handler: Callable[..., Any] = handler, **options: Any) -> None:
     import tensorwire as tw
 
     server = tw.Server(port=port, tensor_content=True, **options)
-    server._options = server._options._replace(frames_directly=frames_directly)
     server.add_model("m", handler, inputs={"x": "float32"})
     server.run()
 
@@ -114,7 +111,7 @@ def serve_fastapi(port: int) -> None:
 
 SERVERS: dict[str, Callable[[int], None]] = {
     "tensorwire": serve_tensorwire,
-    "tensorwire, all through tonic": partial(serve_tensorwire, frames_directly=False),
+    "tensorwire, no busy polling": partial(serve_tensorwire, busy_poll=False),
     "tensorwire, an async handler": partial(serve_tensorwire, handler=async_handler),
     "tensorwire, a JSON access log": partial(serve_tensorwire, access_log="json"),
     "grpcio": partial(serve_sync, "grpc"),
