@@ -109,7 +109,9 @@ async fn to_servicer(
     let origin = context.origin.clone();
     let begun = within(origin.deadline, async {
         let mut answers = method.open(router, context, head.uri, reader, limits).await?;
-        Ok((answers.next().await, answers))
+        let first = answers.next().await;
+        router.host.budget.check_reply(first.iter().flatten().map(Framed::size).sum())?;
+        Ok((first, answers))
     });
     let (first, mut rest) = match begun.await {
         Ok(begun) => begun,
@@ -133,6 +135,7 @@ async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<
 
 /// A unary reply, with its protocol's headers and wording.
 fn conclude(context: &mut RequestContext, protocol: Option<&Protocol>, reply: Result<Framed>) -> Result<Outbound> {
+    let reply = reply.and_then(|reply| context.host.budget.check_reply(reply.size()).map(|()| reply));
     context.note(&reply);
     let mut headers = mem::take(&mut *context.origin.reply_headers.lock());
     let Some(protocol) = protocol else { return Outbound::unary(headers, reply) };

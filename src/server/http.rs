@@ -42,6 +42,7 @@ pub async fn answer(request: Request<Reader>, router: &Router, peer: Arc<Peer>) 
         Some((routes, target)) => call.serve(router, &head.method, routes, target).await,
         None => Err(Status::not_found(format!("there is no route {}", head.uri.path()))),
     };
+    let reply = reply.and_then(|reply| router.host.budget.check_reply(reply.body().size()).map(|()| reply));
     call.context.note(&reply);
     let mut response = reply.unwrap_or_else(|failure| call.failure(failure));
     response.headers_mut().extend(mem::take(&mut *origin.reply_headers.lock()));

@@ -23,6 +23,11 @@ impl Limit {
     }
 }
 
+/// How far replies may take a budget past its limit.
+const MAX_OVERDRAFT: usize = 2 << 30;
+/// A smaller reply costs no more than its call did.
+const LARGE_REPLY: usize = 64 << 10;
+
 pub struct Budget {
     limit: Limit,
     used: AtomicUsize,
@@ -36,6 +41,16 @@ impl Budget {
 
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
+    }
+
+    /// Whether a reply of this size may wait for its reader. Calls that were queued while there was room
+    /// could otherwise pile up replies without end.
+    pub fn check_reply(&self, size: usize) -> Result<()> {
+        let Limit { bytes, option } = self.limit;
+        if size < LARGE_REPLY || self.used().saturating_sub(bytes) <= MAX_OVERDRAFT {
+            return Ok(());
+        }
+        Err(Status::unavailable(format!("the reply was dropped: unread replies are 2 GiB past {option} ({bytes})")))
     }
 
     fn overloaded(&self) -> Status {
@@ -186,6 +201,15 @@ mod tests {
         drop(floods);
         assert!(take(&budget, &idle, 1200).is_ok());
         assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn unread_replies_overdraw_the_budget_only_so_far() {
+        let budget = Budget::new(LIMIT);
+        let mut unread = budget.lease();
+        let kept = (0..4096).take_while(|_| budget.check_reply(100 << 20).map(|()| unread.overdraw(100 << 20)).is_ok());
+        assert_eq!(kept.count(), 21);
+        assert!(budget.check_reply(100).is_ok());
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::wire::Output;
 const ALIGNMENT: usize = 64;
 /// The allocator reuses smaller buffers well enough.
 const REUSED_FROM: usize = 64 << 10;
-#[cfg(target_os = "linux")]
+/// While calls come, the allocator may keep the pages of a smaller buffer for the next.
 const RETURNED_FROM: usize = 4 << 20;
 const MAX_SPARES: usize = 64;
 const SPARE_LIFETIME: Duration = Duration::from_secs(2);
@@ -92,7 +92,7 @@ impl AsRef<[u8]> for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if !self.is_reusable {
-            free(mem::take(&mut self.memory));
+            free(mem::take(&mut self.memory), RETURNED_FROM);
         } else if self.memory.capacity() >= REUSED_FROM
             && let Some(mut spares) = SPARES.try_lock().filter(|spares| spares.len() < MAX_SPARES)
         {
@@ -120,7 +120,7 @@ fn take_spare(capacity: usize, may_reuse: bool) -> Option<Vec<u8>> {
     let surplus = surplus.count();
     let surplus: Vec<_> = spares.drain(..surplus).collect();
     drop(spares);
-    surplus.into_iter().for_each(|(_, spare)| free(spare));
+    surplus.into_iter().for_each(|(_, spare)| free(spare, RETURNED_FROM));
     None
 }
 
@@ -130,17 +130,19 @@ pub async fn free_unused_spares() {
         let unused: Option<Vec<_>> = SPARES
             .try_lock()
             .map(|mut spares| spares.extract_if(.., |(since, _)| since.elapsed() > SPARE_LIFETIME).collect());
-        unused.into_iter().flatten().for_each(|(_, spare)| free(spare));
+        unused.into_iter().flatten().for_each(|(_, spare)| free(spare, REUSED_FROM));
     }
 }
 
-/// glibc keeps a freed block's pages for another that fits, so blocks of many sizes would add up past the budget.
+/// glibc keeps a freed block's pages in its thread's arena, where blocks of many sizes and threads would add up
+/// past the budget. So those of a block of at least `returned_from` bytes go back to the system first.
 #[allow(unsafe_code)]
-fn free(mut spare: Vec<u8>) {
+#[cfg_attr(not(target_os = "linux"), allow(unused))]
+fn free(mut spare: Vec<u8>, returned_from: usize) {
     #[cfg(target_os = "linux")]
-    if spare.capacity() >= RETURNED_FROM {
+    if spare.capacity() >= returned_from {
         const LARGEST_PAGE: usize = 64 << 10;
-        let skipped = spare.as_ptr().align_offset(LARGEST_PAGE);
+        let skipped = spare.as_ptr().align_offset(LARGEST_PAGE).min(spare.capacity());
         let len = (spare.capacity() - skipped) / LARGEST_PAGE * LARGEST_PAGE;
         // SAFETY: these whole pages lie within the vector's memory, which is not read again.
         unsafe { libc::madvise(spare.as_mut_ptr().add(skipped).cast(), len, libc::MADV_DONTNEED) };
