@@ -173,16 +173,20 @@ impl Waits {
     }
 }
 
-/// This thread's, in nanoseconds. Without that clock no credit is earned, and nothing polls.
+/// This thread's, in nanoseconds.
+#[cfg(unix)]
 #[allow(unsafe_code)]
 fn cpu_time() -> i64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place for the result.
-    #[cfg(unix)]
-    unsafe {
-        libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time)
-    };
-    time.tv_sec * 1_000_000_000 + time.tv_nsec as i64
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// Without that clock no credit is earned, and nothing polls.
+#[cfg(not(unix))]
+fn cpu_time() -> i64 {
+    0
 }
 
 #[cfg(test)]
