@@ -2,7 +2,7 @@ site_name: tensorwire
 theme: readthedocs
 nav:
   - Codec: [codec.md, model-files.md]
-  - Server: [server.md, streaming.md, batching.md, overload.md, servicers.md, triton.md, deployment.md]
+  - Server: [server.md, streaming.md, batching.md, overload.md, servicers.md, grpc.md, triton.md, deployment.md]
   - Client: client.md
   - Messages: [migration.md, schemas.md]
   - Reference: [api.md, limits.md, performance.md, architecture.md]

@@ -26,6 +26,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import coreml as coreml
+    from . import grpc as grpc
     from . import kserve as kserve
     from . import mmdeploy as mmdeploy
     from . import onnx as onnx

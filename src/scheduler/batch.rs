@@ -160,6 +160,10 @@ impl Batch {
         let stall_timeout = self.queue.workers.stall_timeout.filter(|_| flow == Flow::Wait);
         let stall = stall_timeout.and_then(|timeout| Some(call.replies.waiting_since()? + timeout));
         let now = Instant::now();
+        if stall.is_some() {
+            // It is not stuck, since it would give way.
+            self.queue.note_progress();
+        }
         // A slow reader can look stopped for long, since HTTP/2 grants window in large steps. So it may keep a worker
         // that nobody else needs.
         if stall.is_some_and(|stall| stall <= now) && self.queue.has_waiting_calls() {

@@ -21,7 +21,7 @@ pub struct Origin {
     pub headers: HeaderMap,
     pub peer: Arc<Peer>,
     pub deadline: Option<Instant>,
-    /// Those that have yet to be sent.
+    /// Reply headers that have not been sent yet.
     pub reply_headers: Mutex<HeaderMap>,
 }
 
@@ -54,7 +54,7 @@ pub struct Call {
     subject: Subject,
     /// Whether it may have many requests or replies.
     pub(super) is_stream: bool,
-    /// They go to the origin with the first reply, so that a batch that is run again leaves none behind.
+    /// Held back until the first reply, so that a failed batch can discard them before its calls run again.
     reply_headers: Mutex<Option<HeaderMap>>,
     pub(super) replies: Mailbox<(Reply, Lease)>,
 }
@@ -105,8 +105,8 @@ impl Call {
         rpc
     }
 
-    /// A call that says the same, for some of this one's rows.
-    pub(super) fn twin(&self) -> Self {
+    /// A copy for one piece of a call that is split.
+    pub(super) fn for_piece(&self) -> Self {
         Self::about(Subject::Inference(self.inference().clone()), self.origin.clone())
     }
 
@@ -124,7 +124,7 @@ impl Call {
         !self.replies.has_ended() && !self.has_expired()
     }
 
-    /// Says whether they were in time: they must come before the first reply.
+    /// Returns false if the first reply has gone already.
     pub fn set_reply_headers(&self, headers: HeaderMap) -> bool {
         self.reply_headers.lock().as_mut().map(|unsent| unsent.extend(headers)).is_some()
     }

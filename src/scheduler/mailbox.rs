@@ -78,7 +78,7 @@ impl<T> Mailbox<T> {
         state.items.is_empty() && matches!(state.outcome, Some(Ok(())))
     }
 
-    /// Whether it was ended by another than its writer.
+    /// Whether it was cancelled.
     pub fn is_cut_short(&self) -> bool {
         self.0.lock().is_cut_short
     }
@@ -119,7 +119,7 @@ impl<T> Mailbox<T> {
         if let Some((item, size)) = state.items.pop_front() {
             state.unread_bytes -= size;
             state.allowed_items = UNREAD_ITEMS.min(state.allowed_items + 1);
-            // Waking at the half saves a thread switch for each item.
+            // Waking the writer only once half is read saves a thread switch for each item.
             if state.waiting_since.is_some() {
                 state.waiting_since = state.is_filled_to(2).then(Instant::now);
                 state.writer.iter().filter(|_| state.waiting_since.is_none()).for_each(Waker::wake_by_ref);

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::call::{Call, Origin};
-use super::queue::{Queue, Replies, Workers};
+use super::queue::{Queue, Workers};
+use super::replies::Replies;
 use super::rows;
 use super::rpc::Rpc;
 use super::signature::{Signature, sort_as_declared, unknown};
@@ -22,14 +23,14 @@ pub struct Definition {
     pub batching: Option<Batching>,
     /// Whether its handler yields any number of replies.
     pub is_streaming: bool,
-    /// What clients are told of a model that takes rows, but whose calls are not joined; or else 0.
+    /// The `max_batch_size` to report for a model that does not batch here, or 0.
     pub declared_batch_size: usize,
     /// For each output, the names of its classes.
     pub class_labels: foldhash::HashMap<String, Vec<String>>,
 }
 
 impl Definition {
-    /// Of a queue for the methods of a gRPC service.
+    /// Describes the queue that a gRPC service's methods share.
     pub fn of_service(name: String, workers: Workers) -> Self {
         let (platform, signatures, declared_batch_size, class_labels) = Default::default();
         Self {
@@ -55,7 +56,7 @@ pub struct Model {
     pub class_labels: foldhash::HashMap<String, Vec<String>>,
     pub declared_batch_size: usize,
     pub queue: Arc<Queue>,
-    /// Of all versions under its name.
+    /// The part of the memory budget that all versions of the model share.
     pub share: Arc<Share>,
     /// The names in the first full reply, for a model that declares none.
     pub seen_outputs: OnceLock<Vec<String>>,
@@ -80,7 +81,7 @@ impl Model {
         self.queue.submit(call, inputs, lease, 1, true)
     }
 
-    /// Queues a call to the servicer that this stands for.
+    /// Queues a call to a servicer, if this is a service's queue.
     pub fn open(&self, origin: Arc<Origin>, rpc: Rpc, lease: Lease) -> Result<Replies> {
         self.queue.submit(Call::to_servicer(origin, rpc), Arrays::new(), lease, 1, true)
     }
@@ -120,7 +121,7 @@ impl Model {
         let pieces = stream::iter((0..rows).step_by(max_rows)).map(|start| {
             let range = start..rows.min(start + max_rows);
             let piece = inputs.iter().map(|(name, array)| (name.clone(), rows::cut(array, range.clone()))).collect();
-            let replies = self.queue.submit(call.twin(), piece, empty_lease.sibling(), range.len(), true);
+            let replies = self.queue.submit(call.for_piece(), piece, empty_lease.sibling(), range.len(), true);
             async { only(replies?).await }
         });
         let answered =

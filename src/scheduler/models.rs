@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::metrics::{self, ModelMetrics};
 use super::model::{Definition, Model};
-use super::queue::{Places, Queue};
+use super::queue::{Queue, QueueSlots};
 use super::signature::unknown;
 use crate::codec::Version;
 use crate::transport::{Budget, Code, Result, Share, Status};
@@ -61,7 +61,7 @@ impl fmt::Display for MissingModel {
 
 impl std::error::Error for MissingModel {}
 
-/// The versions under one name; never none.
+/// The versions of one model. There is at least one.
 struct Family {
     versions: BTreeMap<i64, Arc<Model>>,
     labels: BTreeMap<String, i64>,
@@ -75,7 +75,7 @@ struct Table {
     services: Vec<(Arc<Model>, bool)>,
     /// Whether clients load the models, so that the server is ready without any.
     loads_on_request: bool,
-    /// What all versions under a name have in common.
+    /// The metrics and the budget share of each name.
     accounts: BTreeMap<String, (Arc<ModelMetrics>, Arc<Share>)>,
 }
 
@@ -96,7 +96,7 @@ impl Table {
 pub struct Models {
     table: RwLock<Table>,
     budget: Arc<Budget>,
-    places: Arc<Places>,
+    slots: Arc<QueueSlots>,
     /// Also tells of every change to the table.
     phase: watch::Sender<Phase>,
     /// Counts the calls that fail before they have a model.
@@ -108,7 +108,7 @@ impl Models {
         Self {
             table: RwLock::default(),
             budget,
-            places: Places::new(max_queued_calls),
+            slots: QueueSlots::new(max_queued_calls),
             phase: watch::Sender::new(Phase::Serving),
             unresolved: Arc::default(),
         }
@@ -121,7 +121,7 @@ impl Models {
             definition;
         self.change(|table| {
             let account = table.accounts.entry(name.clone()).or_insert_with(|| (Arc::default(), self.budget.share()));
-            let queue = Queue::new(name.clone(), self.places.clone(), workers, batching, account.0.clone());
+            let queue = Queue::new(name.clone(), self.slots.clone(), workers, batching, account.0.clone());
             let model = Arc::new(Model {
                 name: name.clone(),
                 version,
@@ -205,7 +205,7 @@ impl Models {
         }))
     }
 
-    /// Whether calls are welcome, and some model or servicer can answer them, or clients are to load the first.
+    /// The readiness probe: some model or servicer can answer, or clients are to load the first model.
     pub fn is_ready(&self) -> bool {
         let is_serving = *self.phase.borrow() == Phase::Serving;
         let table = self.table.read();

@@ -1,34 +1,32 @@
-//! Where a model's callers meet its workers.
+//! A model's queue: callers submit jobs, and workers take them in batches.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
+use std::task::Waker;
 use std::time::Duration;
 
-use futures_util::Stream;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use super::call::{Call, Job, Reply};
+use super::call::{Call, Job};
 use super::metrics::{ModelMetrics, Statistics};
 use super::overload::{Load, Outcome, Run};
+use super::replies::Replies;
 use super::waiting::{Batching, Jobs, Waiting};
 use crate::tensor::Arrays;
-use crate::transport::grpc::Framed;
 use crate::transport::{Lease, Result, Status, status};
 
 const LONG_WAIT_FOR_STREAM: Duration = Duration::from_secs(1);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// Counts the calls in all queues of a server.
-pub(super) struct Places {
+pub(super) struct QueueSlots {
     limit: usize,
     taken: AtomicUsize,
     queues: AtomicUsize,
 }
 
-impl Places {
+impl QueueSlots {
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit, taken: AtomicUsize::new(0), queues: AtomicUsize::new(0) })
     }
@@ -61,17 +59,17 @@ pub struct Workers {
 /// Why a worker got no batch.
 #[derive(Debug, PartialEq, Eq)]
 pub enum NoBatch {
-    /// It will be woken; or else should ask again at this time.
+    /// None is ready. The worker will be woken, but should also ask again at this time.
     Yet(Option<Instant>),
     /// The model has been removed, and its calls are done.
     Ended,
 }
 
 pub struct Queue {
-    /// Of its model, for the log.
+    /// The model's name, for the log.
     name: String,
     state: Mutex<State>,
-    places: Arc<Places>,
+    slots: Arc<QueueSlots>,
     created: Instant,
     /// In milliseconds since `created`.
     last_progress: AtomicU64,
@@ -84,12 +82,12 @@ pub struct Queue {
 struct State {
     waiting: Waiting,
     load: Load,
-    /// How many of those `places` and the metrics know of.
+    /// The queue's length as `slots` and the metrics last saw it.
     counted: usize,
     arrivals: u64,
     /// The last is woken first, since its caches are the warmest.
     idle_workers: Vec<Waker>,
-    /// Has been woken and has yet to come. It wakes the next, so that workers do not crowd the GIL.
+    /// Only one worker is woken at a time, and it wakes the next, so that they do not all contend for the GIL.
     woken_worker: Option<Waker>,
     is_hurried: bool,
     is_closed: bool,
@@ -99,12 +97,12 @@ struct State {
 impl Queue {
     pub(super) fn new(
         name: String,
-        places: Arc<Places>,
+        slots: Arc<QueueSlots>,
         workers: Workers,
         batching: Option<Batching>,
         metrics: Arc<ModelMetrics>,
     ) -> Arc<Self> {
-        places.queues.fetch_add(1, Relaxed);
+        slots.queues.fetch_add(1, Relaxed);
         let state = State {
             waiting: Waiting::default(),
             load: Load::new(workers.count, batching.as_ref().map_or(1, |batching| batching.max_rows)),
@@ -119,7 +117,7 @@ impl Queue {
         Arc::new(Self {
             name,
             state: Mutex::new(state),
-            places,
+            slots,
             created: Instant::now(),
             last_progress: AtomicU64::new(0),
             workers,
@@ -140,7 +138,7 @@ impl Queue {
         let (call, arrived) = (Arc::new(call), Instant::now());
         let mut job = Box::new(Job { call: call.clone(), inputs, lease, number: 0, arrived, rows });
         let mut state = self.state.lock();
-        self.places.admit(state.waiting.len())?;
+        self.slots.admit(state.waiting.len())?;
         if let Some(left) = call.origin.deadline.map(|deadline| deadline - arrived)
             && let Some(latency) =
                 state.load.expected_latency(state.waiting.rows(), arrived).filter(|&time| time > left)
@@ -150,10 +148,26 @@ impl Queue {
         }
         state.arrivals += 1;
         job.number = state.arrivals;
-        let replies = Replies { call, queue: self.clone(), number: job.number, arrived, last_lease: Lease::default() };
+        let replies = Replies::new(call, self.clone(), job.number, arrived);
         state.waiting.push(job, runs_alone, self.batching.as_ref());
         self.settle(state);
         Ok(replies)
+    }
+
+    /// For a call whose caller has left before its answer.
+    pub(super) fn withdraw(&self, call: &Call, number: u64, arrived: Instant) {
+        let mut state = self.state.lock();
+        let withdrawn = state.waiting.remove(number, self.batching.as_ref());
+        // Leaving is how a stream usually ends.
+        if withdrawn.is_some() || !call.is_stream {
+            let now = Instant::now();
+            state.load.note_miss(now);
+            if call.origin.deadline.is_none() {
+                state.load.note_hang_up(now - arrived, now);
+            }
+        }
+        self.settle(state);
+        drop(withdrawn);
     }
 
     /// Gives the jobs of a failed batch their old places back, to run one by one.
@@ -186,7 +200,7 @@ impl Queue {
     fn recount(&self, state: &mut State) {
         let change = state.waiting.len().wrapping_sub(state.counted);
         state.counted = state.waiting.len();
-        self.places.taken.fetch_add(change, Relaxed);
+        self.slots.taken.fetch_add(change, Relaxed);
         self.metrics.queue_depth.inc_by(change as i64);
     }
 
@@ -301,7 +315,7 @@ impl Queue {
     }
 
     pub(super) fn close(&self) {
-        self.places.queues.fetch_sub(1, Relaxed);
+        self.slots.queues.fetch_sub(1, Relaxed);
         let mut state = self.state.lock();
         (state.is_closed, state.is_hurried) = (true, true);
         let woken = state.woken_worker.take();
@@ -312,66 +326,4 @@ impl Queue {
 fn cannot_make_deadline(needed: Duration, left: Duration) -> Status {
     let text = format!("the model is overloaded: the call would take {needed:.1?}, and its deadline is in {left:.1?}");
     status::overloaded(text, needed - left)
-}
-
-/// What a call's handler gives: one set of outputs, or for a stream any number, or a failure at
-/// the end. Dropping it withdraws the call: deadlines and lost connections all work that way.
-pub struct Replies {
-    call: Arc<Call>,
-    queue: Arc<Queue>,
-    number: u64,
-    arrived: Instant,
-    /// Pays for the reply that is being sent.
-    last_lease: Lease,
-}
-
-impl Replies {
-    pub fn call(&self) -> &Arc<Call> {
-        &self.call
-    }
-
-    /// Whether the call has succeeded, and nothing is left to read.
-    pub fn is_complete(&self) -> bool {
-        self.call.replies.is_complete()
-    }
-
-    /// For a call to a servicer.
-    pub fn poll_message(&mut self, reader: &Waker) -> Poll<Option<Result<Framed>>> {
-        self.call.replies.poll(reader).map_ok(|(reply, lease)| {
-            let Reply::Message(message) = reply else { unreachable!("a servicer gave arrays") };
-            message.holding(lease)
-        })
-    }
-}
-
-impl Stream for Replies {
-    type Item = Result<Arrays>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.last_lease = Lease::default();
-        self.call.replies.poll(context.waker()).map_ok(|(reply, lease)| {
-            let Reply::Arrays(outputs) = reply else { unreachable!("a model gave a message") };
-            self.last_lease = lease;
-            outputs
-        })
-    }
-}
-
-impl Drop for Replies {
-    fn drop(&mut self) {
-        if self.call.abandon() {
-            let mut state = self.queue.state.lock();
-            let withdrawn = state.waiting.remove(self.number, self.queue.batching.as_ref());
-            // Leaving is how a stream usually ends.
-            if withdrawn.is_some() || !self.call.is_stream {
-                let now = Instant::now();
-                state.load.note_miss(now);
-                if self.call.origin.deadline.is_none() {
-                    state.load.note_hang_up(now - self.arrived, now);
-                }
-            }
-            self.queue.settle(state);
-            drop(withdrawn);
-        }
-    }
 }

@@ -41,12 +41,12 @@ impl Rpc {
         self.requests.deliver(request.map(|request| (request, size)), is_last.then_some(Ok(())));
     }
 
-    /// After the last, the call tells whether it was cancelled.
+    /// None after the last request, and also if the call was cancelled.
     pub fn poll_request(&self, worker: &Waker) -> Poll<Option<Message>> {
         self.requests.poll(worker).map(|request| request.and_then(Result::ok))
     }
 
-    /// Has `watcher` woken when the call is over, however it ends. Says whether that is yet to come.
+    /// Wakes `watcher` when the call ends in any way. Returns false if it has ended already.
     pub fn watch(&self, watcher: &Waker) -> bool {
         let End::Ahead(slot) = &mut *self.end.lock() else { return false };
         *slot = Some(watcher.clone());

@@ -150,7 +150,8 @@ def test_reading_what_callers_need_not_share_fails_even_a_lone_call(serve, conne
 
 
 @pytest.mark.parametrize(
-    ("options", "text"), [({"batch_by": []}, "needs max_batch_size"), ({"batch_by": ["a b"], "max_batch_size": 2}, "'a b'")]
+    ("options", "text"),
+    [({"batch_by": []}, "needs max_batch_size"), ({"batch_by": ["a b"], "max_batch_size": 2}, "'a b'")],
 )
 def test_a_bad_batch_by_is_refused(options, text):
     with pytest.raises(ValueError, match=text):

@@ -41,7 +41,11 @@ def sending(inputs, protocol="tfserving", **options):
 def test_calls_merge_across_protocols_and_get_their_own_rows(queue_up):
     xs = [X[:rows] + 10 * index for index, rows in enumerate([1, 2, 0, 2])]
     calls = [sending({"x": x}, protocol) for x, protocol in zip(xs, PROTOCOLS, strict=True)]
-    over_http = partial(fetch, path="/v2/models/m/infer", body={"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [0.5, 1, 2]}]})
+    over_http = partial(
+        fetch,
+        path="/v2/models/m/infer",
+        body={"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [0.5, 1, 2]}]},
+    )
     (*futures, http), batches, server = queue_up([*calls, over_http])
     assert [len(batch["x"]) for batch in batches] == [6]
     for x, future in zip(xs, futures, strict=True):

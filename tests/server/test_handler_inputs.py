@@ -30,7 +30,8 @@ def test_tensors_come_in_declared_order_or_else_as_they_were_sent(serve, connect
 
 
 @pytest.mark.parametrize(
-    ("dtype", "expected"), [(str, "Zürich"), ("U9", "Zürich"), *((d, "Zürich".encode()) for d in (bytes, "string", None))]
+    ("dtype", "expected"),
+    [(str, "Zürich"), ("U9", "Zürich"), *((d, "Zürich".encode()) for d in (bytes, "string", None))],
 )
 def test_strings_arrive_as_they_are_declared(serve, connect, dtype, expected):
     seen = []

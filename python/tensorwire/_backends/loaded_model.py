@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from .._server.call import Call
-from .._server.model import DEFAULT_SIGNATURE, Described, Signature
+from .._server.declarations import DEFAULT_SIGNATURE, Described, Signature
 
 Arrays = dict[str, NDArray[Any]]
 

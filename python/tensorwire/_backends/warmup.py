@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import tfserving
 from .._server.call import Call
-from .._server.model import DEFAULT_SIGNATURE
+from .._server.declarations import DEFAULT_SIGNATURE
 from ..tfserving._warmup import read_records
 from ..tfserving.input_pb2 import Input
 from ..tfserving.prediction_log_pb2 import PredictionLog

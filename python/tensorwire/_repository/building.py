@@ -10,16 +10,9 @@ from .._backends.folders import files_under
 from .._backends.loaded_model import LoadedModel
 from .._backends.loading import load_files
 from .._backends.registry import locate
-from .._server.model import (
-    DEFAULT_SIGNATURE,
-    Handler,
-    Model,
-    Signature,
-    Spec,
-    default_workers,
-    describe_handler,
-    wants_call,
-)
+from .._server.declarations import DEFAULT_SIGNATURE, Signature, Spec, describe_handler
+from .._server.handlers import Handler, wants_call
+from .._server.model import Model, default_workers
 from .._server.server import Server
 from .entries import TRITON_CONFIG, Settings
 from .importing import import_target

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._backends.backend import RuntimeOptions
-from .._server.model import Spec
+from .._server.declarations import Spec
 
 TRITON_CONFIG = "config.pbtxt"
 

@@ -18,6 +18,8 @@ class Tls:
     Files are read again for each new connection, so a renewed certificate needs no restart.
     """
 
+    __module__ = "tensorwire"
+
     cert: Pem | None = None
     key: Pem | None = field(default=None, repr=False)
     ca: Pem | None = None

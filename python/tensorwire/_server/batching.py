@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-if TYPE_CHECKING:
-    from .model import Signature, Spec
+from .declarations import Signature, Spec
 
 PER_REQUEST_HEADERS = (
     # Deadlines and lengths
@@ -99,7 +98,7 @@ class _NamedHeaders(dict[str, str | bytes]):
             return _NamedHeaders(self, self._names)
 
 
-def check_rows(signature: "Signature", max_batch_size: int) -> None:
+def check_rows(signature: Signature, max_batch_size: int) -> None:
     """Refuse a signature whose shapes show that the rows of an output are not the callers' rows."""
     inputs = signature.inputs or []
     row_names = {_dim_name(spec, 0) for spec in inputs} - {None}
@@ -125,7 +124,7 @@ def check_rows(signature: "Signature", max_batch_size: int) -> None:
         )
 
 
-def check_padding(signature: "Signature", padded: Collection[str]) -> None:
+def check_padding(signature: Signature, padded: Collection[str]) -> None:
     """Refuse a signature with an output that could show padding and cannot be cut back."""
     if signature.inputs is not None and not any(spec.name in padded for spec in signature.inputs):
         return
@@ -139,9 +138,9 @@ def check_padding(signature: "Signature", padded: Collection[str]) -> None:
                 )
 
 
-def _dim_name(spec: "Spec", axis: int) -> str | None:
+def _dim_name(spec: Spec, axis: int) -> str | None:
     return spec.dim_names[axis] if axis < len(spec.dim_names) else None
 
 
-def _described(spec: "Spec") -> str:
+def _described(spec: Spec) -> str:
     return f"{spec.name!r} {[_dim_name(spec, axis) or size for axis, size in enumerate(spec.shape or ())]}"

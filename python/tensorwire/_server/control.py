@@ -5,8 +5,10 @@ from typing import Protocol
 
 from .._native import rpc
 from .call import served
+from .declarations import Signature, to_specs
 from .failures import fail
-from .model import Handler, Model, Signature, to_specs, wants_call, with_call
+from .handlers import Handler, wants_call, with_call
+from .model import Model
 
 _UPLOAD_NAME = "mmdeploy upload"
 

@@ -13,8 +13,10 @@ from .._native import rpc
 from .._rpc import checks
 from .._rpc.tls import PemParts, Tls, read_pem
 from .control import Repository, Uploads
+from .declarations import Declared, describe_handler, redeclared
+from .handlers import Handler, wants_call
 from .listener import Listener
-from .model import Declared, Handler, Model, default_workers, describe_handler, redeclared, wants_call
+from .model import Model, default_workers
 from .padding import Scalar
 from .running import Running
 from .signals import sigterm_as_interrupt

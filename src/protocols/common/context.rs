@@ -23,7 +23,7 @@ use crate::transport::{self, Code, Lease, Received, Result, Status, status};
 /// The headers that may hold a request's id, where its message has none.
 const ID_HEADERS: [&str; 2] = ["x-request-id", "x-ms-client-request-id"];
 
-/// An inference call is counted and logged when this is dropped, so however it ends.
+/// Dropping it counts and logs an inference call, so that no way of ending skips that.
 pub struct RequestContext {
     pub host: Arc<Host>,
     pub origin: Arc<Origin>,
@@ -61,14 +61,14 @@ impl RequestContext {
         }
     }
 
-    /// Another context on the same request, which is not counted until it is told to be.
+    /// A context for one message of a stream. It is counted only if `counted_as` is set.
     pub fn fork(&self) -> Self {
         let mut fork = Self::new(self.host.clone(), self.origin.clone(), self.transport);
         fork.lease = self.lease.sibling();
         fork
     }
 
-    /// Takes the call away, for a stream of replies that outlives its headers.
+    /// Moves the context out, for a stream of replies that outlives the route's function.
     pub fn hand_over(&mut self) -> Self {
         let mut rest = self.fork();
         rest.was_queued = true;

@@ -20,11 +20,11 @@ pub const IS_FINAL: &str = "triton_final_response";
 pub const REGION: &str = "shared_memory_region";
 pub const OFFSET: &str = "shared_memory_offset";
 pub const BYTE_SIZE: &str = "shared_memory_byte_size";
-/// Ours. A request must name an output to place it, and with this on any of them the names are no filter.
+/// Our extension. Naming an output for shared memory would filter out the others, unless one has this parameter.
 pub const ALL_OUTPUTS: &str = "tensorwire_all_outputs";
 const CLASS_COUNT: &str = "classification";
 
-/// No state is kept between calls, and nothing holds those of a sequence to one worker or to their order.
+/// Sequences would need calls to keep their order and their worker, which the scheduler does not promise.
 pub fn refuse_sequences(header: &Header) -> Result<()> {
     let is_set = |key: &&str| match header.parameters.get(*key) {
         None | Some(Parameter::Unset | Parameter::Bool(false) | Parameter::Int(0) | Parameter::UInt(0)) => false,

@@ -23,10 +23,11 @@ use crate::scheduler::{self, Call, Flow, Model, NoBatch, Signature};
 use crate::tensor::Arrays;
 use crate::transport::{Code, Result, Status, busy_poll};
 
-/// Only a thread that holds the GIL can free an array that was sent from where it lay. So while
-/// one is out, an idle worker comes back this often.
+/// An array that was sent without a copy can only be freed under the GIL. So while one is in
+/// flight, an idle worker comes back this often.
 const COLLECTION_INTERVAL: Duration = Duration::from_millis(500);
-const NEWCOMERS_TURN: Duration = Duration::from_micros(500);
+/// How long a generator releases the GIL for a stream that is about to start.
+const GIL_HANDOVER: Duration = Duration::from_micros(500);
 
 /// Yields batches until its model has been removed.
 #[pyclass(frozen, module = "tensorwire._native.rpc")]
@@ -167,7 +168,7 @@ impl Batch {
     fn wait_for_reader(&self, py: Python<'_>) -> bool {
         // A quick generator would keep the GIL for milliseconds from a stream that has yet to begin.
         if self.0.lock().has_newcomer() {
-            sleep(py, Some(Instant::now() + NEWCOMERS_TURN));
+            sleep(py, Some(Instant::now() + GIL_HANDOVER));
         }
         loop {
             match with_thread_waker(|waker| self.0.lock().flow(waker)) {

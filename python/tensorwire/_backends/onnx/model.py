@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..._errors import RpcError, StatusCode
 from ..._server.call import Call
-from ..._server.model import Signature, Spec, to_spec
+from ..._server.declarations import Signature, Spec, to_spec
 from ..backend import RuntimeOptions, import_extra
 from ..cores import threads_for
 from ..loaded_model import Arrays, LoadedModel

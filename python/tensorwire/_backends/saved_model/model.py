@@ -16,7 +16,7 @@ import numpy as np
 
 from ..._errors import RpcError, StatusCode
 from ..._server.call import Call
-from ..._server.model import Method, Signature, Spec, to_spec
+from ..._server.declarations import Method, Signature, Spec, to_spec
 from ..backend import RuntimeOptions, import_extra
 from ..cores import threads_for
 from ..loaded_model import Arrays, LoadedModel, find_signature

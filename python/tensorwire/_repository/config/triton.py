@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._backends.backend import RuntimeOptions
 from ..._backends.registry import BACKENDS
-from ..._server.model import Spec
+from ..._server.declarations import Spec
 from ..entries import TRITON_CONFIG, Entry, Settings
 from .text_file import ConfigFile
 

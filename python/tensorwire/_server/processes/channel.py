@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..model import Handler
+from ..handlers import Handler
 
 
 class Job(NamedTuple):

@@ -16,7 +16,7 @@ from pathlib import Path
 from ..._errors import RpcError, StatusCode
 from ..._native.rpc import Health
 from ..file_stamps import Stamps, stamps
-from ..model import Handler
+from ..handlers import Handler
 from . import worker
 from .channel import Channel, Job, Ready
 from .user_files import files_near

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from ..call import Call
-from ..model import Described, Handler, Outputs
+from ..declarations import Described
+from ..handlers import Handler, Outputs
 from .channel import Channel, Ready
 from .pool import Pool
 from .remote_call import PackedCall, Question, answer

@@ -16,7 +16,8 @@ from typing import Any
 from ..._arrays import as_array
 from ..._errors import RpcError
 from ..._tables import entries_of
-from ..model import describe_handler, is_streaming, wants_call, with_call
+from ..declarations import describe_handler
+from ..handlers import is_streaming, wants_call, with_call
 from ..signals import caught
 from . import logs
 from .channel import Channel, HandlerFailed, Job, Ready
