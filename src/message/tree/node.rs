@@ -1,6 +1,8 @@
 //! One message.
 
 use std::cell::{Ref, RefCell, RefMut};
+use std::convert::Infallible;
+use std::mem::{ManuallyDrop, replace};
 use std::ptr;
 
 use smallvec::SmallVec;
@@ -122,14 +124,23 @@ impl Node {
     }
 
     /// Sets a singular scalar.
-    #[inline(always)]
     pub fn set(&self, field: &'static Field, value: Value) {
+        let Ok(()) = self.set_with(field, || Ok::<_, Infallible>(value));
+    }
+
+    /// The message becomes present even if `make` fails, as in upb. `make` may do anything to it.
+    #[inline(always)]
+    pub fn set_with<E>(&self, field: &'static Field, make: impl FnOnce() -> Result<Value, E>) -> Result<(), E> {
+        drop(self.entries_mut());
+        // Nothing unwinds now that the message is open. Without a drop to prepare for, the value stays in registers.
+        let value = ManuallyDrop::new(make()?);
         let mut entries = self.entries_mut();
         entries.select(field);
         match entries.find(field) {
-            Ok(index) => entries.0[index].value = value,
-            Err(index) => entries.insert(index, field, value),
+            Ok(index) => drop(replace(&mut entries.0[index].value, ManuallyDrop::into_inner(value))),
+            Err(index) => entries.insert(index, field, ManuallyDrop::into_inner(value)),
         }
+        Ok(())
     }
 
     /// The message in a singular field, or a stub.

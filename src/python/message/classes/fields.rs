@@ -44,10 +44,11 @@ fn get_child<'py>(py: Python<'py>, node: &Rc<Node>, field: &'static Field) -> Ob
 #[inline(always)]
 fn set_scalar(node: &Rc<Node>, field: &'static Field, value: Option<&Object<'_>>) -> PyResult<()> {
     let value = value.ok_or_else(cannot_delete)?;
-    // As in upb, the message becomes present even if the value is refused.
-    node.touch();
-    node.set(field, from_python(field, value)?);
-    Ok(())
+    node.set_with(
+        field,
+        #[inline(always)]
+        || from_python(field, value),
+    )
 }
 
 #[cold]

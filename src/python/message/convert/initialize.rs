@@ -23,10 +23,7 @@ pub fn init_field(node: &Rc<Node>, name: &Object<'_>, value: &Object<'_>) -> PyR
         Shape::Repeated if field.message.is_some() => init_messages(&node.list(field), value),
         Shape::Repeated => extend_scalars(&node.list(field), value),
         _ if field.message.is_some() => init_message(&node.child(field)?, value),
-        _ => {
-            node.set(field, from_python(field, value)?);
-            Ok(())
-        }
+        _ => node.set_with(field, || from_python(field, value)),
     }
 }
 
