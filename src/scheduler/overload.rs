@@ -162,7 +162,7 @@ impl Load {
         (now < self.last_hang_up + MEMORY.max(2 * patience)).then_some(patience)
     }
 
-    /// Whether a caller without a deadline is likely to hang up before its answer.
+    /// Whether a caller is likely to hang up before its answer.
     /// One that has outwaited the others is patient, and keeps its place.
     pub fn is_about_to_hang_up(&self, arrived: Instant, now: Instant) -> bool {
         let Some(patience) = self.patience(now) else { return false };

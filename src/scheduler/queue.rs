@@ -94,6 +94,18 @@ struct State {
     next_warning: Instant,
 }
 
+impl State {
+    /// While a good part of the queue is callers that hang up, and the oldest call is about to.
+    fn is_newest_first(&self, now: Instant) -> bool {
+        4 * self.waiting.without_deadline() >= self.waiting.len()
+            && self.waiting.oldest().is_some_and(|job| self.load.is_about_to_hang_up(job.arrived, now))
+    }
+
+    fn rows_ahead_of_new_call(&self, now: Instant) -> usize {
+        if self.is_newest_first(now) { 0 } else { self.waiting.rows() }
+    }
+}
+
 impl Queue {
     pub(super) fn new(
         name: String,
@@ -141,7 +153,7 @@ impl Queue {
         self.slots.admit(state.waiting.len())?;
         if let Some(left) = call.origin.deadline.map(|deadline| deadline - arrived)
             && let Some(latency) =
-                state.load.expected_latency(state.waiting.rows(), arrived).filter(|&time| time > left)
+                state.load.expected_latency(state.rows_ahead_of_new_call(arrived), arrived).filter(|&time| time > left)
         {
             state.load.note_miss(arrived);
             return Err(cannot_make_deadline(latency, left));
@@ -158,6 +170,9 @@ impl Queue {
     pub(super) fn withdraw(&self, call: &Call, number: u64, arrived: Instant) {
         let mut state = self.state.lock();
         let withdrawn = state.waiting.remove(number, self.batching.as_ref());
+        if withdrawn.is_some() {
+            self.warn_of_long_wait(&mut state, call, arrived.elapsed());
+        }
         // Leaving is how a stream usually ends.
         if withdrawn.is_some() || !call.is_stream {
             let now = Instant::now();
@@ -245,23 +260,26 @@ impl Queue {
             waiting.remove(*number, self.batching.as_ref());
             load.note_miss(now);
         }
-        let is_lost = |job: &Job| job.call.origin.deadline.is_none() && load.is_about_to_hang_up(job.arrived, now);
-        let newest_first = waiting.oldest().is_some_and(is_lost);
-        waiting.take(self.batching.as_ref(), state.is_hurried, newest_first)
+        let newest_first = state.is_newest_first(now);
+        state.waiting.take(self.batching.as_ref(), state.is_hurried, newest_first)
     }
 
     /// Tells the log of defaults that cost this model its throughput.
     fn warn_of_settings(&self, state: &mut State, jobs: &Jobs, now: Instant) {
-        let (name, waited) = (&self.name, now - jobs[0].arrived);
+        let name = &self.name;
         if let Some(header) = self.batching.as_ref().and_then(|rule| state.waiting.separating_header(jobs, rule)) {
             log::warn!(
                 "model {name:?}: callers that differ in the header \"{header}\" do not share a batch; \
                  list the headers that its handler reads in batch_by=[...]"
             );
         }
-        if jobs[0].call.is_stream && waited >= LONG_WAIT_FOR_STREAM && now >= state.next_warning {
-            state.next_warning = now + BETWEEN_WARNINGS;
-            let workers = self.workers.count;
+        self.warn_of_long_wait(state, &jobs[0].call, now - jobs[0].arrived);
+    }
+
+    fn warn_of_long_wait(&self, state: &mut State, call: &Call, waited: Duration) {
+        if call.is_stream && waited >= LONG_WAIT_FOR_STREAM && Instant::now() >= state.next_warning {
+            state.next_warning = Instant::now() + BETWEEN_WARNINGS;
+            let (name, workers) = (&self.name, self.workers.count);
             log::warn!("a call to {name:?} waited {waited:.1?}: open streams held all its {workers} workers");
         }
     }

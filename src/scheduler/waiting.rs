@@ -81,6 +81,7 @@ pub(super) struct Waiting {
     /// The jobs that need not wait: the lone ones, and the oldest of each group that is full or hurried.
     ready: BTreeSet<u64>,
     rows: usize,
+    without_deadline: usize,
     logged_headers: Vec<HeaderName>,
 }
 
@@ -93,6 +94,10 @@ impl Waiting {
         self.rows
     }
 
+    pub fn without_deadline(&self) -> usize {
+        self.without_deadline
+    }
+
     pub fn oldest(&self) -> Option<&Job> {
         self.entries.values().next().map(|entry| &*entry.job)
     }
@@ -100,6 +105,7 @@ impl Waiting {
     pub fn push(&mut self, job: Box<Job>, runs_alone: bool, batching: Option<&Batching>) {
         let number = job.number;
         self.rows += job.rows;
+        self.without_deadline += usize::from(job.call.origin.deadline.is_none());
         let may_join = |batching: &&Batching| {
             !runs_alone
                 && (batching.padding.0.is_empty()
@@ -124,6 +130,7 @@ impl Waiting {
     pub fn remove(&mut self, number: u64, batching: Option<&Batching>) -> Option<Box<Job>> {
         let Entry { job, group, length } = self.entries.remove(&number)?;
         self.rows -= job.rows;
+        self.without_deadline -= usize::from(job.call.origin.deadline.is_none());
         match group.zip(batching) {
             None => _ = self.ready.remove(&number),
             Some((key, batching)) => self.change(&key, batching, |group| {

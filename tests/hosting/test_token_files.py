@@ -37,6 +37,7 @@ def test_each_line_has_one_token_or_a_comment(read, text):
     [
         "Bearer secret",
         "secret other",
+        "TOKEN=secret",
         "name: secret",
         '"secret"',
         "secret,",

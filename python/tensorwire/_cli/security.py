@@ -11,7 +11,8 @@ TOKEN_VARIABLE = "TENSORWIRE_TOKEN"
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 # A line of JSON, YAML, INI or CSV, such as `tokens:` or `[`, would be a token that anyone can guess.
-_TOKEN = re.compile(r"""(?!["'\[{;])(?=.*[A-Za-z0-9])[!-~]+(?<![:,])""")
+# `NAME=value` is a line of an environment file.
+_TOKEN = re.compile(r"""(?!["'\[{;]|[A-Z_]+=[^=])(?=.*[A-Za-z0-9])[!-~]+(?<![:,])""")
 
 
 def add_arguments(parser: argparse.ArgumentParser, *, ca_help: str) -> None:
@@ -41,7 +42,7 @@ def tokens(options: argparse.Namespace) -> list[str]:
             # The line is not shown, since it may hold a secret.
             raise ValueError(
                 f"{source}:{number}: expected one token or a # comment, in UTF-8. A token is printable ASCII with a "
-                'letter or digit, and has no spaces, "Bearer", quotes, brackets or separators around it'
+                'letter or digit, and has no spaces, "Bearer", NAME=, quotes, brackets or separators around it'
             )
     if not any(lines):
         raise ValueError(f"{source} holds no token")

@@ -224,3 +224,17 @@ async fn a_parallel_model_whose_runs_are_often_too_long_keeps_its_concurrency() 
     let share = count(&endings, |ending| ending.code == Code::Ok) / endings.len() as f64;
     assert!(share > 0.45, "{share}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn callers_with_deadlines_and_callers_that_hang_up_share_the_capacity() {
+    for setup in &SETUPS[..4] {
+        let (mut flood, mut random) = (poisson(4.0 * setup.capacity(), Caller::Deadline), fastrand::Rng::with_seed(2));
+        let mut either = |_| [Caller::Deadline, Caller::HangsUp][random.usize(..2)];
+        let mut endings =
+            simulate(*setup, 6000, |now| flood(now).into_iter().map(&mut either).collect(), |_| RUN).await;
+        endings.retain(|ending| ending.code == Code::Ok && (2000..6000).contains(&(ending.began + ending.took)));
+        let [first, second] = [Caller::Deadline, Caller::HangsUp]
+            .map(|caller| count(&endings, |ending| ending.caller == caller) / (4000.0 * setup.capacity()));
+        assert!(first.min(second) > 0.2 && first + second > 0.85, "{first:.2} and {second:.2} on {setup:?}");
+    }
+}
