@@ -85,12 +85,11 @@ async fn serve(
                         (peer.is_secure, peer.certificate) = (true, chain.first().map(|first| first.to_vec()));
                         Box::new(secured)
                     }
-                    Err(error) if is_hang_up(&error) => return log::info!("{peer} hung up in the TLS handshake"),
+                    Err(error) if is_hang_up(&error) => return,
                     Err(error) => return log::warn!("the TLS handshake with {peer} failed: {error}"),
                 }
             }
         };
-        // A load balancer's check connects, and hangs up without a word.
         let Ok((first, stream)) = peek(stream).await else { return };
         let stream = Box::new(Layered::new(stream, Lingering::default()));
         let connection = Connection { state, peer: Arc::new(peer), activity: activity.clone() };
@@ -98,10 +97,8 @@ async fn serve(
             b"PRI" => Box::pin(http2::serve(stream, &connection)).await,
             _ => Box::pin(http1::serve(stream, &connection)).await,
         };
-        match served {
-            Ok(()) => {}
-            Err(error) if is_hang_up(&error) => log::info!("{} hung up: {error}", connection.peer),
-            Err(error) => log::warn!("the connection from {} failed: {error}", connection.peer),
+        if let Some(error) = served.err().filter(|error| !is_hang_up(error)) {
+            log::warn!("the connection from {} failed: {error}", connection.peer);
         }
     };
     let serving = pin!(serving);
@@ -112,6 +109,7 @@ async fn serve(
     }
 }
 
+/// Callers that give up and load balancers' checks do this all day, so it is not logged.
 fn is_hang_up(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | UnexpectedEof)

@@ -213,7 +213,7 @@ def test_failed_connections_reach_the_logger_at_a_limited_rate(tmp_path):
     (tmp_path / "pem").write_bytes(SERVER.cert + SERVER.key)
     program = """
 import contextlib, logging, socket, sys, threading, tensorwire as tw
-logging.basicConfig(format="%(name)s %(levelname)s %(message)s", stream=sys.stdout)
+logging.basicConfig(format="%(name)s %(levelname)s %(message)s", stream=sys.stdout, level=logging.INFO)
 def offer(server, opening):
     with socket.create_connection(server.address.split(":")) as peer, contextlib.suppress(OSError):
         peer.sendall(opening)
@@ -222,6 +222,7 @@ def offer(server, opening):
 with tw.Server(port=0) as plain, tw.Server(port=0, tls=tw.Tls(cert=sys.argv[1], key=sys.argv[1])) as secure:
     for _ in range(100):
         offer(plain, b"")
+        offer(plain, b"POST /score HTTP/1.1\\r\\n")
         offer(secure, b"")
         offer(secure, b"GET / HTTP/1.1\\r\\n\\r\\n")
     offer(plain, b"\\x1b[31m nonsense\\r\\n\\r\\n")
