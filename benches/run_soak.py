@@ -46,10 +46,14 @@ http {{
 }}"""
 
 
+class Mallinfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
 def usage(inputs: object) -> dict[str, int]:
     """What is in use, which tells a leak from memory that an allocator keeps for later."""
     mallinfo = ctypes.CDLL(None).mallinfo2
-    mallinfo.restype = type("Mallinfo", (ctypes.Structure,), {"_fields_": [("counts", ctypes.c_size_t * 10)]})
+    mallinfo.restype = Mallinfo
     _, _, _, _, mapped, _, _, in_heaps, _, _ = mallinfo().counts
     return {"malloc": mapped + in_heaps, "objects": sys.getallocatedblocks()}
 
