@@ -279,7 +279,7 @@ impl ParameterReader {
             };
             Ok(())
         })?;
-        parameters.insert(last_string(entry, MAP_KEY)?.into(), value);
+        parameters.insert(last_string(entry, MAP_KEY)?, value);
         Ok(())
     }
 

@@ -157,13 +157,13 @@ mod tests {
         for _ in 0..2000 {
             let bits = random.u32(..f32::MAX.to_bits()) >> random.choice([0, 0, 9, 30]).unwrap();
             let [below, above] = [bits, bits + 1].map(|bits| f32::from_bits(bits).into());
-            check_around_the_tie::<f32>(below, above, bits % 2 == 0);
+            check_around_the_tie::<f32>(below, above, bits.is_multiple_of(2));
             let bits = random.u16(..f16::MAX.to_bits());
             let [below, above] = [bits, bits + 1].map(|bits| f16::from_bits(bits).into());
-            check_around_the_tie::<f16>(below, above, bits % 2 == 0);
+            check_around_the_tie::<f16>(below, above, bits.is_multiple_of(2));
             let bits = random.u16(..bf16::MAX.to_bits());
             let [below, above] = [bits, bits + 1].map(|bits| bf16::from_bits(bits).into());
-            check_around_the_tie::<bf16>(below, above, bits % 2 == 0);
+            check_around_the_tie::<bf16>(below, above, bits.is_multiple_of(2));
         }
     }
 

@@ -159,7 +159,7 @@ fn list_message(format: &str, kind: &str, data: &Bound<'_, PyBytes>, path: PathB
         let mut listed = Vec::new();
         for (name, tensor) in locate_all(format, kind, message)? {
             // SAFETY: the tensor points into `data`, which is immutable.
-            listed.push((name.into(), unsafe { StoredTensor::new(tensor, data, Some(&mut folder)) }?, None));
+            listed.push((name, unsafe { StoredTensor::new(tensor, data, Some(&mut folder)) }?, None));
         }
         let copied = listed.iter().map(|(_, tensor, _)| tensor.stored()).filter(|stored| stored.view().is_none());
         check_size(copied, DEFAULT_MAX_BYTES, "the limit")?;

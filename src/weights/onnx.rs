@@ -32,7 +32,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Weight<'_>>> {
             }
             model::FUNCTIONS => {
                 let body = field.message()?;
-                let scope = &Scope::top(&*last_string(body, function::NAME)?, false);
+                let scope = &Scope::top(&last_string(body, function::NAME)?, false);
                 body.for_each(function::NODE, |node| read_node(node.message()?, scope, &mut listing))?;
             }
             model::TRAINING_INFO => {
@@ -51,7 +51,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Weight<'_>>> {
 }
 
 fn read_subgraph<'a>(graph: Fields<'a>, parent: &Scope, listing: &mut Listing<'a>) -> Result<()> {
-    read_graph(graph, &parent.nested(&*last_string(graph, graph::NAME)?)?, listing)
+    read_graph(graph, &parent.nested(&last_string(graph, graph::NAME)?)?, listing)
 }
 
 fn read_graph<'a>(graph: Fields<'a>, scope: &Scope, listing: &mut Listing<'a>) -> Result<()> {

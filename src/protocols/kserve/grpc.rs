@@ -129,7 +129,7 @@ fn answer(mut context: RequestContext, Message { bytes, lease }: Message) -> Ans
     let Request { model, mut header, inputs, mut forms, mut reply_header } = match request {
         Ok(request) => request,
         Err(refusal) => {
-            let id = String::from(last_string(Fields::new(&bytes), model_infer_request::ID).unwrap_or_default());
+            let id = last_string(Fields::new(&bytes), model_infer_request::ID).unwrap_or_default();
             let refusal = Err(refusal);
             context.note(&refusal);
             return Answer::One(ready(wrap(&mut Header { id, ..Header::default() }, refusal, true)).boxed());

@@ -60,7 +60,7 @@ pub fn shared_input(entry: &[u8]) -> tensor::Result<Option<SharedInput>> {
     if !names_region {
         return Ok(None);
     }
-    let name = String::from(last_string(Fields::new(entry), infer_input_tensor::NAME)?);
+    let name = last_string(Fields::new(entry), infer_input_tensor::NAME)?;
     let read = || {
         if entry.len() > MAX_ENTRY_BYTES {
             return Err(invalid!("in shared memory, it can have no contents, and at most {MAX_ENTRY_BYTES} bytes"));
