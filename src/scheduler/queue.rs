@@ -38,7 +38,7 @@ impl QueueSlots {
             return Ok(());
         }
         Err(status::overloaded(
-            format!("the model is overloaded: the queue is at max_queued_calls ({limit})"),
+            format!("the server is overloaded: the queue is at max_queued_calls ({limit})"),
             Duration::ZERO,
         ))
     }
@@ -342,6 +342,6 @@ impl Queue {
 }
 
 fn cannot_make_deadline(needed: Duration, left: Duration) -> Status {
-    let text = format!("the model is overloaded: the call would take {needed:.1?}, and its deadline is in {left:.1?}");
+    let text = format!("the server is overloaded: the call would take {needed:.1?}, and its deadline is in {left:.1?}");
     status::overloaded(text, needed - left)
 }

@@ -96,6 +96,9 @@ def test_the_wheel_on_a_newer_python_and_the_newest_protobuf(wheel, tmp_path):
     # These lean on reference counts, which newer Pythons keep differently, and on upb's behaviour.
     tests = ["tests/server/test_handlers.py", "tests/pb2/test_against_upb.py"]
     run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
+    service = shutil.copytree(ROOT / "tests/servicers/library", tmp_path / "library")
+    run(python, "-m", "tensorwire", "generate", "library.proto", cwd=service)
+    run(python, "-m", "unittest", "checks", cwd=service)
 
 
 def test_the_sdist_on_free_threaded_python_whose_threads_share_everything(tmp_path):

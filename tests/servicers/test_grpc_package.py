@@ -1,6 +1,7 @@
 """What `tensorwire.grpc` promises beyond doing as grpcio does."""
 
 import asyncio
+import inspect
 import itertools
 import json
 import pickle
@@ -335,3 +336,18 @@ def test_a_channel_reconnects_in_a_forked_child():
     with serving(grpc, [sized]) as address:
         result = run_python("-c", program, address)
     assert (result.stdout, result.returncode) == ("1 2 3\n" * 3, 0), result.stderr
+
+
+@pytest.mark.parametrize("package", [grpc, grpc.aio], ids=["sync", "aio"])
+def test_a_fake_may_derive_from_a_class_that_is_abstract_in_grpcio(package):
+    theirs = grpcio.aio if package is grpc.aio else grpcio
+    names = [name for name in package.__all__ if inspect.isabstract(getattr(theirs, name, None))]
+    assert {"Channel", "Server", "ServicerContext", "UnaryUnaryMultiCallable"} <= set(names)
+    for name in names:
+
+        class Fake(getattr(package, name)):
+            def __init__(self):
+                super().__init__()
+                self.calls = []
+
+        assert Fake().calls == []

@@ -386,6 +386,6 @@ def endpoints(host: str, port: int, http_port: int | None) -> list[tuple[str, in
 
 
 def _new_handlers(interceptors: Iterable[Any]) -> "Handlers":
-    from .servicers.handlers import Handlers  # It needs grpcio.
+    from .servicers.handlers import Handlers  # asyncio is slow to import.
 
     return Handlers(interceptors)

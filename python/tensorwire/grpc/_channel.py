@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ._call import ended, under_way
 from ._credentials import CallCredentials, ChannelCredentials, checked, ssl_channel_credentials
-from ._grpcio import not_offered
+from ._grpcio import interface, not_offered
 from ._handlers import Parser, Serializer
 from ._interfaces import Future
 from ._options import OptionPairs
@@ -14,6 +14,7 @@ from ._status import Compression
 from ._transport import CallOptions, Method, Transport
 
 
+@interface
 class MultiCallable:
     """One method on a channel. Each way to call it takes the same arguments."""
 
@@ -144,6 +145,7 @@ CALLABLES: dict[str, type[MultiCallable]] = {
 }
 
 
+@interface
 class Channel(BaseChannel):
     """Connects on first use, and again after a connection is lost or the process has forked. Threads may share it."""
 

@@ -29,6 +29,19 @@ def _joined(ours: Any, *theirs: Any) -> Any:
     return type(ours.__name__, (ours, *bases), {"__module__": ours.__module__}) if bases else ours
 
 
+def interface(cls: _Class) -> _Class:
+    """grpcio's class of this name is abstract, and tests derive fakes from it. So it can be made without arguments."""
+    initialize = cls.__init__
+
+    @functools.wraps(initialize)
+    def __init__(self: object, *arguments: object, **options: object) -> None:
+        if arguments or options:
+            initialize(self, *arguments, **options)
+
+    cls.__init__ = __init__
+    return cls
+
+
 def not_offered(module: str, name: str) -> AttributeError:
     return AttributeError(f"{module} does not offer {name!r}; it has the commonly used part of grpcio")
 

@@ -15,6 +15,7 @@ from .._server.listener import Listener
 from .._server.running import Running
 from .._server.servicers.handlers import Handlers, Hosting
 from ._credentials import ServerCredentials, checked
+from ._grpcio import interface
 from ._options import OptionPairs, read_options
 from ._status import Compression
 
@@ -44,6 +45,7 @@ class Host(embedded.Server):
             running.native.listen(listener.socket, tls)
 
 
+@interface
 class BaseServer:
     """What the sync and the aio server share."""
 

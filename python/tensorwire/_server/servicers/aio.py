@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from ..._native.rpc import Batch, Rpc, Waker
-from ...grpc._grpcio import also_grpcios
+from ...grpc._grpcio import also_grpcios, interface
 from ...grpc._metadata import encode_metadata
 from ...grpc._status import CODES, AbortError, Compression, Status, StatusCode, UsageError, end_of_stream
 from ..event_loop import REPLIES_IN_A_ROW, EventLoop
@@ -26,6 +26,7 @@ def _error(kind: type[Exception], text: str) -> Exception:
     return also_grpcios(kind, kind.__name__, module="grpc.aio")(text)
 
 
+@interface
 class ServicerContext(BaseContext, Generic[_Request, _Reply]):
     """The second argument of an async method."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from ..._native.rpc import Batch, Rpc
-from ...grpc._grpcio import also_grpcios
+from ...grpc._grpcio import also_grpcios, interface
 from ...grpc._metadata import encode_metadata
 from ...grpc._status import Compression, RpcError, Status, StatusCode
 from ..workers import Workers
@@ -25,6 +25,7 @@ def _cancelled() -> _Cancelled:
     return also_grpcios(_Cancelled, "RpcError")()
 
 
+@interface
 class ServicerContext(BaseContext):
     """The second argument of a sync method."""
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, G
 from typing import Any, Generic, Protocol, TypeVar
 
 from .._call import CANCELLED
-from .._grpcio import also_grpcios
+from .._grpcio import also_grpcios, interface
 from .._metadata import decode_metadata
 from .._status import CODES, RpcError, StatusCode, UsageError, end_of_stream
 from .._transport import CallOptions, Ending, LocalFailure, Method, deadline_after, logger, time_until
@@ -158,6 +158,7 @@ class NativeLink:
             await asyncio.sleep(0)
 
 
+@interface
 class Call:
     """A call that has started. Cancelling a task that awaits or reads it cancels it."""
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 from .._call import CANCELLED
 from .._channel import BaseChannel
 from .._credentials import ChannelCredentials, checked
+from .._grpcio import interface
 from .._interceptors import check_interceptors
 from .._options import OptionPairs
 from .._status import Compression
@@ -14,6 +15,7 @@ from ._call import usage_error
 from ._interceptors import intercepted_call
 
 
+@interface
 class _MultiCallable:
     def __init__(self, method: Method, intercepts: Sequence[Callable[..., Any]]) -> None:
         self._method, self._intercepts = method, intercepts
@@ -45,6 +47,7 @@ _CALLABLES = [
 ]
 
 
+@interface
 class Channel(BaseChannel):
     """Like the sync channel. It serves one event loop at a time."""
 

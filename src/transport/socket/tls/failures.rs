@@ -19,7 +19,7 @@ pub fn in_words(error: &(dyn StdError + 'static)) -> Option<String> {
     let words = match error {
         Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
             "the server's certificate was not signed by an authority that this client trusts; give that authority's \
-             certificate as ca, or the server's own if it is self-signed"
+             certificate as ca (root_certificates, for a gRPC channel), or the server's own if it is self-signed"
         }
         Error::InvalidCertificate(Certificate::Other(other)) if other.to_string().contains("CaUsedAsEndEntity") => {
             "the server's certificate is self-signed, or that of an authority; to trust it, give it as ca"
@@ -33,7 +33,8 @@ pub fn in_words(error: &(dyn StdError + 'static)) -> Option<String> {
             )
         }
         Error::InvalidCertificate(Certificate::NotValidForName | Certificate::NotValidForNameContext { .. }) => {
-            "the server's certificate is for another name; connect by that name, or give it as server_name"
+            "the server's certificate is for another name; connect by that name, or give it as server_name \
+             (grpc.ssl_target_name_override, for a gRPC channel)"
         }
         Error::InvalidCertificate(Certificate::Expired | Certificate::ExpiredContext { .. }) => {
             "the server's certificate has expired"
