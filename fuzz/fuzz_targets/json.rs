@@ -43,8 +43,7 @@ fuzz_target!(|body: &[u8]| {
 fn check_float32(number: &str) {
     let is_json = serde_json::from_str::<f64>(number).is_ok();
     let Some(expected) = number.parse().ok().filter(|number: &f32| is_json && number.is_finite()) else { return };
-    let (text, mut column, lease) =
-        (format!("[{number}]"), Column::new(DType::Float32), &mut Lease::default());
+    let (text, mut column, lease) = (format!("[{number}]"), Column::new(DType::Float32), &mut Lease::default());
     let shape = column.push("x", Value::document(text.as_bytes()).unwrap(), &mut Allowance::new(LIMIT, lease));
     let array = column.into_array(shape.unwrap()).unwrap();
     assert!(matches!(array.data, Data::Numbers(bytes) if bytes == expected.to_le_bytes()[..]));
