@@ -52,14 +52,14 @@ static SERVER: LazyLock<(Server, SocketAddr)> = LazyLock::new(|| {
             version: 1,
             platform: String::new(),
             signatures: vec![Signature::default()],
-            workers: Workers { count: 1, stuck_after: None },
+            workers: Workers { count: 1, stuck_after: None, stall_timeout: None, problem: Arc::default() },
             batching: None,
             declared_batch_size: 0,
             is_streaming,
             class_labels: Default::default(),
         };
-        let queue = server.host().models.add(definition, Listing::Named { labels: Vec::new(), is_default: false });
-        thread::spawn(move || work(&queue, is_streaming));
+        let model = server.host().models.add(definition, Listing::Named { labels: Vec::new(), is_default: false });
+        thread::spawn(move || work(&model.queue, is_streaming));
     }
     let address = listener.local_addr().unwrap();
     server.listen(listener.into()).unwrap();
