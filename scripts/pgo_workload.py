@@ -16,8 +16,9 @@ import ml_dtypes
 import numpy as np
 import tensorwire as tw
 from numpy.typing import NDArray
-from tensorwire import coreml, kserve, mmdeploy, onnx, tfserving
+from tensorwire import coreml, grpc, kserve, mmdeploy, onnx, tfserving
 from tensorwire.onnx.onnx_ml_pb2 import ModelProto
+from tensorwire.protobuf import json_format, text_format
 from tensorwire.tfserving.predict_pb2 import PredictRequest
 
 Arrays = dict[str, NDArray[Any]]
@@ -108,6 +109,37 @@ def message_jobs(folder: Path) -> Iterator[Job]:
         yield partial(pass_request, field, array)
 
 
+def format_jobs() -> Iterator[Job]:
+    model = ModelProto.FromString(build_model())
+    for index, node in enumerate(model.graph.node):
+        node.attribute.add(name="alpha", type=1, f=index / 7)
+    yield lambda: json_format.Parse(json_format.MessageToJson(model), ModelProto())
+    yield lambda: json_format.Parse(json_format.MessageToJson(model, indent=None), ModelProto())
+    yield lambda: json_format.ParseDict(json_format.MessageToDict(model), ModelProto())
+    yield lambda: text_format.Parse(text_format.MessageToString(model), ModelProto())
+
+
+def stub_jobs() -> Iterator[Job]:
+    async def call_in_turn(address: str, request: bytes) -> None:
+        async with grpc.aio.insecure_channel(address) as channel:
+            for _ in range(50):
+                await channel.unary_unary("/Echo/Once")(request)
+
+    methods = {
+        "Once": grpc.unary_unary_rpc_method_handler(lambda request, _: request[:100]),
+        "Each": grpc.stream_stream_rpc_method_handler(lambda requests, _: requests),
+    }
+    server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler("Echo", methods)])
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    with grpc.insecure_channel(address) as channel:
+        for request in (ROW.tobytes(), IMAGE.tobytes()):
+            yield partial(channel.unary_unary("/Echo/Once"), request)
+            yield lambda request=request: asyncio.run(call_in_turn(address, request))
+        yield lambda: list(channel.stream_stream("/Echo/Each")(iter([ROW.tobytes()] * 100)))
+    server.stop(None)
+
+
 def handler(inputs: Arrays) -> Arrays:
     return {"y": inputs["x"][:, :1] + 1}
 
@@ -154,6 +186,6 @@ def call_jobs() -> Iterator[Job]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for jobs in (codec_jobs(), example_jobs(), message_jobs(Path(folder)), call_jobs()):
+        for jobs in (codec_jobs(), example_jobs(), message_jobs(Path(folder)), format_jobs(), stub_jobs(), call_jobs()):
             for job in jobs:
                 repeat(job)

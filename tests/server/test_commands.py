@@ -99,7 +99,7 @@ def test_onnx_runtime_servers_flags(connect):
         ("serve twice.onnx --xla_cpu_compilation_enabled", "--xla_cpu_compilation_enabled"),
         ("serve", "name one thing"),
         ("serve missing.onnx", "missing.onnx is neither"),
-        ("serve x.npy", "onnxruntime cannot load x.npy"),
+        ("serve x.npy", "no back end takes x.npy"),
         ("serve missing:function", "No module named 'missing'"),
         ("serve os:missing", "no attribute 'missing'"),
         ("serve os:missing --processes 2", "no attribute 'missing'"),
