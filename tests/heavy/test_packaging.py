@@ -96,9 +96,6 @@ def test_the_wheel_on_a_newer_python_and_the_newest_protobuf(wheel, tmp_path):
     # These lean on reference counts, which newer Pythons keep differently, and on upb's behaviour.
     tests = ["tests/server/test_handlers.py", "tests/pb2/test_against_upb.py"]
     run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
-    service = shutil.copytree(ROOT / "tests/servicers/library", tmp_path / "library")
-    run(python, "-m", "tensorwire", "generate", "library.proto", cwd=service)
-    run(python, "-m", "unittest", "checks", cwd=service)
 
 
 def test_the_sdist_on_free_threaded_python_whose_threads_share_everything(tmp_path):
@@ -109,6 +106,9 @@ def test_the_sdist_on_free_threaded_python_whose_threads_share_everything(tmp_pa
     assert "cpython-314t" in run(python, "-c", "import tensorwire; print(tensorwire._native.__file__)", cwd=tmp_path)
     tests = ["tests/heavy/shared_by_threads.py", "tests/pb2/test_threads.py"]
     run(python, "-m", "pytest", "-p", "no:cacheprovider", *tests)
+    service = shutil.copytree(ROOT / "tests/servicers/library", tmp_path / "library")
+    run(python, "-m", "tensorwire", "generate", "library.proto", cwd=service)
+    run(python, "-m", "unittest", "checks", cwd=service)
 
 
 def test_from_git_without_the_server_feature(tmp_path):
