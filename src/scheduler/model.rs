@@ -126,7 +126,9 @@ impl Model {
         });
         let answered =
             pieces.buffered(self.queue.workers.count).inspect_ok(|outputs| lease.overdraw(total_size(outputs)));
-        let answers: Vec<Arrays> = answered.try_collect().await?;
+        // Other pieces may have run, so a refusal loses the metadata that says the call has not.
+        let answers: Vec<Arrays> =
+            answered.try_collect().await.map_err(|failure| Status::new(failure.code(), failure.message()))?;
         let join = |(name, first): &(String, Array)| {
             let is_alike = |array: &&Array| array.dtype == first.dtype && array.shape[1..] == first.shape[1..];
             let parts = answers.iter().map(|outputs| {

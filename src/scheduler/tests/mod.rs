@@ -168,6 +168,18 @@ async fn a_flooded_queue_leaves_the_others_their_part() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_call_of_which_nothing_has_run_is_told_to_retry() {
+    let bench = Bench::new(1);
+    let model = bench.add("m", Some(1), false);
+    let split = bench.call(&model, rows(0, 3, 1));
+    let whole = bench.call(&model, rows(0, 1, 1)).await.unwrap_err();
+    echo(&model);
+    let split = split.await.unwrap_err();
+    let told = [whole, split].map(|refusal| (refusal.code(), refusal.metadata().contains_key("retry-after")));
+    assert_eq!(told, [(Code::Unavailable, true), (Code::Unavailable, false)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_model_is_stuck_only_while_all_its_workers_are() {
     let bench = Bench::new(8);
     let model = bench.add("m", None, false);
