@@ -32,7 +32,7 @@ def serve_tensorwire(handler: Callable[..., Any], port: int) -> None:
     import tensorwire as tw
 
     server = tw.Server(port=port)
-    server.add_model("m", handler)
+    server.add_model("m", handler, workers=64 if handler is generate else None)
     server.run()
 
 

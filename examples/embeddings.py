@@ -27,10 +27,7 @@ session = onnxruntime.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.o
 
 
 def embed(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    try:
-        texts = [text.decode() for text in inputs["text"]]
-    except UnicodeDecodeError as error:
-        raise tw.RpcError("INVALID_ARGUMENT", f"text must be UTF-8: {error}") from None
+    texts = inputs["text"].tolist()
     tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts, padding=None, truncation=Truncation(256))]
     embeddings = np.empty((len(texts), WIDTH), np.float32)
     for rows in like_lengths([len(ids) for ids in tokens]):

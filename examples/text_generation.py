@@ -58,7 +58,7 @@ def next_logits(tokens: list[int], start: int, memory: Array) -> Array:
 
 def generate(inputs: dict[str, Array], call: tw.Call) -> Iterator[dict[str, list[str]]]:
     try:
-        tokens = list(tokenizer.encode(inputs["text_input"][0].decode()).ids) or [END_OF_TEXT]
+        tokens = list(tokenizer.encode(inputs["text_input"][0]).ids) or [END_OF_TEXT]
         count, temperature = int(call.parameters.get("max_tokens", 20)), float(call.parameters.get("temperature", 0))
     except (TypeError, ValueError) as error:
         raise tw.RpcError("INVALID_ARGUMENT", str(error)) from None

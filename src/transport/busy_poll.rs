@@ -21,7 +21,7 @@ const CROWDED_YIELD: Duration = Duration::from_millis(1);
 const CROWDED_PAUSE: u32 = 20;
 
 /// What polling may add to the CPU time.
-const EXTRA_PERCENT: i64 = 15;
+const EXTRA_PERCENT: i64 = 8;
 /// Polling resumes with this much credit, in nanoseconds. Waits get short only once all threads of a call poll.
 const BURST: i64 = 2_000_000;
 /// A sleep that seems to cost more nanoseconds than this has included other work.

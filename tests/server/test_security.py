@@ -157,6 +157,7 @@ def test_mutual_tls_admits_only_signed_clients(serve, connect):
 def test_a_refused_client_that_goes_on_writing_still_reads_why(serve):
     host, port = serve(double, {"tls": tls(SERVER)}).address.split(":")
     context = ssl.create_default_context(cadata=CA.cert.decode())
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # From Python 3.13 on, it wants key identifiers.
     with context.wrap_socket(socket.create_connection((host, port), 30), server_hostname=host) as peer:
         select.select([peer], [], [], 30)
         for _ in range(100):
