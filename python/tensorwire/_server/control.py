@@ -6,7 +6,7 @@ from typing import Protocol
 from .._native import rpc
 from .call import served
 from .declarations import Signature, to_specs
-from .failures import fail
+from .failures import encodable, fail
 from .handlers import Handler, wants_call, with_call
 from .model import Model
 
@@ -43,12 +43,7 @@ def answer(calls: rpc.ControlCalls, owner: Repository | Uploads) -> None:
     for method, arguments, reply in calls:
         try:
             unserved = getattr(owner, method)(*arguments) or ()
-            reply.finish([(_text(name), version, _text(reason)) for name, version, reason in unserved])
+            reply.finish([(encodable(name), version, encodable(reason)) for name, version, reason in unserved])
         except BaseException as error:
             fail(reply, f"control call {method}", error)
         del arguments
-
-
-def _text(text: str) -> str:
-    """A file's name may hold surrogates."""
-    return text.encode(errors="backslashreplace").decode()

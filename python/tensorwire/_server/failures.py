@@ -12,6 +12,11 @@ _FAILED = "the handler failed; the server's log has the details"
 
 def fail(batch: Batch | ControlReply, subject: str, error: BaseException) -> None:
     if isinstance(error, RpcError):
-        batch.fail(error.code, error.message.encode(errors="backslashreplace").decode())
+        batch.fail(error.code, encodable(error.message))
     elif batch.fail(StatusCode.INTERNAL, _FAILED):
         logger.error("the handler of %s failed", subject, exc_info=error)
+
+
+def encodable(text: str) -> str:
+    """Escapes the surrogates that a file's name may hold, which native code would refuse."""
+    return text.encode(errors="backslashreplace").decode()
