@@ -15,9 +15,11 @@ spec:
         - { name: h2c, containerPort: 8080, protocol: TCP }
       livenessProbe:
         httpGet: { path: /v2/health/live, port: 8080 }
+        timeoutSeconds: 5
       readinessProbe:
         httpGet: { path: /v2/health/ready, port: 8080 }
         periodSeconds: 2
+        timeoutSeconds: 5
 ---
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
@@ -28,6 +30,8 @@ spec:
     minReplicas: 2
     # Seconds that a call may take. Knative gives a pod as long to drain, so it must be above --grace.
     timeout: 300
+    # Without Knative: --grace, and 10 s for the models to close.
+    terminationGracePeriodSeconds: 35
     model:
       runtime: tensorwire
       protocolVersion: v2

@@ -14,7 +14,7 @@ spec:
       labels: { app: tensorwire }
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "8500" }
     spec:
-      # Longer than the preStop pause and --grace together.
+      # The preStop pause, --grace, and 10 s for the models to close.
       terminationGracePeriodSeconds: 40
       containers:
         - name: server
@@ -22,13 +22,20 @@ spec:
           args: [/models, --model=resnet, --port=8500, --grace=25]
           ports:
             - { name: inference, containerPort: 8500 }
-          # The server is live while it loads its models, and ready when it has loaded them.
+          # The port opens once Python has started. The server is then live, and ready when its models have loaded.
+          startupProbe:
+            httpGet: { path: /v2/health/live, port: inference }
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          # With the default timeout of 1 s, a pod that is only short of CPU would be restarted.
           livenessProbe:
             httpGet: { path: /v2/health/live, port: inference }
-            initialDelaySeconds: 5
+            timeoutSeconds: 5
           readinessProbe:
             httpGet: { path: /v2/health/ready, port: inference }
             periodSeconds: 2
+            timeoutSeconds: 5
           lifecycle:
             # Keeps serving until the Service has stopped sending new connections here.
             preStop:

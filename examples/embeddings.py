@@ -1,6 +1,6 @@
 """Serves sentence embeddings from Xenova/all-MiniLM-L6-v2, which is downloaded from Hugging Face on first use.
 
-    pip install onnxruntime huggingface_hub 'tokenizers>=1'
+    pip install onnxruntime huggingface_hub tokenizers
     python examples/embeddings.py 8500
 
 The model "minilm" takes `text`, a list of strings, and gives `embedding`, one unit vector for each.
@@ -13,22 +13,29 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import tensorwire as tw
+import tokenizers
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer, Truncation
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 WIDTH = 384
+MAX_TOKENS = 256
 # Starting the model takes about as long as this many tokens, so it pays to pad by fewer.
 TOKENS_THAT_A_RUN_COSTS = 16
 
-tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+if tokenizers.__version__.startswith("0."):  # The version that transformers pins.
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MAX_TOKENS)
+else:
+    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(MAX_TOKENS)
+    tokenizer = tokenizer.compile()
 session = onnxruntime.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
 
 def embed(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     texts = inputs["text"].tolist()
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts, padding=None, truncation=Truncation(256))]
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
     embeddings = np.empty((len(texts), WIDTH), np.float32)
     for rows in like_lengths([len(ids) for ids in tokens]):
         embeddings[rows] = embed_tokens([tokens[row] for row in rows])

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import ml_dtypes
 import numpy as np
@@ -53,7 +53,8 @@ def codec_jobs() -> Iterator[Job]:
     for dtype in ("u1", "f2", "f4", "f8"):
         image = IMAGE[0].astype(dtype)
         swapped = image.astype(image.dtype.newbyteorder())
-        for array in (image[0].T, image.transpose(1, 2, 0), image.T.copy().T, image[:, 8:-8, 8:-8], swapped):
+        planes = image.transpose(1, 2, 0).copy().transpose(2, 0, 1)
+        for array in (image[0].T, image.transpose(1, 2, 0), planes, image.T.copy().T, image[:, 8:-8, 8:-8], swapped):
             yield partial(onnx.encode_tensor, array)
 
 
@@ -161,6 +162,15 @@ async def call_together(address: str, protocol: Any, x: NDArray[Any], calls: int
         await asyncio.gather(*(call_in_turn() for _ in range(16)))
 
 
+async def app(scope: dict[str, Any], receive: Any, send: Any) -> None:
+    if scope["type"] == "http":
+        body, count = (await receive())["body"], int(scope["query_string"])
+        headers = [(b"content-type", b"text/plain")] + [(b"content-length", b"%d" % len(body))] * (count == 1)
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        for left in reversed(range(count)):
+            await send({"type": "http.response.body", "body": body, "more_body": left > 0})
+
+
 def call_jobs() -> Iterator[Job]:
     for function, options in ((handler, {}), (async_handler, {}), (handler, {"max_batch_size": 16})):
         server = tw.Server(port=0, tensor_content=function is handler)
@@ -178,14 +188,46 @@ def call_jobs() -> Iterator[Job]:
                 url = f"http://{server.address}/v1/models/default:predict"
                 body = json.dumps({"instances": x.tolist()}).encode()
                 yield lambda request=(url, body): urlopen(*request).read()
+            part = b'--B\r\nContent-Disposition: form-data; name="x"\r\n\r\n[1.5, 2]\r\n'
+            for content_type, body in (
+                ("application/json", json.dumps({"x": ROW.tolist()}).encode()),
+                ("application/json", json.dumps([{"x": ROW[0].tolist()}] * 200).encode()),
+                ("multipart/form-data; boundary=B", part * 20 + b"--B--"),
+            ):
+                plain = Request(f"http://{server.address}/models/default", body, {"content-type": content_type})
+                yield lambda plain=plain: urlopen(plain).read()
     server = tw.Server(port=0)
     server.add_model("default", streaming_handler, workers=4)
+    server.mount("/app", app)
     with server, tw.Client(server.address, "kserve") as client, ThreadPoolExecutor(4) as threads:
+        for count in (1, 50):
+            yield lambda count=count: urlopen(f"http://{server.address}/app?{count}", b"hello").read()
         yield lambda: list(threads.map(list, [client.stream({"x": ROW}) for _ in range(16)]))
+
+
+def pipeline_jobs() -> Iterator[Job]:
+    async def awaiting(inputs: Arrays) -> Arrays:
+        return await server.predict_async(inputs, model="middle")
+
+    server = tw.Server(port=0)
+    server.add_model("last", handler, max_batch_size=16)
+    server.add_model("middle", lambda inputs: server.predict(inputs, model="last"), workers=2)
+    server.add_model("default", awaiting, default=True)
+    with server:
+        yield from (partial(server.predict, {"x": x}) for x in (ROW, IMAGE))
+        yield lambda: asyncio.run(call_together(server.address, "kserve", ROW, 20))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for jobs in (codec_jobs(), example_jobs(), message_jobs(Path(folder)), format_jobs(), stub_jobs(), call_jobs()):
+        for jobs in (
+            codec_jobs(),
+            example_jobs(),
+            message_jobs(Path(folder)),
+            format_jobs(),
+            stub_jobs(),
+            call_jobs(),
+            pipeline_jobs(),
+        ):
             for job in jobs:
                 repeat(job)

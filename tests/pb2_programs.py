@@ -1,4 +1,4 @@
-"""Runs the programs in pb2/programs as they are written, and with their imports changed as docs/migration.md says."""
+"""Runs the programs in pb2/programs as they are written, and with their imports changed as docs/messages.md says."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor

@@ -57,6 +57,7 @@ static SERVER: LazyLock<(Server, SocketAddr)> = LazyLock::new(|| {
             declared_batch_size: 0,
             is_streaming,
             class_labels: Default::default(),
+            config: None,
         };
         let model = server.host().models.add(definition, Listing::Named { labels: Vec::new(), is_default: false });
         thread::spawn(move || work(&model.queue, is_streaming));

@@ -1,6 +1,9 @@
 //! What the targets check of a format's decoder: it never panics, what it accepts survives being
 //! written and read again, and prost's reading of the same bytes leads to the same tensors.
 
+#[cfg(feature = "server")]
+pub mod plain;
+
 use prost::Message;
 use tensorwire::codec::{Decoded, Direction, Format, Header, Named, Outgoing, Plan, Stored};
 use tensorwire::tensor::{DType, Elements, Shape, Tensor};

@@ -19,9 +19,12 @@ __all__ = [
     "RpcError",
     "Server",
     "StatusCode",
+    "TensorSpec",
     "Tls",
     "__version__",
     "load_model",
+    "to_torch",
+    "torch_model",
 ]
 
 if TYPE_CHECKING:
@@ -33,11 +36,14 @@ if TYPE_CHECKING:
     from . import pb2 as pb2
     from . import tfserving as tfserving
     from ._backends.loading import load_model
+    from ._backends.torch.module import torch_model
     from ._client.client import AsyncClient, Client
     from ._client.results import ModelInfo, Outputs
     from ._rpc.tls import Tls
     from ._server.call import Call
+    from ._server.declarations import TensorSpec
     from ._server.server import Server
+    from ._torch import to_torch
 else:
     __getattr__ = lazy_attributes(
         __name__,
@@ -48,7 +54,10 @@ else:
             "ModelInfo": "._client.results",
             "Outputs": "._client.results",
             "Server": "._server.server",
+            "TensorSpec": "._server.declarations",
             "Tls": "._rpc.tls",
             "load_model": "._backends.loading",
+            "to_torch": "._torch",
+            "torch_model": "._backends.torch.module",
         },
     )

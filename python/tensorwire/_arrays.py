@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ._errors import EncodeError
 from ._tables import Column, as_column, columns_of
+from ._torch import is_tensor, tensor_as_array
 
 _EXACT_IN_FLOAT64 = 2**53
 _MAX_RANK = 64
@@ -20,6 +21,8 @@ _MAX_STRINGS = 2**30
 def as_array(value: Any) -> NDArray[Any]:
     """Return a plain array of numbers, or an object array of strings."""
     if not isinstance(value, np.ndarray | np.generic | list | tuple | int | float | bytes | str):
+        if is_tensor(value):
+            return tensor_as_array(value)
         if (column := as_column(value)) is not None:
             return _column_as_array(column)
         if (columns := columns_of(value)) is not None:
@@ -29,7 +32,7 @@ def as_array(value: Any) -> NDArray[Any]:
     if isinstance(value, list | tuple | bytes | str) and isinstance(_first_leaf(value), bytes | str):
         # numpy's string dtypes would drop trailing NULs, and pad each string to the longest.
         return np.array(value, dtype=object)
-    if isinstance(value, list | tuple) and as_column(_first_leaf(value)):
+    if isinstance(value, list | tuple) and (is_tensor(first := _first_leaf(value)) or as_column(first)):
         value = list(map(as_array, value))
     array = np.asarray(value)
     _refuse_gaps(value, array.ndim)

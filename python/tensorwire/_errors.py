@@ -64,6 +64,9 @@ class RpcError(Exception):
     metadata: Mapping[str, str | bytes] = MappingProxyType({})
     """In a client: the headers and trailers that came with the failure."""
 
+    _callee: str | None = None
+    """The model, if `Server.predict` raised it."""
+
     def __init__(self, code: int | str | Enum, message: str = "") -> None:
         name = code.name if isinstance(code, Enum) else code
         if isinstance(name, str) and name.upper() not in StatusCode.__members__:

@@ -149,3 +149,8 @@ def as_column(value: Any) -> Column | None:
     if _is(value, "pyarrow", "Array", "ChunkedArray"):
         return ArrowColumn(value)
     return None
+
+
+def is_tabular(value: Any) -> bool:
+    """Whether it is a table or a column."""
+    return columns_of(value) is not None or as_column(value) is not None

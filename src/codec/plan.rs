@@ -274,13 +274,7 @@ impl<'a> Payload<'a> {
                     Ok(Kernel::best().encode(integers, widening(dtype), out)?)
                 })?
             }
-            ElementEncoding::StringFields(key) => {
-                for string in tensor.strings() {
-                    out.put(&[key])?;
-                    out.put_varint(string.len() as u64)?;
-                    out.put(string)?;
-                }
-            }
+            ElementEncoding::StringFields(key) => out.put_fields(key, tensor.strings())?,
             ElementEncoding::LengthPrefixed => {
                 for string in tensor.strings() {
                     out.put(&(string.len() as u32).to_le_bytes())?;

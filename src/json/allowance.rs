@@ -23,6 +23,10 @@ impl<'a> Allowance<'a> {
         self.hold(bytes)
     }
 
+    pub(super) fn spent(&self) -> usize {
+        self.spent
+    }
+
     /// Pays for working memory, which is not part of the decoded size.
     pub fn hold(&mut self, bytes: usize) -> Result<()> {
         self.lease.grow(bytes)

@@ -6,22 +6,15 @@ use bytes::Bytes;
 use half::{bf16, f16};
 use jiter::{Jiter, Peek};
 
-use super::number::{Float, float, float_or_exact_integer, float_or_null, integer, whole_text};
+use super::number::{Float, float, float_or_exact_integer, integer, or_nan, whole_text};
 use super::{Allowance, Value};
-use crate::tensor::{Array, DType, Data, Error, ErrorKind, MAX_RANK, Result, STRING_OVERHEAD, Shape, Strings, invalid};
-use crate::transport::{self, Buffer};
+use crate::tensor::{
+    Array, Class, DType, Data, Error, ErrorKind, MAX_RANK, Result, STRING_OVERHEAD, Shape, Strings, invalid,
+};
+use crate::transport::{self, Buffer, unblocking};
 
-/// The dtype of a tensor that is not declared: int64 if all its numbers are written as integers, and
-/// otherwise float64. There is no answer for a tensor without elements.
-pub fn guess_dtype(value: Value) -> Option<DType> {
-    let text = value.json();
-    match text.iter().find(|byte| !byte.is_ascii_whitespace() && !b"[],".contains(byte))? {
-        b'"' | b'{' => Some(DType::String),
-        b't' | b'f' => Some(DType::Bool),
-        _ if text.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E' | b'N' | b'I')) => Some(DType::Float64),
-        _ => Some(DType::Int64),
-    }
-}
+/// Appending elements one by one takes about this many times as long as one copy of them all.
+const COPY_COST: usize = 8;
 
 /// Collects the elements of one array, from one value or from many.
 pub struct Column {
@@ -30,6 +23,7 @@ pub struct Column {
     is_protobuf: bool,
     /// Nobody asked for the dtype, so no integer may be rounded to fit it.
     is_guessed: bool,
+    /// pandas and JavaScript write a missing float as `null`.
     null_is_nan: bool,
     numbers: Vec<u8>,
     strings: Strings,
@@ -41,22 +35,22 @@ impl Column {
             dtype,
             is_protobuf: false,
             is_guessed: false,
-            null_is_nan: false,
+            null_is_nan: true,
             numbers: Vec::new(),
             strings: Strings::default(),
         }
     }
 
     pub fn guessed(dtype: DType) -> Self {
-        Self { is_guessed: true, ..Self::new(dtype) }
+        Self { is_guessed: true, null_is_nan: false, ..Self::new(dtype) }
     }
 
-    /// A column of the `declared` dtype, or else of what [`guess_dtype`] found.
+    /// A column of the `declared` dtype, or else of what [`guess_dtype`](super::guess_dtype) found.
     pub fn declared_or(declared: Option<DType>, guess: impl FnOnce() -> Option<DType>) -> Self {
         declared.map_or_else(|| Self::guessed(guess().unwrap_or(DType::Float64)), Self::new)
     }
 
-    /// pandas and JavaScript write a missing float as `null`.
+    /// Even if the dtype is a guess.
     pub fn with_null_as_nan(self) -> Self {
         Self { null_is_nan: true, ..self }
     }
@@ -76,6 +70,21 @@ impl Column {
             self.numbers.reserve(at_most * self.dtype.size());
         }
         self.read(value).map_err(|error| error.in_tensor("input", name).into())
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Appends all elements of `array`, which has the column's dtype, so many times.
+    pub fn push_copies(&mut self, array: &Array, times: usize, allowance: &mut Allowance) -> transport::Result<()> {
+        allowance.spend(array.size().saturating_mul(times))?;
+        // A body that is small enough to be read on a network thread may still stand for many copies.
+        unblocking(allowance.spent().saturating_mul(COPY_COST), || match &array.data {
+            Data::Numbers(bytes) => (0..times).for_each(|_| self.numbers.extend_from_slice(bytes)),
+            Data::Strings(strings) => (0..times).flat_map(|_| strings.iter()).for_each(|item| self.strings.push(item)),
+        });
+        Ok(())
     }
 
     fn read(&mut self, value: Value) -> Result<Shape> {
@@ -103,12 +112,10 @@ impl Column {
         value: Value,
         to_bytes: impl Fn(T) -> [u8; N],
     ) -> Result<Shape> {
-        if self.is_guessed {
-            self.read_numbers(value, float_or_exact_integer, to_bytes)
-        } else if self.null_is_nan {
-            self.read_numbers(value, float_or_null, to_bytes)
-        } else {
-            self.read_numbers(value, float, to_bytes)
+        match (self.is_guessed, self.null_is_nan) {
+            (false, _) => self.read_numbers(value, or_nan(float), to_bytes),
+            (true, true) => self.read_numbers(value, or_nan(float_or_exact_integer), to_bytes),
+            (true, false) => self.read_numbers(value, float_or_exact_integer, to_bytes),
         }
     }
 
@@ -139,7 +146,11 @@ impl Column {
     #[cold]
     fn does_not_fit(&self, element: Value) -> Error {
         let reason = if self.is_guessed { " (a guess, since the model declares no dtype)" } else { "" };
-        element.expected(format_args!("a value that fits {}{reason}", self.dtype))
+        let mut number = element.json().iter().skip_while(|byte| b"+-.0123456789".contains(byte));
+        let has_exponent = element.json().first().is_some_and(|first| b"-0123456789".contains(first))
+            && number.next().is_some_and(|byte| b"eE".contains(byte));
+        let form = if has_exponent && self.dtype.class() != Class::Float { ", without an exponent" } else { "" };
+        element.expected(format_args!("a value that fits {}{form}{reason}", self.dtype))
     }
 
     /// `parser` is that of `value`.

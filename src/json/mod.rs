@@ -5,13 +5,15 @@
 
 mod allowance;
 mod column;
+mod guess;
 mod number;
 mod parameters;
 mod value;
 mod write;
 
 pub use allowance::Allowance;
-pub use column::{Column, guess_dtype};
+pub use column::Column;
+pub use guess::{Guess, guess_dtype};
 pub use parameters::read_parameters;
 pub use value::{Members, Value, ValueType};
 pub use write::{ElementWriter, StringForm, write_float, write_string, write_text};

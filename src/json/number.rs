@@ -91,9 +91,12 @@ pub fn float<T: Float>(parser: &mut Jiter, peek: Peek) -> Option<T> {
     (!number.into().is_infinite() || parser.slice_to_current(start).ends_with(b"Infinity")).then_some(number)
 }
 
-/// Like [`float`], but `null` is NaN.
-pub fn float_or_null<T: Float>(parser: &mut Jiter, peek: Peek) -> Option<T> {
-    if peek == Peek::Null { parser.known_null().ok().map(|()| T::nearest(f64::NAN)) } else { float(parser, peek) }
+/// Like `read`, but `null` is NaN.
+pub fn or_nan<T: Float>(read: impl Fn(&mut Jiter, Peek) -> Option<T>) -> impl Fn(&mut Jiter, Peek) -> Option<T> {
+    move |parser, peek| match peek {
+        Peek::Null => parser.known_null().ok().map(|()| T::nearest(f64::NAN)),
+        _ => read(parser, peek),
+    }
 }
 
 /// Like [`float`], but a number that is written as an integer may not be rounded.

@@ -5,10 +5,11 @@ use std::fmt::Display;
 use std::result;
 
 use foldhash::HashSet;
-use jiter::{Jiter, JiterError, JiterResult};
+use jiter::{Jiter, JiterError, JiterErrorType, JiterResult, JsonErrorType};
 
 use crate::codec::check_entries;
 use crate::tensor::{Error, Result, invalid};
+use crate::transport::without_bom;
 use crate::wire::MAX_DEPTH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +33,14 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    pub const NULL: Self = Self { document: b"null", start: 0 };
+
     pub fn document(text: &'a [u8]) -> Result<Self> {
         if matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]) {
             return Err(invalid!("the body looks like UTF-16, but JSON must be sent as UTF-8"));
         }
         let document = text.trim_ascii_end();
-        let json = document.strip_prefix("\u{feff}".as_bytes()).unwrap_or(document).trim_ascii_start();
+        let json = without_bom(document).trim_ascii_start();
         Ok(Self { document, start: document.len() - json.len() })
     }
 
@@ -69,6 +72,25 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub fn is_null(self) -> bool {
+        self.json() == b"null"
+    }
+
+    /// Whether `null` may occur in it. A string that has the word gives a false alarm.
+    pub fn may_hold_null(self) -> bool {
+        memchr::memmem::find(self.json(), b"null").is_some()
+    }
+
+    /// How deep its lists nest, up to the first element that is not null.
+    pub fn rank(self) -> usize {
+        let start = self.json().iter().take_while(|byte| byte.is_ascii_whitespace() || b"[],nul".contains(byte));
+        let depths = start.scan(0_usize, |depth, &byte| {
+            *depth = depth.saturating_add_signed(isize::from(byte == b'[') - isize::from(byte == b']'));
+            Some(*depth)
+        });
+        depths.max().unwrap_or(0)
+    }
+
     /// The bytes of its text.
     pub fn size(self) -> usize {
         self.json().len()
@@ -83,15 +105,27 @@ impl<'a> Value<'a> {
         match self.json() {
             [] => invalid!("{cause} at byte {} of the JSON, where it ends", self.start),
             rest => {
-                let found = String::from_utf8_lossy(&rest[..rest.len().min(24)]);
-                invalid!("{cause} at byte {} of the JSON, found {found:?}", self.start)
+                // Quotes of our own would make a number look like a string, and escapes would bury the JSON's.
+                let mut found = String::new();
+                for letter in String::from_utf8_lossy(&rest[..rest.len().min(24)]).chars() {
+                    match letter {
+                        '"' | '\'' | '\\' => found.push(letter),
+                        _ => found.extend(letter.escape_debug()),
+                    }
+                }
+                invalid!("{cause} at byte {} of the JSON, found `{found}`", self.start)
             }
         }
     }
 
     #[cold]
     pub(super) fn syntax_error(self, error: JiterError) -> Error {
-        self.at(error.index).error(error.error_type)
+        match error.error_type {
+            JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint) => {
+                self.at(error.index).error("JSON must be sent as UTF-8, and there is other text")
+            }
+            cause => self.at(error.index).error(cause),
+        }
     }
 
     /// Reads the whole span with `read`.

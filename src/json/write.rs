@@ -47,6 +47,18 @@ impl<'a> ElementWriter<'a> {
         }))
     }
 
+    /// For standard JSON, which has no NaN or infinity: they become `null`.
+    pub fn standard(array: &'a Array) -> Result<Self> {
+        let Data::Numbers(bytes) = &array.data else { return Self::new(array, StringForm::TextOrWrapped) };
+        Ok(Self(match array.dtype {
+            DType::Float32 => each(bytes, |out, bytes| write_finite(out, f32::from_le_bytes(bytes))),
+            DType::Float64 => each(bytes, |out, bytes| write_finite(out, f64::from_le_bytes(bytes))),
+            DType::Float16 => each(bytes, |out, bytes| write_finite(out, f16::from_le_bytes(bytes).to_f32())),
+            DType::BFloat16 => each(bytes, |out, bytes| write_finite(out, bf16::from_le_bytes(bytes).to_f32())),
+            _ => return Self::new(array, StringForm::TextOrWrapped),
+        }))
+    }
+
     /// Writes the next elements, nested as `shape`.
     pub fn write(&mut self, out: &mut Vec<u8>, shape: &[usize]) -> Result<()> {
         let [len, inner @ ..] = shape else { return (self.0)(out) };
@@ -76,6 +88,10 @@ pub fn write_float(out: &mut Vec<u8>, number: impl zmij::Float) {
         "-inf" => b"-Infinity",
         text => text.as_bytes(),
     });
+}
+
+fn write_finite(out: &mut Vec<u8>, number: impl zmij::Float + Into<f64>) {
+    if number.into().is_finite() { write_float(out, number) } else { out.extend_from_slice(b"null") }
 }
 
 fn write_integer(out: &mut Vec<u8>, number: impl itoa::Integer) {

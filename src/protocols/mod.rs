@@ -3,14 +3,17 @@
 
 pub mod common;
 pub mod kserve;
+pub mod local;
 pub mod mmdeploy;
 pub mod onnx;
+pub mod plain;
 pub mod standard;
 pub mod tfserving;
 
 pub use common::Protocol;
 
-pub static ALL: &[&Protocol] = &[&tfserving::PROTOCOL, &onnx::PROTOCOL, &mmdeploy::PROTOCOL, &kserve::PROTOCOL];
+pub static ALL: &[&Protocol] =
+    &[&tfserving::PROTOCOL, &onnx::PROTOCOL, &plain::PROTOCOL, &mmdeploy::PROTOCOL, &kserve::PROTOCOL];
 
 pub fn with_clients() -> impl Iterator<Item = (&'static Protocol, common::NewRemote)> {
     ALL.iter().filter_map(|&protocol| Some((protocol, protocol.remote?)))

@@ -24,6 +24,16 @@ pub fn share(bytes: &Bound<'_, PyBytes>) -> Bytes {
     Bytes::from_owner(PyBackedBytes::from(bytes.clone()))
 }
 
+/// Like `as_bytes`, which under the stable ABI makes two calls into the interpreter.
+#[allow(unsafe_code)]
+#[inline]
+pub fn contents<'a>(bytes: &'a Bound<'_, PyBytes>) -> &'a [u8] {
+    // SAFETY: a `bytes` has `ob_size` bytes, which never change or move while it lives.
+    unsafe {
+        slice::from_raw_parts(ffi::PyBytes_AsString(bytes.as_ptr()).cast(), ffi::Py_SIZE(bytes.as_ptr()) as usize)
+    }
+}
+
 /// Like `PyBytes::new`, which panics where this raises `MemoryError`.
 #[allow(unsafe_code)]
 #[inline]

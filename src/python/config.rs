@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use miette::Diagnostic;
-use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MessageDescriptor, Value};
+use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MessageDescriptor, ReflectMessage, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyKeyError, PyValueError};
 use pyo3::prelude::*;
@@ -23,14 +23,15 @@ fn parse_text<'py>(py: Python<'py>, message: &str, text: &str) -> PyResult<Bound
         let offset = error.labels().and_then(|mut labels| labels.next()).map(|label| label.offset());
         PyValueError::new_err((error.to_string(), offset.unwrap_or(text.trim_end().len())))
     })?;
-    to_dict(py, &parsed)
+    to_dict(py, &parsed, false)
 }
 
-/// Parse a serialized message.
+/// Parse a serialized message. With `defaults`, only unset messages and choices are left out.
 #[pyfunction]
-fn parse_binary<'py>(py: Python<'py>, message: &str, data: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+#[pyo3(signature = (message, data, *, defaults = false))]
+fn parse_binary<'py>(py: Python<'py>, message: &str, data: &[u8], defaults: bool) -> PyResult<Bound<'py, PyAny>> {
     let parsed = DynamicMessage::decode(descriptor(message)?, data);
-    to_dict(py, &parsed.map_err(|error| PyValueError::new_err(error.to_string()))?)
+    to_dict(py, &parsed.map_err(|error| PyValueError::new_err(error.to_string()))?, defaults)
 }
 
 fn descriptor(message: &str) -> PyResult<MessageDescriptor> {
@@ -39,16 +40,18 @@ fn descriptor(message: &str) -> PyResult<MessageDescriptor> {
     POOL.get_message_by_name(message).ok_or_else(|| PyKeyError::new_err(message.to_owned()))
 }
 
-fn to_dict<'py>(py: Python<'py>, message: &DynamicMessage) -> PyResult<Bound<'py, PyAny>> {
+fn to_dict<'py>(py: Python<'py>, message: &DynamicMessage, defaults: bool) -> PyResult<Bound<'py, PyAny>> {
     let dict = PyDict::new(py);
-    for (field, value) in message.fields() {
-        dict.set_item(field.name(), to_object(py, value, &field.kind())?)?;
+    for field in message.descriptor().fields() {
+        if message.has_field(&field) || defaults && !field.supports_presence() {
+            dict.set_item(field.name(), to_object(py, &message.get_field(&field), &field.kind(), defaults)?)?;
+        }
     }
     Ok(dict.into_any())
 }
 
 /// An enum's value becomes its name, or the digits of a number that has none.
-fn to_object<'py>(py: Python<'py>, value: &Value, kind: &Kind) -> PyResult<Bound<'py, PyAny>> {
+fn to_object<'py>(py: Python<'py>, value: &Value, kind: &Kind, defaults: bool) -> PyResult<Bound<'py, PyAny>> {
     match value {
         Value::Bool(value) => value.into_bound_py_any(py),
         Value::I32(value) => value.into_bound_py_any(py),
@@ -63,15 +66,17 @@ fn to_object<'py>(py: Python<'py>, value: &Value, kind: &Kind) -> PyResult<Bound
             Some(value) => value.name().into_bound_py_any(py),
             None => number.to_string().into_bound_py_any(py),
         },
-        Value::Message(message) => to_dict(py, message),
-        Value::List(values) => {
-            values.iter().map(|value| to_object(py, value, kind)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
-        }
+        Value::Message(message) => to_dict(py, message, defaults),
+        Value::List(values) => values
+            .iter()
+            .map(|value| to_object(py, value, kind, defaults))
+            .collect::<PyResult<Vec<_>>>()?
+            .into_bound_py_any(py),
         Value::Map(entries) => {
             let (dict, entry) = (PyDict::new(py), kind.as_message().expect("a map is a list of entries"));
             for (key, value) in entries {
-                let key = to_object(py, &key.clone().into(), &entry.map_entry_key_field().kind())?;
-                dict.set_item(key, to_object(py, value, &entry.map_entry_value_field().kind())?)?;
+                let key = to_object(py, &key.clone().into(), &entry.map_entry_key_field().kind(), defaults)?;
+                dict.set_item(key, to_object(py, value, &entry.map_entry_value_field().kind(), defaults)?)?;
             }
             Ok(dict.into_any())
         }

@@ -12,6 +12,8 @@ use crate::transport::{Result, Status};
 /// The writer waits while this many items, or items of this size, are unread.
 const UNREAD_ITEMS: usize = 256;
 const UNREAD_BYTES: usize = 1 << 20;
+/// How many times those a writer may be ahead after [`Mailbox::widen`].
+const WIDENING: usize = 256;
 
 /// What the writer of a stream should do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,7 @@ struct State<T> {
     items: VecDeque<(T, usize)>,
     unread_bytes: usize,
     allowed_items: usize,
+    allowed_bytes: usize,
     /// A failure is taken out when it is read.
     outcome: Option<Result<()>>,
     is_cut_short: bool,
@@ -41,7 +44,7 @@ struct State<T> {
 
 impl<T> State<T> {
     fn is_filled_to(&self, divisor: usize) -> bool {
-        self.items.len() * divisor >= self.allowed_items || self.unread_bytes >= UNREAD_BYTES / divisor
+        self.items.len() * divisor >= self.allowed_items || self.unread_bytes >= self.allowed_bytes / divisor
     }
 }
 
@@ -60,12 +63,20 @@ impl<T> Mailbox<T> {
             items: VecDeque::new(),
             unread_bytes: 0,
             allowed_items,
+            allowed_bytes: UNREAD_BYTES,
             outcome: None,
             is_cut_short: false,
             waiting_since: None,
             reader: None,
             writer: None,
         }))
+    }
+
+    /// For a reader that may not read until the writer is done.
+    pub fn widen(&self) {
+        let mut state = self.0.lock();
+        (state.allowed_items, state.allowed_bytes) = (WIDENING * UNREAD_ITEMS, WIDENING * UNREAD_BYTES);
+        state.writer.iter().for_each(Waker::wake_by_ref);
     }
 
     pub fn has_ended(&self) -> bool {
@@ -118,7 +129,7 @@ impl<T> Mailbox<T> {
         let mut state = self.0.lock();
         if let Some((item, size)) = state.items.pop_front() {
             state.unread_bytes -= size;
-            state.allowed_items = UNREAD_ITEMS.min(state.allowed_items + 1);
+            state.allowed_items += usize::from(state.allowed_items < UNREAD_ITEMS);
             // Waking the writer only once half is read saves a thread switch for each item.
             if state.waiting_since.is_some() {
                 state.waiting_since = state.is_filled_to(2).then(Instant::now);

@@ -4,18 +4,23 @@
 mod batch;
 mod call;
 mod concurrency;
+mod deadlock;
+mod defaults;
 mod mailbox;
 mod metrics;
 mod model;
 mod models;
 mod overload;
+mod parent;
 mod queue;
 mod replies;
+mod reshape;
 mod rows;
 mod rpc;
 mod signature;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod waiting;
 
 pub use batch::Batch;
@@ -23,10 +28,12 @@ pub use call::{Call, Origin};
 pub use mailbox::Flow;
 pub use metrics::{CONTENT_TYPE as METRICS_CONTENT_TYPE, Statistics, Timing};
 pub use model::{Definition, Model};
-pub use models::{DEFAULT_NAME, Listing, MissingModel, Models, Phase};
+pub use models::{DEFAULT_NAME, Listing, MissingModel, Models, Phase, RepositoryState};
+pub use parent::{Children, Parent, Waiter};
 pub use queue::{NoBatch, Queue, Workers};
 pub use replies::Replies;
 pub use rows::Padding;
 pub use rpc::Rpc;
-pub use signature::{Method, Signature, Spec, Specs};
+pub use signature::{Method, Signature, Spec, Specs, unknown};
+pub use trace::Trace;
 pub use waiting::{Batching, HeaderSet};

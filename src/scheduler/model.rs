@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::call::{Call, Origin};
 use super::queue::{Queue, Workers};
 use super::replies::Replies;
-use super::rows;
 use super::rpc::Rpc;
-use super::signature::{Signature, sort_as_declared, unknown};
+use super::signature::{Signature, unknown};
 use super::waiting::Batching;
+use super::{reshape, rows};
 use crate::tensor::{Array, Arrays, total_size};
 use crate::transport::{Lease, Result, Share, Status, offload};
 
@@ -27,6 +28,8 @@ pub struct Definition {
     pub declared_batch_size: usize,
     /// For each output, the names of its classes.
     pub class_labels: foldhash::HashMap<String, Vec<String>>,
+    /// The config that it was loaded with, serialized, for a protocol that serves it.
+    pub config: Option<Bytes>,
 }
 
 impl Definition {
@@ -43,6 +46,7 @@ impl Definition {
             is_streaming: true,
             declared_batch_size,
             class_labels,
+            config: None,
         }
     }
 }
@@ -55,6 +59,7 @@ pub struct Model {
     pub is_streaming: bool,
     pub class_labels: foldhash::HashMap<String, Vec<String>>,
     pub declared_batch_size: usize,
+    pub config: Option<Bytes>,
     pub queue: Arc<Queue>,
     /// The part of the memory budget that all versions of the model share.
     pub share: Arc<Share>,
@@ -63,6 +68,11 @@ pub struct Model {
 }
 
 impl Model {
+    /// Whether it is only the queue of a service.
+    pub fn is_service(&self) -> bool {
+        self.signatures.is_empty()
+    }
+
     /// The only signature serves as the default one, whatever its name.
     pub fn signature(&self, name: &str) -> Result<&Arc<Signature>> {
         let wanted = if name.is_empty() { Signature::DEFAULT } else { name };
@@ -77,8 +87,9 @@ impl Model {
     /// Queues a call to a streaming model.
     pub fn stream(&self, mut call: Call, mut inputs: Arrays, mut lease: Lease) -> Result<Replies> {
         call.is_stream = true;
-        self.admit(&call, &mut inputs, &mut lease)?;
-        self.queue.submit(call, inputs, lease, 1, true)
+        self.admit(&mut call, &mut inputs, &mut lease)?;
+        let rows = self.queue.batching.as_ref().map(|batching| rows::count_for(&inputs, batching)).transpose()?;
+        self.queue.submit(call, inputs, lease, rows.unwrap_or(1), rows.is_none())
     }
 
     /// Queues a call to a servicer, if this is a service's queue.
@@ -87,11 +98,11 @@ impl Model {
     }
 
     /// Runs a call that has one reply. Dropping the future withdraws it.
-    pub async fn run(&self, call: Call, mut inputs: Arrays, mut lease: Lease) -> Result<Arrays> {
-        self.admit(&call, &mut inputs, &mut lease)?;
+    pub async fn run(&self, mut call: Call, mut inputs: Arrays, mut lease: Lease) -> Result<Arrays> {
+        self.admit(&mut call, &mut inputs, &mut lease)?;
         let (is_filtered, mut rows) = (!call.inference().header.outputs.is_empty(), 1);
         if let Some(batching) = &self.queue.batching {
-            rows = rows::count(&inputs)?;
+            rows = rows::count_for(&inputs, batching)?;
             if rows > batching.max_rows {
                 return Box::pin(self.run_in_pieces(call, inputs, lease, batching.max_rows)).await;
             }
@@ -103,10 +114,9 @@ impl Model {
         Ok(outputs)
     }
 
-    fn admit(&self, call: &Call, inputs: &mut Arrays, lease: &mut Lease) -> Result<()> {
-        let signature = &call.inference().signature;
-        signature.check_request(inputs, &call.inference().header.outputs)?;
-        sort_as_declared(inputs, signature.inputs.as_ref());
+    fn admit(&self, call: &mut Call, inputs: &mut Arrays, lease: &mut Lease) -> Result<()> {
+        call.inference().signature.accept(inputs, &call.inference().header.outputs, lease)?;
+        reshape::for_handler(call, inputs)?;
         lease.charge_to(&self.share)
     }
 

@@ -61,6 +61,28 @@ impl fmt::Display for MissingModel {
 
 impl std::error::Error for MissingModel {}
 
+impl MissingModel {
+    /// The failure with other words for the missing model, if that is its cause.
+    pub fn reword(failure: Status, words: impl FnOnce(&Self) -> String) -> Status {
+        match std::error::Error::source(&failure).and_then(|source| source.downcast_ref::<Self>()) {
+            Some(missing) => {
+                Status::new(failure.code(), failure.message().replacen(&missing.to_string(), &words(missing), 1))
+            }
+            None => failure,
+        }
+    }
+}
+
+/// What the owner tells of the models that it has not added.
+#[derive(Default)]
+pub struct RepositoryState {
+    /// By name and version, why each failed to load.
+    pub failures: BTreeMap<String, BTreeMap<i64, String>>,
+    pub is_ready_when_empty: bool,
+    /// Whether the server is not to be ready, since a model is broken.
+    pub holds_readiness: bool,
+}
+
 /// The versions of one model. There is at least one.
 struct Family {
     versions: BTreeMap<i64, Arc<Model>>,
@@ -73,8 +95,7 @@ struct Table {
     default: Option<String>,
     /// Each with whether it answers probes.
     services: Vec<(Arc<Model>, bool)>,
-    /// Whether clients load the models, so that the server is ready without any.
-    loads_on_request: bool,
+    repository: RepositoryState,
     /// The metrics and the budget share of each name.
     accounts: BTreeMap<String, (Arc<ModelMetrics>, Arc<Share>)>,
 }
@@ -130,6 +151,7 @@ impl Models {
                 is_streaming,
                 class_labels,
                 declared_batch_size: definition.declared_batch_size,
+                config: definition.config,
                 queue,
                 share: account.1.clone(),
                 seen_outputs: OnceLock::new(),
@@ -164,8 +186,12 @@ impl Models {
         });
     }
 
-    pub fn load_on_request(&self) {
-        self.change(|table| table.loads_on_request = true);
+    pub fn set_repository_state(&self, state: RepositoryState) {
+        self.change(|table| table.repository = state);
+    }
+
+    pub fn failed_versions(&self, name: &str) -> BTreeMap<i64, String> {
+        self.table.read().repository.failures.get(name).cloned().unwrap_or_default()
     }
 
     pub fn set_labels(&self, name: &str, labels: BTreeMap<String, i64>) {
@@ -205,13 +231,15 @@ impl Models {
         }))
     }
 
-    /// The readiness probe: some model or servicer can answer, or clients are to load the first model.
+    /// The readiness probe: some model or servicer can answer, or the repository may be empty.
     pub fn is_ready(&self) -> bool {
         let is_serving = *self.phase.borrow() == Phase::Serving;
         let table = self.table.read();
         let services = table.services.iter().filter(|(_, is_probe)| !is_probe).map(|(model, _)| model);
-        let awaits_loading = table.families.is_empty() && table.loads_on_request;
-        is_serving && (awaits_loading || table.named().chain(services).any(|model| model.queue.is_ready()))
+        let awaits_loading = table.families.is_empty() && table.repository.is_ready_when_empty;
+        is_serving
+            && !table.repository.holds_readiness
+            && (awaits_loading || table.named().chain(services).any(|model| model.queue.is_ready()))
     }
 
     /// With neither a version nor a label, the highest version.
@@ -262,6 +290,11 @@ impl Models {
         self.table.read().family(name).map(|family| family.versions.values().cloned().collect()).unwrap_or_default()
     }
 
+    pub fn labels(&self, name: &str) -> BTreeMap<String, i64> {
+        self.table.read().family(name).map(|family| family.labels.clone()).unwrap_or_default()
+    }
+
+    /// By name, and then by version.
     pub fn all(&self) -> Vec<Arc<Model>> {
         self.table.read().named().cloned().collect()
     }

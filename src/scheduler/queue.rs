@@ -1,7 +1,7 @@
 //! A model's queue: callers submit jobs, and workers take them in batches.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::call::{Call, Job};
 use super::metrics::{ModelMetrics, Statistics};
 use super::overload::{Load, Outcome, Run};
+use super::parent::{Children, Parent};
 use super::replies::Replies;
 use super::waiting::{Batching, Jobs, Waiting};
 use crate::tensor::Arrays;
@@ -67,7 +68,7 @@ pub enum NoBatch {
 
 pub struct Queue {
     /// The model's name, for the log.
-    name: String,
+    pub(super) name: String,
     state: Mutex<State>,
     slots: Arc<QueueSlots>,
     created: Instant,
@@ -77,6 +78,10 @@ pub struct Queue {
     pub batching: Option<Batching>,
     pub statistics: Statistics,
     pub(super) metrics: Arc<ModelMetrics>,
+    /// Those of its runs that have called a model.
+    pub(super) parents: Mutex<Vec<Arc<Parent>>>,
+    /// If an event loop runs its handler: the calls that block that loop.
+    pub event_loop: OnceLock<Arc<Children>>,
 }
 
 struct State {
@@ -136,6 +141,8 @@ impl Queue {
             batching,
             statistics: Statistics::default(),
             metrics,
+            parents: Mutex::default(),
+            event_loop: OnceLock::new(),
         })
     }
 
@@ -149,6 +156,9 @@ impl Queue {
     ) -> Result<Replies> {
         let (call, arrived) = (Arc::new(call), Instant::now());
         let mut job = Box::new(Job { call: call.clone(), inputs, lease, number: 0, arrived, rows });
+        if let Some(waiter) = &call.origin.waiter {
+            waiter.wait_for(&call, self)?;
+        }
         let mut state = self.state.lock();
         self.slots.admit(state.waiting.len())?;
         if let Some(left) = call.origin.deadline.map(|deadline| deadline - arrived)
@@ -222,8 +232,8 @@ impl Queue {
     /// The caller must report with [`Self::release_worker`] when it is done with the jobs.
     pub(super) fn take(&self, worker: &Waker) -> std::result::Result<(Jobs, Run), NoBatch> {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        state.idle_workers.retain(|idle| !idle.will_wake(worker));
         // `will_wake` may deny a match, and no worker would then be woken again.
+        state.idle_workers.retain(|idle| idle.data() != worker.data());
         state.woken_worker.take_if(|woken| woken.data() == worker.data());
         match self.next_jobs(&mut state, now) {
             Ok(jobs) => {
@@ -256,7 +266,7 @@ impl Queue {
             && let Some(Job { call, number, .. }) = waiting.oldest()
             && let Some(left) = call.origin.deadline.map(|deadline| deadline - now).filter(|&left| left < needed)
         {
-            call.refuse(if left.is_zero() { status::expired() } else { cannot_make_deadline(needed, left) });
+            call.refuse(cannot_make_deadline(needed, left));
             waiting.remove(*number, self.batching.as_ref());
             load.note_miss(now);
         }

@@ -2,13 +2,14 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use futures_util::Stream;
 use tokio::time::Instant;
 
 use super::call::{Call, Reply};
 use super::queue::Queue;
+use super::reshape;
 use crate::tensor::Arrays;
 use crate::transport::grpc::Framed;
 use crate::transport::{Lease, Result};
@@ -22,11 +23,12 @@ pub struct Replies {
     arrived: Instant,
     /// Pays for the reply that is being sent.
     last_lease: Lease,
+    goes_on: bool,
 }
 
 impl Replies {
     pub(super) fn new(call: Arc<Call>, queue: Arc<Queue>, number: u64, arrived: Instant) -> Self {
-        Self { call, queue, number, arrived, last_lease: Lease::default() }
+        Self { call, queue, number, arrived, last_lease: Lease::default(), goes_on: true }
     }
 
     pub fn call(&self) -> &Arc<Call> {
@@ -36,6 +38,11 @@ impl Replies {
     /// Whether the call has succeeded, and nothing is left to read.
     pub fn is_complete(&self) -> bool {
         self.call.replies.is_complete()
+    }
+
+    /// Whether more may follow the item that was read last.
+    pub fn goes_on(&self) -> bool {
+        self.goes_on
     }
 
     /// For a call to a servicer.
@@ -52,11 +59,19 @@ impl Stream for Replies {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.last_lease = Lease::default();
-        self.call.replies.poll(context.waker()).map_ok(|(reply, lease)| {
-            let Reply::Arrays(outputs) = reply else { unreachable!("a model gave a message") };
+        let item = ready!(self.call.replies.poll(context.waker()));
+        self.goes_on = matches!(item, Some(Ok((Reply::Arrays(_) | Reply::Failure(_), _))));
+        Poll::Ready(item.map(|item| {
+            let (reply, lease) = item?;
             self.last_lease = lease;
-            outputs
-        })
+            match reply {
+                Reply::Arrays(mut outputs) | Reply::Last(mut outputs) => {
+                    reshape::for_caller(&self.call, &mut outputs).map(|()| outputs)
+                }
+                Reply::Failure(failure) => Err(failure),
+                Reply::Message(_) => unreachable!("a model gave a message"),
+            }
+        }))
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::waiting::Batching;
 use crate::tensor::{self, Array, Arrays, DType, Data, Shape, Strings};
 use crate::transport::{Buffer, Result, Status};
 
@@ -14,6 +15,17 @@ pub struct Padding(pub foldhash::HashMap<String, Vec<(DType, Vec<u8>)>>);
 impl Padding {
     pub(super) fn value(&self, input: &str, dtype: DType) -> Option<&[u8]> {
         self.0.get(input)?.iter().find(|(held_by, _)| *held_by == dtype).map(|(_, value)| &value[..])
+    }
+}
+
+/// A call's rows. Outputs that are never cut apart need not have rows, so such a call cannot run in pieces.
+pub fn count_for(inputs: &Arrays, batching: &Batching) -> Result<usize> {
+    match count(inputs)? {
+        rows if rows > batching.max_rows && batching.unjoined.is_some() => Err(Status::invalid_argument(format!(
+            "the call has {rows} rows, and max_batch_size is {}",
+            batching.max_rows
+        ))),
+        rows => Ok(rows),
     }
 }
 

@@ -1,9 +1,10 @@
-//! What a call to a servicer has in place of tensors: a path, and requests that may still be arriving.
+//! What a call to a servicer or a mounted application has in place of tensors: a path, and requests that may still be arriving.
 
 use std::mem;
 use std::task::{Poll, Waker};
 
-use http::Uri;
+use http::request::Parts;
+use http::{Method, Response, Uri, Version};
 use parking_lot::Mutex;
 
 use super::mailbox::{Flow, Mailbox};
@@ -11,8 +12,14 @@ use crate::transport::grpc::Message;
 use crate::transport::{Result, Status};
 
 pub struct Rpc {
-    uri: Uri,
+    pub uri: Uri,
+    pub method: Method,
+    pub version: Version,
+    /// A mounted application sets it before its first message.
+    response_head: Mutex<Option<Box<Response<()>>>>,
     pub(super) is_stream: bool,
+    /// An application sends many tiny pieces, and slow start would have it wait several times for each reply.
+    pub(super) skips_slow_start: bool,
     requests: Mailbox<Message>,
     end: Mutex<End>,
 }
@@ -24,7 +31,34 @@ enum End {
 
 impl Rpc {
     pub fn new(uri: Uri, is_stream: bool) -> Self {
-        Self { uri, is_stream, requests: Mailbox::new(), end: Mutex::new(End::Ahead(None)) }
+        Self {
+            uri,
+            method: Method::POST,
+            version: Version::HTTP_2,
+            response_head: Mutex::default(),
+            is_stream,
+            skips_slow_start: false,
+            requests: Mailbox::new(),
+            end: Mutex::new(End::Ahead(None)),
+        }
+    }
+
+    /// For a mounted application, any of whose requests may turn out to be a stream.
+    pub fn over_http(head: &Parts) -> Self {
+        Self {
+            method: head.method.clone(),
+            version: head.version,
+            skips_slow_start: true,
+            ..Self::new(head.uri.clone(), true)
+        }
+    }
+
+    pub fn set_response_head(&self, head: Response<()>) {
+        *self.response_head.lock() = Some(Box::new(head));
+    }
+
+    pub fn take_response_head(&self) -> Response<()> {
+        *self.response_head.lock().take().unwrap_or_default()
     }
 
     pub fn path(&self) -> &str {

@@ -5,8 +5,8 @@ use std::fmt;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use crate::tensor::{Array, DType, Data};
-use crate::transport::{Result, Status};
+use crate::tensor::{Array, Arrays, DType, Data};
+use crate::transport::{Lease, Result, Status};
 
 /// What a call asks of its model. Classifying and regressing take serialized tf.Examples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -53,9 +53,16 @@ pub struct Spec {
     pub dim_names: Vec<Option<String>>,
     /// Whether the handler gets its strings as text, so that they must be UTF-8.
     pub is_text: bool,
+    /// True also if it has a default.
     pub optional: bool,
+    /// The value of one row, or of a row's last dimensions.
+    pub default: Option<Array>,
+    /// For people. It may be empty.
+    pub description: String,
     /// What the model's graph calls it.
     pub tensor_name: Option<String>,
+    /// The shape that the handler has, if callers see another.
+    pub reshape: Option<Vec<Option<usize>>>,
 }
 
 impl Signature {
@@ -77,7 +84,25 @@ impl Signature {
         self.outputs.iter().flat_map(Specs::values)
     }
 
-    pub(super) fn check_request(&self, inputs: &[(String, Array)], wanted: &[String]) -> Result<()> {
+    /// Checks a call, and leaves its inputs as the handler gets them.
+    pub(super) fn accept(&self, inputs: &mut Arrays, wanted: &[String], lease: &mut Lease) -> Result<()> {
+        fit_flat_arrays(inputs, self.inputs.as_ref().filter(|_| self.enforces_shapes));
+        self.check_request(inputs, wanted)?;
+        sort_as_declared(inputs, self.inputs.as_ref());
+        if self.inputs.as_ref().is_some_and(|specs| specs.len() > inputs.len()) {
+            self.add_defaults(inputs, lease)?;
+            sort_as_declared(inputs, self.inputs.as_ref());
+        }
+        Ok(())
+    }
+
+    /// Gives a handler's outputs their declared order and form, before they are checked.
+    pub(super) fn arrange_outputs(&self, outputs: &mut Arrays) {
+        fit_flat_arrays(outputs, self.enforced_outputs());
+        sort_as_declared(outputs, self.outputs.as_ref());
+    }
+
+    fn check_request(&self, inputs: &[(String, Array)], wanted: &[String]) -> Result<()> {
         if let Some(specs) = &self.inputs {
             let checked = check_present("input", specs, inputs, self.enforces_shapes);
             checked.and_then(|()| check_none_missing("input", specs, inputs)).map_err(Status::invalid_argument)?;
@@ -142,8 +167,21 @@ fn check_text((name, array): &(String, Array)) -> Result<()> {
     }
 }
 
+/// A column of `n` values fits `[n, 1]`, and an empty list any shape that may have no rows.
+fn fit_flat_arrays(arrays: &mut Arrays, specs: Option<&Specs>) {
+    let Some(specs) = specs else { return };
+    for (name, array) in arrays {
+        let &[len] = &array.shape[..] else { continue };
+        match specs.get(name).and_then(|spec| spec.shape.as_deref()) {
+            Some([rows, Some(1)]) if rows.is_none_or(|rows| rows == len) => array.shape.push(1),
+            Some([None, inner @ ..]) if len == 0 => array.shape.extend(inner.iter().map(|dim| dim.unwrap_or(0))),
+            _ => {}
+        }
+    }
+}
+
 /// Declared arrays come first, as they were declared. Any others keep their order.
-pub(super) fn sort_as_declared(arrays: &mut [(String, Array)], specs: Option<&Specs>) {
+fn sort_as_declared(arrays: &mut [(String, Array)], specs: Option<&Specs>) {
     if let Some(specs) = specs {
         arrays.sort_by_key(|(name, _)| specs.get_index_of(name).unwrap_or(usize::MAX));
     }

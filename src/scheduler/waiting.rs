@@ -21,10 +21,14 @@ pub struct Batching {
     pub max_rows: usize,
     /// How long a call waits for others.
     pub max_delay: Duration,
+    /// If there are any, a batch is filled up to the next of these numbers of rows. They ascend.
+    pub allowed_sizes: Vec<usize>,
     pub padding: Padding,
     /// Whether the handler can see its calls' protocol, wanted outputs and parameters, which must then be equal.
     pub sees_calls: bool,
     pub equal_headers: HeaderSet,
+    /// If the handler takes each call's inputs as they came: the inputs whose shapes may differ within a batch.
+    pub unjoined: Option<Vec<String>>,
 }
 
 /// The headers on which the callers in a batch must agree.
@@ -247,8 +251,9 @@ fn key_without_headers(job: &Job, batching: &Batching) -> BatchKey {
     let (call, mut key) = (job.call.inference(), BatchKey::default());
     (Arc::as_ptr(&call.signature), call.method, job.inputs.len()).hash(&mut key);
     for (name, array) in &job.inputs {
-        let is_padded = batching.padding.value(name, array.dtype).is_some();
-        (name, array.dtype as u8, array.shape.len(), if is_padded { &[] } else { &array.shape[1..] }).hash(&mut key);
+        let may_differ = batching.padding.value(name, array.dtype).is_some()
+            || batching.unjoined.as_ref().is_some_and(|ragged| ragged.contains(name));
+        (name, array.dtype as u8, array.shape.len(), if may_differ { &[] } else { &array.shape[1..] }).hash(&mut key);
     }
     if batching.sees_calls {
         let Header { outputs, parameters, input_parameters, output_parameters, .. } = &call.header;

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::browsers::Cors;
 use super::router::Router;
 use super::{http1, http2};
 use crate::transport::tls::Acceptor;
@@ -137,11 +138,16 @@ impl Connection {
     pub async fn answer(&self, request: Request<Reader>) -> Response<Body> {
         self.activity.has_been_used.store(true, Relaxed);
         let (router, peer, is_http1) = (&self.state.router, self.peer.clone(), request.version() < Version::HTTP_2);
-        let (mut response, mut lease) = if request.headers().get(CONTENT_TYPE).is_some_and(grpc::is_content_type) {
-            super::grpc::answer(request, router, peer).await
-        } else {
-            Box::pin(super::http::answer(request, router, peer)).await
+        let cors = Cors::new(&router.host.config.cors, request.headers());
+        // A server of grpcio's has no list of origins. It fails every preflight, without which no page can send gRPC.
+        let settled = if router.serves_only_servicers() { None } else { cors.screen(&request) };
+        let is_grpc = request.headers().get(CONTENT_TYPE).is_some_and(grpc::is_content_type);
+        let (mut response, mut lease) = match settled {
+            None if is_grpc => super::grpc::answer(request, router, peer).await,
+            Some(Err(refusal)) if is_grpc => (grpc::respond(Err(refusal)), Lease::default()),
+            settled => Box::pin(super::http::answer(request, settled, router, peer)).await,
         };
+        cors.label(response.headers_mut());
         // HTTP/1 has no GOAWAY. Closing between two requests would lose the one that is on its way.
         if is_http1 && *self.state.stopping.borrow() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

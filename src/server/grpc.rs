@@ -91,7 +91,7 @@ fn begin(
         http::Method::POST => timeout.and(admitted),
         _ => Err(Status::unimplemented("a gRPC call is a POST")),
     };
-    let origin = Arc::new(Origin { headers, peer, deadline, reply_headers: Default::default() });
+    let origin = Arc::new(Origin::new(headers, peer, deadline));
     let limits = admitted.map(|(limit, lease)| ReadLimits::new(limit, lease));
     (RequestContext::new(router.host.clone(), origin, "grpc"), limits)
 }
@@ -126,7 +126,7 @@ async fn to_servicer(
     })
 }
 
-async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
     match deadline {
         None => work.await,
         Some(deadline) => timeout_at(deadline, work).await.map_err(|_| status::expired())?,

@@ -4,10 +4,14 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, EXPECT, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{ALLOW, CONTENT_ENCODING, EXPECT, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode};
+use tokio::time::Instant;
 
-use super::router::{Owned, Router};
+use super::grpc::within;
+use super::mounts;
+use super::router::{Owned, Router, takes};
 use crate::protocols::common::http::{Response, Target, json_reply, plain_error_body};
 use crate::protocols::common::{Access, RequestContext, Route};
 use crate::protocols::{self, Protocol};
@@ -16,31 +20,41 @@ use crate::transport::{Code, Compression, Lease, Limit, Peer, Reader, Result, St
 
 struct HttpCall {
     context: RequestContext,
-    reader: Reader,
+    /// Until a mounted application takes it.
+    reader: Option<Reader>,
     /// Those that the request may belong to. Until one is left, an error body has the keys of all.
     protocols: Vec<&'static Protocol>,
     /// For a failure that HTTP has a better status for than its gRPC code.
     refusal_status: Option<StatusCode>,
 }
 
-/// The reply, and an empty lease for it.
-pub async fn answer(request: Request<Reader>, router: &Router, peer: Arc<Peer>) -> (Response, Lease) {
+/// The reply, and an empty lease for it. A request that is `settled` already goes to no route.
+pub async fn answer(
+    request: Request<Reader>,
+    settled: Option<Result<Response>>,
+    router: &Router,
+    peer: Arc<Peer>,
+) -> (Response, Lease) {
     if router.serves_only_servicers() {
         let mut response = Response::default();
         *response.status_mut() = StatusCode::NOT_FOUND;
         return (response, Lease::default());
     }
-    let (head, reader) = request.into_parts();
-    let origin = Arc::new(Origin { headers: head.headers, peer, ..Origin::default() });
+    let (mut head, reader) = request.into_parts();
+    let deadline = router.host.config.http_timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let origin = Arc::new(Origin { headers: mem::take(&mut head.headers), peer, deadline, ..Origin::default() });
     let mut call = HttpCall {
         context: RequestContext::new(router.host.clone(), origin.clone(), "http"),
-        reader,
+        reader: Some(reader),
         protocols: protocols::ALL.to_vec(),
         refusal_status: None,
     };
-    let reply = match router.routes(head.uri.path()) {
-        Some((routes, target)) => call.serve(router, &head.method, routes, target).await,
-        None => Err(Status::not_found(format!("there is no route {}", head.uri.path()))),
+    let reply = match settled {
+        Some(reply) => {
+            call.protocols.clear();
+            reply
+        }
+        None => within(deadline, call.route(router, &head)).await,
     };
     let reply = reply.and_then(|reply| router.host.budget.check_reply(reply.body().size()).map(|()| reply));
     call.context.note(&reply);
@@ -51,13 +65,34 @@ pub async fn answer(request: Request<Reader>, router: &Router, peer: Arc<Peer>) 
         response.headers_mut().entry(RETRY_AFTER).or_insert(HeaderValue::from_static("1"));
     }
     // A client that is still sending would see a reset instead of this answer.
-    if !call.reader.has_ended() && (call.reader.has_begun() || !origin.headers.contains_key(EXPECT)) {
-        tokio::spawn(tokio::time::timeout(router.host.config.stall_timeout, call.reader.discard()));
+    if let Some(reader) = call.reader.filter(|reader| !reader.has_ended())
+        && (reader.has_begun() || !origin.headers.contains_key(EXPECT))
+    {
+        tokio::spawn(tokio::time::timeout(router.host.config.stall_timeout, reader.discard()));
     }
     (response, call.context.lease.sibling())
 }
 
 impl HttpCall {
+    async fn route(&mut self, router: &Router, head: &Parts) -> Result<Response> {
+        let built_in = router.routes(head.uri.path());
+        if !built_in.as_ref().is_some_and(|(routes, _)| takes(routes, &head.method))
+            && let Some(model) = router.mounts.find(head.uri.path())
+        {
+            self.protocols.clear();
+            let reply = mounts::serve(router, model, &mut self.context, head, &mut self.reader).await;
+            return reply.inspect_err(|failure| self.note_stall(failure));
+        }
+        match built_in {
+            Some((routes, target)) => {
+                let target =
+                    target.map(|target| Target { query: head.uri.query().unwrap_or_default().into(), ..target });
+                self.serve(router, &head.method, routes, target).await
+            }
+            None => Err(Status::not_found(format!("there is no route {}", head.uri.path()))),
+        }
+    }
+
     async fn serve(
         &mut self,
         router: &Router,
@@ -65,14 +100,14 @@ impl HttpCall {
         routes: &[Owned<Route>],
         target: Result<Target>,
     ) -> Result<Response> {
-        let allows = |route: &Route| {
-            route.verb.as_ref().is_none_or(|own| own == verb || own == Method::GET && verb == Method::HEAD)
-        };
-        let allowed: Vec<_> = routes.iter().filter(|(route, _)| allows(route)).collect();
+        let allowed: Vec<_> = routes.iter().filter(|(route, _)| route.allows(verb)).collect();
         if allowed.is_empty() {
             self.choose(&routes.iter().collect::<Vec<_>>(), &[]);
             self.refusal_status = Some(StatusCode::METHOD_NOT_ALLOWED);
-            let wanted = routes[0].0.verb.clone().unwrap_or_default();
+            let verbs = [(Method::GET, "GET, HEAD"), (Method::POST, "POST")].into_iter();
+            let taken = verbs.filter(|(verb, _)| routes.iter().any(|(route, _)| route.verb.as_ref() == Some(verb)));
+            let wanted = taken.map(|(_, names)| names).collect::<Vec<_>>().join(", ");
+            self.context.origin.reply_headers.lock().extend(wanted.parse().ok().map(|verbs| (ALLOW, verbs)));
             return Err(Status::invalid_argument(format!("this route takes {wanted}, not {verb}")));
         }
         let (route, target) = (self.choose(&allowed, &[]), target?);
@@ -107,11 +142,15 @@ impl HttpCall {
         let RequestContext { origin, lease, .. } = &mut self.context;
         let compression = Compression::named(origin.headers.get(CONTENT_ENCODING))
             .inspect_err(|_| self.refusal_status = Some(StatusCode::UNSUPPORTED_MEDIA_TYPE))?;
-        let body =
-            self.reader.whole((route.aligned_at)(&origin.headers), limit, lease).await.inspect_err(|failure| {
-                self.refusal_status = (failure.code() == Code::DeadlineExceeded).then_some(StatusCode::REQUEST_TIMEOUT);
-            })?;
-        compression.map_or(Ok(body.clone()), |compression| compression.expand(&body, limit, lease))
+        let reader = self.reader.as_mut().expect("only a mounted application takes it");
+        let body = reader.whole((route.aligned_at)(&origin.headers), limit, lease).await;
+        let body = body.inspect_err(|failure| self.note_stall(failure))?;
+        compression.map_or(Ok(body.clone()), |compression| compression.expand(&body, limit, &mut self.context.lease))
+    }
+
+    /// For a failure while the body was being read.
+    fn note_stall(&mut self, failure: &Status) {
+        self.refusal_status = (failure.code() == Code::DeadlineExceeded).then_some(StatusCode::REQUEST_TIMEOUT);
     }
 
     fn failure(&self, mut failure: Status) -> Response {

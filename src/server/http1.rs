@@ -10,7 +10,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 
 use super::connection::{Connection, IDLE_TIMEOUT, MAX_HEADER_BYTES};
-use crate::transport::{Reader, Stream};
+use crate::transport::{Reader, Status, Stream};
 
 /// As many as HTTP/2 allows, which counts 32 bytes for each.
 const MAX_HEADERS: usize = MAX_HEADER_BYTES / 32;
@@ -29,6 +29,8 @@ pub async fn serve(stream: Stream, connection: &Connection) -> io::Result<()> {
     match error.source().and_then(|cause| cause.downcast_ref::<io::Error>()) {
         Some(cause) => Err(io::Error::new(cause.kind(), cause.to_string())),
         None if error.is_timeout() => Ok(()),
+        // HTTP/1 has no other way to break off a reply. Its call has been counted, and a handler's fault logged.
+        None if error.source().is_some_and(|cause| cause.is::<Status>()) => Ok(()),
         None if error.is_incomplete_message() => Err(io::Error::new(ErrorKind::UnexpectedEof, error)),
         None => Err(io::Error::other(error)),
     }

@@ -9,12 +9,14 @@ use std::task::Poll;
 use bytes::Buf;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream, SendStream};
-use http::header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, Method, Request, Response};
 use http_body::Body as _;
 
 use super::connection::{Connection, MAX_HEADER_BYTES};
-use crate::transport::{Body, BodySource, Chunk, FRAME_BYTES, Lease, Pace, Reader, Stream, WINDOW_BYTES, busy_poll};
+use crate::transport::{
+    Body, BodySource, Chunk, FRAME_BYTES, Lease, Pace, Reader, Status, Stream, WINDOW_BYTES, busy_poll,
+};
 
 const MAX_STREAMS: u32 = 1024;
 /// Where streams may go unread, each has a window to itself, or a few could stop their whole connection.
@@ -117,7 +119,7 @@ async fn serve_call(
 
 /// HTTP/2 forbids these, and a handler may have set one.
 fn remove_connection_headers(headers: &mut HeaderMap) {
-    if headers.len() > 1 {
+    if headers.keys().any(|name| name != CONTENT_TYPE && name != Status::GRPC_STATUS) {
         let unofficial = ["keep-alive", "proxy-connection"].map(HeaderName::from_static);
         [CONNECTION, TE, TRANSFER_ENCODING, UPGRADE]
             .iter()

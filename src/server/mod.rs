@@ -1,12 +1,14 @@
 //! The embedded server: connections, and the routing of their requests to the protocols. Whoever
 //! embeds it takes batches from the models' queues and answers them.
 
+mod browsers;
 mod connection;
 mod grpc;
 mod http;
 mod http1;
 mod http2;
 mod identity;
+mod mounts;
 mod router;
 mod servicers;
 
@@ -23,8 +25,8 @@ use self::connection::ServerState;
 pub use self::identity::names_in;
 use self::router::Router;
 pub use self::servicers::ServicerMethod;
-use crate::protocols::common::{Config, Host};
-use crate::scheduler::Phase;
+use crate::protocols::common::{Config, Host, LocalCalls};
+use crate::scheduler::{Model, Phase};
 use crate::transport::busy_poll::Veto;
 use crate::transport::tls::Acceptor;
 use crate::transport::{Listener, diagnostics, start_runtime};
@@ -55,6 +57,17 @@ impl Server {
         self.state.router.servicers.write().insert(path, method);
     }
 
+    /// Sends the requests under `prefix` that no built-in route takes to the queue of `model`.
+    pub fn mount(&self, prefix: String, model: Arc<Model>) {
+        self.state.router.mounts.add(prefix, model);
+    }
+
+    /// Whether a built-in route takes this request, so that no mounted application gets it.
+    pub fn is_built_in(&self, verb: &str, path: &str) -> bool {
+        let (verb, routes) = (verb.parse(), self.state.router.routes(path));
+        verb.is_ok_and(|verb| routes.is_some_and(|(routes, _)| router::takes(routes, &verb)))
+    }
+
     /// Makes a service known to health checks and to reflection.
     pub fn describe_service(&self, name: &str, files: Vec<Bytes>) {
         self.state.router.catalog.add([name], files);
@@ -67,32 +80,46 @@ impl Server {
     }
 
     pub fn listen(&self, socket: Socket) -> io::Result<()> {
-        self.listen_with(socket, self.tls.clone())
+        self.listen_with(socket, self.tls.clone(), self.state.clone())
+    }
+
+    pub fn listen_for_metrics(&self, socket: Socket) -> io::Result<()> {
+        let state = ServerState { router: self.state.router.only_metrics(), stopping: self.state.stopping.clone() };
+        self.listen_with(socket, self.tls.clone(), Arc::new(state))
     }
 
     /// As [`Self::listen`], for a port that has TLS settings of its own.
     pub fn listen_secure(&self, socket: Socket, tls: Acceptor) -> io::Result<()> {
-        self.listen_with(socket, Some(Arc::new(tls)))
+        self.listen_with(socket, Some(Arc::new(tls)), self.state.clone())
     }
 
-    fn listen_with(&self, socket: Socket, tls: Option<Arc<Acceptor>>) -> io::Result<()> {
+    fn listen_with(&self, socket: Socket, tls: Option<Arc<Acceptor>>, state: Arc<ServerState>) -> io::Result<()> {
         let _context = self.runtime.enter();
         let stopping = self.state.stopping.subscribe();
-        self.runtime.spawn(connection::accept_all(Listener::new(socket)?, tls, self.state.clone(), stopping));
+        self.runtime.spawn(connection::accept_all(Listener::new(socket)?, tls, state, stopping));
         Ok(())
     }
 
     /// Refuses new work, and waits at most `timeout` for the calls under way. Says whether they ended.
-    pub fn drain(&self, timeout: Duration) -> bool {
+    /// Calls from within the process stay open unless `ends_local_calls`.
+    pub fn drain(&self, timeout: Duration, ends_local_calls: bool) -> bool {
         self.host().models.enter(Phase::Draining);
         self.state.stopping.send_replace(true);
-        self.runtime.block_on(async { tokio::time::timeout(timeout, self.state.stopping.closed()).await.is_ok() })
+        let ended = async {
+            self.state.stopping.closed().await;
+            if ends_local_calls {
+                self.host().local_calls.send_replace(LocalCalls::Finishing);
+                self.host().local_calls.closed().await;
+            }
+        };
+        self.runtime.block_on(async { tokio::time::timeout(timeout, ended).await.is_ok() })
     }
 
     /// Drops every connection, joins the network threads and ends the queues.
     pub fn close(self) {
         let host = self.host().clone();
         drop(self.runtime);
+        host.local_calls.send_replace(LocalCalls::Closed);
         host.models.clear();
         host.access_log.iter().for_each(|log| log.finish());
     }

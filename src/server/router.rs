@@ -6,6 +6,7 @@ use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
 use tokio::sync::Semaphore;
 
+use super::mounts::Mounts;
 use super::servicers::ServicerMethod;
 use crate::codec::Version;
 use crate::protocols::common::http::Target;
@@ -29,6 +30,7 @@ pub struct Router {
     pub catalog: Arc<standard::Catalog>,
     /// By path. The empty path stands for all that nothing else serves.
     pub servicers: RwLock<foldhash::HashMap<String, ServicerMethod>>,
+    pub mounts: Mounts,
     methods: foldhash::HashMap<String, Owned<Method>>,
     /// The routes of each path.
     routes: Vec<Vec<Owned<Route>>>,
@@ -38,8 +40,8 @@ impl Router {
     pub fn new(host: Arc<Host>) -> Self {
         let bytes = (host.config.max_inflight_bytes / 2).max(2 * WINDOW_BYTES as usize);
         let buffers = Budget::new(Limit { bytes, option: "the connections' buffers, half of max_inflight_bytes" });
-        let (only_servicers, catalog, servicers, methods, routes) = Default::default();
-        let mut router = Self { host, buffers, only_servicers, catalog, servicers, methods, routes };
+        let (only_servicers, catalog, servicers, mounts, methods, routes) = Default::default();
+        let mut router = Self { host, buffers, only_servicers, catalog, servicers, mounts, methods, routes };
         router.add(standard::endpoints(&router.catalog), None);
         for protocol in protocols::ALL {
             let endpoints = (protocol.endpoints)();
@@ -47,6 +49,17 @@ impl Router {
             router.catalog.add_bundled(services, crate::schema::descriptors(protocol.name).unwrap_or_default());
             router.add(endpoints, Some(protocol));
         }
+        router.methods.retain(|_, _| router.host.config.serves_grpc);
+        router.routes.retain(|_| router.host.config.serves_http);
+        router
+    }
+
+    /// For a port that monitoring may reach, and that must give it nothing else.
+    pub fn only_metrics(&self) -> Self {
+        let (only_servicers, catalog, servicers, mounts, methods, routes) = Default::default();
+        let (host, buffers) = (self.host.clone(), self.buffers.clone());
+        let mut router = Self { host, buffers, only_servicers, catalog, servicers, mounts, methods, routes };
+        router.add(Endpoints { methods: Vec::new(), routes: standard::metrics_routes() }, None);
         router
     }
 
@@ -78,9 +91,9 @@ impl Router {
         servicers.get(path).or_else(|| servicers.get("").filter(|_| self.method(path).is_none())).cloned()
     }
 
-    /// Whether some stream of requests may go unread for as long as its servicer likes.
+    /// Whether some stream of requests may go unread for as long as its servicer or application likes.
     pub fn may_leave_requests_unread(&self) -> bool {
-        self.servicers.read().values().any(|method| method.streams_requests)
+        !self.mounts.is_empty() || self.servicers.read().values().any(|method| method.streams_requests)
     }
 
     pub fn method(&self, path: &str) -> Option<&Owned<Method>> {
@@ -95,6 +108,11 @@ impl Router {
             self.routes.iter().find_map(|sharing| Some((sharing, matched(sharing[0].0.path, path)?)))?;
         Some((sharing, target(names)))
     }
+}
+
+/// Whether one of a path's routes is for this verb. One for any verb only words the error for an unknown path.
+pub fn takes(routes: &[Owned<Route>], verb: &http::Method) -> bool {
+    routes.iter().any(|(route, _)| route.verb.is_some() && route.allows(verb))
 }
 
 /// The name, version and label in a path that fits the pattern.
@@ -134,5 +152,6 @@ fn target(names: [Option<&str>; 3]) -> Result<Target> {
             |_| Status::invalid_argument(format!("{} in the path is not UTF-8", segment.unwrap_or_default()));
         segment.map(|segment| percent_decode_str(segment).decode_utf8().map(String::from)).transpose().map_err(not_text)
     });
-    Ok(Target { name: name?.unwrap_or_default(), version: version?.map(Version::Text), label: label? })
+    let (name, version) = (name?.unwrap_or_default(), version?.map(Version::Text));
+    Ok(Target { name, version, label: label?, query: String::new() })
 }

@@ -108,6 +108,18 @@ impl<'a> Strided<'a> {
             if row.stride == SIZE as isize {
                 let size = size_of_val(slots);
                 slots.as_flattened_mut().copy_from_slice(&self.memory[at..][..size]);
+            } else if SIZE == 1 && matches!(row.stride, 3 | 4) {
+                let (pixels, plane) = (&self.memory[at..], slots.as_flattened_mut());
+                Kernel::best().vectorize(
+                    #[inline(always)]
+                    || {
+                        if row.stride == 3 {
+                            copy_channel::<3>(pixels, plane)
+                        } else {
+                            copy_channel::<4>(pixels, plane)
+                        }
+                    },
+                );
             } else {
                 copy_elements(self.memory, at, row.stride, slots, 1);
             }
@@ -237,6 +249,15 @@ fn copy_elements<const SIZE: usize>(memory: &[u8], at: usize, stride: isize, slo
             *slots.get_unchecked_mut(index * step) = element.cast::<[u8; SIZE]>().read();
         }
     }
+}
+
+/// Takes one channel from an image's pixels. With a constant step, the compiler makes this a shuffle.
+#[inline(always)]
+fn copy_channel<const CHANNELS: usize>(pixels: &[u8], plane: &mut [u8]) {
+    // The memory may end within the last pixel.
+    let Some((last, others)) = plane.split_last_mut() else { return };
+    *last = pixels[others.len() * CHANNELS];
+    others.iter_mut().zip(pixels.as_chunks::<CHANNELS>().0).for_each(|(value, pixel)| *value = pixel[0]);
 }
 
 /// Works on integers, because reversing an array of bytes is several times slower.

@@ -26,3 +26,8 @@ pub type Result<T> = std::result::Result<T, Status>;
 pub const WINDOW_BYTES: u32 = 16 << 20;
 /// Each connection keeps a read buffer of up to twice this size.
 pub const FRAME_BYTES: u32 = 128 << 10;
+
+/// Windows tools start UTF-8 text with a byte order mark.
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}

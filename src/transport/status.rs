@@ -47,6 +47,18 @@ pub fn http_status(code: Code) -> StatusCode {
     StatusCode::from_u16(CODES[code as usize].1).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
+/// The nearest code to the status that a mounted application gave.
+pub fn code_of(status: StatusCode) -> Code {
+    match status.as_u16() {
+        ..400 => Code::Ok,
+        500 => Code::Internal,
+        _ => {
+            let other = if status.is_client_error() { Code::InvalidArgument } else { Code::Unknown };
+            all_codes().find(|&code| http_status(code) == status).unwrap_or(other)
+        }
+    }
+}
+
 /// For data that the peer sent.
 impl From<Error> for Status {
     fn from(error: Error) -> Self {

@@ -58,6 +58,37 @@ impl<'a> Output<'a> {
         result
     }
 
+    /// Writes each string as a field with this one-byte key.
+    pub fn put_fields(&mut self, key: u8, strings: &[&[u8]]) -> Result<(), Full> {
+        // A local cursor stays in registers.
+        let mut out = Output::new(&mut self.memory[self.filled..]);
+        for string in strings {
+            match (string.len(), out.memory[out.filled..].first_chunk_mut::<18>()) {
+                // Two moves that overlap cost less than a call to memcpy.
+                (len @ 4..=16, Some(field)) => {
+                    field[..2].write_copy_of_slice(&[key, len as u8]);
+                    let mut copy_ends = |size: usize| {
+                        field[2..][..size].write_copy_of_slice(&string[..size]);
+                        field[2 + len - size..][..size].write_copy_of_slice(&string[len - size..]);
+                    };
+                    if len >= 8 {
+                        copy_ends(8)
+                    } else {
+                        copy_ends(4)
+                    }
+                    out.filled += 2 + len;
+                }
+                (len, _) => {
+                    out.put(&[key])?;
+                    out.put_varint(len as u64)?;
+                    out.put(string)?;
+                }
+            }
+        }
+        self.filled += out.filled;
+        Ok(())
+    }
+
     /// Writes `convert` of each item. The loop has no branch, so that it vectorizes.
     #[inline(always)]
     pub fn put_each<T: Copy, const N: usize>(

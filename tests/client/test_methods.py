@@ -215,7 +215,7 @@ def test_a_reply_parameter_that_is_no_scalar_comes_as_json(stack, connect):
         while connection.recv(4096):
             pass
 
-    outputs = connect(Listener(stack, talk), "kserve", transport="http").predict({"x": [1]}, typed=True)
+    outputs = connect(Listener(stack, talk), "kserve", transport="http").predict({"x": X}, typed=True)
     assert (outputs["y"].tolist(), outputs.parameters) == ([7], {"n": 1, "to": "[1,{}]"})
 
 

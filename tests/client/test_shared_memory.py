@@ -21,7 +21,7 @@ def test_tensors_travel_in_a_region_that_is_reused_and_given_back(serve, either)
     outputs = {"s": "string", "x": "float32", "any": None, "empty": "int8"}
     server = serve(options={**SHARING, "max_request_bytes": 4096}, outputs=outputs)
     client, kept = either(server, "kserve", **SHARING), []
-    for rows in (1, 100_000, 3):
+    for rows in (1, 100_000, 3, 100_000, 900_000, 800_001):
         x = np.random.default_rng(rows).random((rows, 3), np.float32)
         inputs = {"s": np.array([b"a", b""], object), "x": x, "any": X, "empty": np.zeros((0, 2), np.int8)}
         kept.append((client.predict(inputs, model="m"), inputs))

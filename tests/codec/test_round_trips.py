@@ -106,6 +106,22 @@ def test_types_without_a_dtype_are_named_when_written(bits):
         tw.coreml.encode_tensor([1.5], dtype=f"uint{bits}")
 
 
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+def test_images_with_their_channels_moved_first(channels):
+    rng = np.random.default_rng(0)
+    for size in [(1, 8), (3, 11), (32, 32), (91, 90), (224, 224)]:
+        image = rng.integers(0, 256, (*size, channels), np.uint8)
+        for view in (image, image[..., ::-1], image[::-1, 1:], image[..., -1:]):
+            assert tw.onnx.encode_tensor(view.transpose(2, 0, 1)).endswith(view.transpose(2, 0, 1).tobytes())
+
+
+def test_strings_of_every_short_length():
+    strings = [bytes(range(length)) for length in (*range(20), 127, 128)]
+    for last in strings:
+        data = tw.tfserving.encode_tensor(np.array([*strings, last], object))
+        assert tw.tfserving.decode_tensor(data).tolist() == [*strings, last]
+
+
 @pytest.mark.parametrize("name", ["uint8", "float16", "float32", ">i4", "int64", "complex128"])
 def test_transposed_arrays_of_every_size_around_a_tile(name):
     rng = np.random.default_rng(0)

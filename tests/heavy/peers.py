@@ -16,6 +16,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -27,7 +28,14 @@ SITE = f"lib/python{sysconfig.get_python_version()}/site-packages"
 UV = [sys.executable, "-m", "uv", "--quiet"]
 LOOPBACK = "127.0.0.1"
 LARGEST_MESSAGE = 2**31 - 1
-VERSIONS = {"Triton": "2.51", "KServe": "0.21.0", "MLServer": "1.7.1", "mosec": "0.9.8", "onnxruntime": "1.32.0"}
+VERSIONS = {
+    "Triton": "2.51",
+    "KServe": "0.21.0",
+    "MLServer": "1.7.1",
+    "mosec": "0.9.8",
+    "LitServe": "0.2.19",
+    "onnxruntime": "1.32.0",
+}
 # glibc then keeps large buffers between calls, where it would fault fresh pages in for each.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 NO_TELEMETRY = {"OTEL_SDK_DISABLED": "true", "ORT_DISABLE_TELEMETRY": "1"}
@@ -84,36 +92,70 @@ class Peer:
 
 
 @contextmanager
-def triton(*models: Model) -> Iterator[Peer]:
-    home = _installed("triton", _install_triton)
-    server = home / SITE / "pytriton/tritonserver"
-    grpc_port, http_port = free_ports(2)
-    with tempfile.TemporaryDirectory(prefix="tensorwire-triton-") as folder, ExitStack() as stack:
-        # Unless it is given seconds to unload its models, it leaves their shared memory behind.
-        prefix = Path(folder).name
-        stack.callback(lambda: [path.unlink(missing_ok=True) for path in Path("/dev/shm").glob(f"{prefix}*")])
+def triton(
+    *models: Model, ensembles: Mapping[str, str] | None = None, environment: Mapping[str, str] | None = None
+) -> Iterator[Peer]:
+    """`ensembles` has the config of each."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, config in (ensembles or {}).items():
+            Path(folder, name, "1").mkdir(parents=True)
+            Path(folder, name, "config.pbtxt").write_text(config)
         for model in models:
             version = Path(folder, model.name, "1")
             _write_source(version, model)
             shutil.copy(ADAPTERS / "for_triton.py", version / "model.py")
             (version.parent / "config.pbtxt").write_text(_triton_config(model))
-        command = [
-            server / "bin/tritonserver",
-            f"--model-repository={folder}",
-            f"--backend-directory={server / 'backends'}",
-            *(f"--grpc-address={LOOPBACK}", f"--grpc-port={grpc_port}"),
-            *(f"--http-address={LOOPBACK}", f"--http-port={http_port}"),
-            *(f"--allow-{service}=false" for service in ("metrics", "sagemaker", "vertex-ai")),
-            f"--backend-config=python,shm-region-prefix-name={prefix}",
-            *("--disable-auto-complete-config", "--log-info=false", "--exit-timeout-secs=0"),
-        ]
-        environment = {
-            "PATH": f"{home / 'bin'}:{os.environ['PATH']}",
-            "PYTHONPATH": str(home / SITE),
-            "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
-        }
-        with started(command, grpc_port, http_port, [model.name for model in models], environment) as peer:
+        with triton_repository(Path(folder), "--disable-auto-complete-config", environment=environment) as peer:
             yield peer
+
+
+@contextmanager
+def triton_repository(folder: Path, *flags: str, environment: Mapping[str, str] | None = None) -> Iterator[Peer]:
+    """Triton on a model repository. It has the Python back end and ensembles. Its own search paths come first."""
+    home = _installed("triton", _install_triton)
+    server = home / SITE / "pytriton/tritonserver"
+    grpc_port, http_port = free_ports(2)
+    prefix = f"tensorwire-triton-{uuid.uuid4().hex}"
+    command = [
+        server / "bin/tritonserver",
+        f"--model-repository={folder}",
+        f"--backend-directory={server / 'backends'}",
+        *(f"--grpc-address={LOOPBACK}", f"--grpc-port={grpc_port}"),
+        *(f"--http-address={LOOPBACK}", f"--http-port={http_port}"),
+        *(f"--allow-{service}=false" for service in ("metrics", "sagemaker", "vertex-ai")),
+        f"--backend-config=python,shm-region-prefix-name={prefix}",
+        *("--log-info=false", "--exit-timeout-secs=0", *flags),
+    ]
+    variables = {
+        "PATH": f"{home / 'bin'}:{os.environ['PATH']}",
+        "PYTHONPATH": str(home / SITE),
+        "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
+    }
+    for name, value in (environment or {}).items():
+        variables[name] = f"{variables[name]}:{value}" if name in variables else value
+    try:
+        with started(command, grpc_port, http_port, _model_names(folder), variables) as peer:
+            yield peer
+    finally:
+        # Unless it is given seconds to unload its models, it leaves their shared memory behind.
+        for path in Path("/dev/shm").glob(f"{prefix}*"):
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def tensorwire_repository(folder: Path, *flags: str) -> Iterator[Peer]:
+    """Our own command on a model repository, with Triton's flags."""
+    grpc_port, http_port = free_ports(2)
+    command = [
+        *(sys.executable, "-m", "tensorwire", "serve", f"--model-repository={folder}", f"--host={LOOPBACK}"),
+        *(f"--grpc-port={grpc_port}", f"--http-port={http_port}", *flags),
+    ]
+    with started(command, grpc_port, http_port, _model_names(folder)) as peer:
+        yield peer
+
+
+def _model_names(repository: Path) -> list[str]:
+    return sorted(folder.name for folder in repository.iterdir() if folder.is_dir())
 
 
 @contextmanager
@@ -266,6 +308,16 @@ def _triton_config(model: Model) -> str:
                 f'{field} {{ name: "{name}" data_type: TYPE_{datatype.replace("BYTES", "STRING")} dims: {dims} }}'
             )
     return "\n".join(lines)
+
+
+def python_with(base: Path, name: str, *packages: str) -> Path:
+    """An interpreter that has these packages besides those of `base`, whose own environment stays as it is."""
+
+    def install(home: Path) -> None:
+        subprocess.run([*UV, "venv", "--no-project", "--system-site-packages", "--python", base, home], check=True)
+        subprocess.run([*UV, "pip", "install", "--python", home, *packages], check=True)
+
+    return _installed(name, install) / "bin/python"
 
 
 def _installed(name: str, install: Callable[[Path], None]) -> Path:

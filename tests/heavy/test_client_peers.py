@@ -1,6 +1,7 @@
 """The client against servers and proxies that are not ours."""
 
 import asyncio
+import json
 import subprocess
 from collections import Counter
 
@@ -11,6 +12,7 @@ import tensorwire as tw
 import tritonclient.grpc
 from heavy import peers
 from server.support import SERVICES, X, assert_arrays, fails, free_port
+from tensorwire._cli import main as command
 
 CALLERS = 200
 WORDS = peers.Model(
@@ -23,7 +25,7 @@ WORDS = peers.Model(
 
 
 @pytest.mark.parametrize("name", ["triton", "kserve", "mlserver"])
-def test_a_real_server_over_both_transports(connect, name):
+def test_a_real_server_over_both_transports(connect, capsys, name):
     with getattr(peers, name)(peers.DOUBLE, *[WORDS][: name == "triton"]) as peer:
         for transport, address in [("grpc", peer.grpc), ("http", peer.http)]:
             client = connect(address, "kserve", transport=transport)
@@ -33,6 +35,12 @@ def test_a_real_server_over_both_transports(connect, name):
                 outputs = client.predict({"x": x}, model="m", id="i", outputs=["y"] if x is X else None)
                 assert_arrays(outputs, {"y": x * 2})
                 assert (outputs.model, outputs.id) == ("m", "i")
+            if name == "triton":
+                assert_arrays(client.predict({"x": X.tolist()}, model="m"), {"y": X * 2})
+            flags = ["--protocol=kserve", f"--transport={transport}", "--model=m", "--seconds=0.2", "--concurrency=4"]
+            assert command(["bench", address, f"x={X.tolist()}", *flags, "--json"]) == 0
+            (row,) = json.loads(capsys.readouterr().out)
+            assert row["calls"] > row["errors"] == 0
             with pytest.raises(tw.RpcError, match="other"):
                 client.predict({"x": X}, model="other")
         with fails("UNIMPLEMENTED", 'try protocol=.*protocol="kserve"'):

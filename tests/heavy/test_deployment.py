@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import urlopen
 
+import kubernetes_validate
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
@@ -96,6 +97,16 @@ def test_nginx_has_room_for_large_headers(ports, serve, connect, port, transport
     serve(reply, {"port": ports["8501"]})
     client = connect(f"127.0.0.1:{ports[port]}", "kserve", transport=transport)
     assert client.predict({"x": X}, model="m", metadata={"token": "~" * 9000}).metadata["note"] == "~" * 6000
+
+
+def test_behind_nginx_the_server_knows_its_own_page_from_others(ports, serve):
+    serve(options={"port": ports["8501"], "cors": "https://app.example"})
+    address = f"127.0.0.1:{ports['9501']}"
+    # Over plain HTTP, a browser sends no Sec-Fetch-Site.
+    origins = [f"http://{address}", "https://app.example", "http://127.0.0.1"]
+    replies = [fetch(address, "/models/m", {"x": 1}, {"origin": origin}) for origin in origins]
+    assert [reply.status for reply in replies] == [200, 200, 403]
+    assert replies[1].headers["access-control-allow-origin"] == "https://app.example"
 
 
 def test_streams_cross_nginx_message_by_message(ports, serve, stack):
@@ -187,3 +198,20 @@ def test_a_manifests_flags_and_probes_exist(serve, name):
     assert parser.parse_args(container["args"]).port == container["ports"][0]["containerPort"]
     for probe in ("livenessProbe", "readinessProbe"):
         assert fetch(serve(), container[probe]["httpGet"]["path"]).status == 200
+
+
+@pytest.mark.parametrize("version", ["1.30", "1.37"])
+def test_the_kubernetes_manifest_is_valid(version):
+    deployment, service = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
+    for resource in (deployment, service):
+        kubernetes_validate.validate(resource, version, strict=True)
+
+    pod = deployment["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    (grace,) = [int(argument.split("=")[1]) for argument in container["args"] if argument.startswith("--grace")]
+    pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pod["terminationGracePeriodSeconds"] > pause + grace
+
+    container["livenessProbe"]["timeoutSecond"] = 5
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(deployment, version, strict=True)

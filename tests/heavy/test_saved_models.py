@@ -59,7 +59,7 @@ def test_state_is_kept_and_shapes_are_left_to_the_graph(client):
     assert_arrays(model.predict({"x": np.float32([1, 2])}), {"y": np.float32([4, 7]), "seen": np.float32(3)})
     assert_arrays(model.predict({"x": np.float32(4)}), {"y": np.float32(13), "seen": np.float32(7)})
     with fails("INVALID_ARGUMENT", "float32"):
-        model.predict({"x": [1]})
+        model.predict({"x": np.int64([1])})
 
 
 def test_defaults_shared_tensors_and_the_output_filter(client):
@@ -142,12 +142,55 @@ def test_tags_choose_the_graph(tmp_path):
         tw.load_model(folder)
 
 
-def warm(folder, *logs):
+def write_warm_up(folder, *logs):
     (folder / "assets.extra").mkdir(exist_ok=True)
     with tf.io.TFRecordWriter(str(folder / "assets.extra/tf_serving_warmup_requests")) as writer:
         for log in logs:
             writer.write(PredictionLog(**log).SerializeToString())
+
+
+def warm(folder, *logs):
+    write_warm_up(folder, *logs)
     return tw.load_model(folder)
+
+
+def test_a_signature_may_misstate_a_dtype(client):
+    def misstated():
+        signatures = counting()
+        signatures["regress"].inputs["inputs"].dtype = tf.float32.as_datatype_enum
+        return signatures
+
+    assert client(misstated).regress({"x": np.float32([1, 2])}, signature="regress")["outputs"].tolist() == [4, 7]
+
+
+def test_a_graph_of_fixed_size_and_a_triton_config_without_a_batch_size(tmp_path):
+    def doubling(rows):
+        x = v1.placeholder(tf.float32, [None, 2])
+        return predict({"x": x}, {"y": tf.reshape(x, [rows, 2]) * 2 if rows else x * 2})
+
+    record = {"predict_log": {"request": {"inputs": {"x": tf.make_tensor_proto([[1.0, 2.0]])}}}}
+    write_warm_up(export(tmp_path / "models/fixed/1", partial(doubling, 4)), record)
+    export(tmp_path / "models/listed/1/model.savedmodel", partial(doubling, None))
+    write(tmp_path / "models/listed/config.pbtxt", 'input { name: "x" dims: 2 } output { name: "y" dims: 2 }')
+    batching = write(tmp_path / "batching", "max_batch_size { value: 4 } allowed_batch_sizes: 4")
+    with serving(tmp_path / "models", f"--batching_parameters_file={batching}", "--port=0") as server:
+        for name in ("fixed", "listed"):
+            assert fetch(server, f"/v1/models/{name}:predict", {"instances": [[1, 2]]}).json == {
+                "predictions": [[2, 4]]
+            }
+        config = fetch(server, "/v2/models/listed/config").json
+    assert (config["platform"], config["max_batch_size"]) == ("tensorflow_savedmodel", 4)
+
+
+def test_a_repository_serves_every_signature_unless_a_config_chooses(tmp_path):
+    shutil.copytree(export(tmp_path / "all/1", counting), tmp_path / "one/1")
+    write(tmp_path / "one/config.pbtxt", 'parameters { key: "TF_SIGNATURE_DEF" value { string_value: "regress" } }')
+    with serving(f"--model-repository={tmp_path}", "--port=0") as server:
+        found = [fetch(server, f"/v1/models/{name}/metadata").json["metadata"] for name in ("all", "one")]
+        reply = fetch(server, "/v1/models/all:regress", {"signature_name": "regress", "examples": [{"x": 1.0}]})
+        alone = fetch(server, "/v1/models/one:regress", {"examples": [{"x": 1.0}]})
+    assert [len(each["signature_def"]["signature_def"]) for each in found] == [3, 1]
+    assert reply.json == alone.json == {"results": [4]}
 
 
 def test_warm_up_records_of_every_kind_are_replayed(tmp_path, serve):

@@ -36,7 +36,7 @@ def factor(server, model):
 
 def versions(server, model):
     statuses = fetch(server, f"/v1/models/{model}").json.get("model_version_status", [])
-    return sorted(int(status["version"]) for status in statuses)
+    return sorted(int(status["version"]) for status in statuses if status["state"] == "AVAILABLE")
 
 
 def workers(server):

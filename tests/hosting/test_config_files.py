@@ -98,9 +98,9 @@ def test_the_batching_monitoring_and_ssl_files(tmp_path, connect):
 
 def test_the_numbers_of_a_batching_file(tmp_path):
     text = "max_batch_size {value: 128} batch_timeout_micros {value: 5000} num_batch_threads {value: 3}"
-    assert tfserving_config.read_batching(write(tmp_path / "b", text), has_pad=False) == (128, 0.005, 3)
+    assert tfserving_config.read_batching(write(tmp_path / "b", text), has_pad=False) == (128, 0.005, 3, ())
     text += " enable_large_batch_splitting {value: true} max_execution_batch_size {value: 16}"
-    assert tfserving_config.read_batching(write(tmp_path / "b", text), has_pad=False) == (16, 0.005, 3)
+    assert tfserving_config.read_batching(write(tmp_path / "b", text), has_pad=False) == (16, 0.005, 3, ())
 
 
 def triton_model(tmp_path, config):
@@ -115,11 +115,11 @@ def triton_model(tmp_path, config):
 def test_a_triton_repository(tmp_path, connect):
     triton_model(tmp_path, TRITON)
     write(tmp_path / "models/plain/1/model.onnx", 7)
-    write(tmp_path / "models/chain/config.pbtxt", 'platform: "ensemble"')
+    write(tmp_path / "models/chain/config.pbtxt", 'platform: "tensorrt_plan"')
     flags = ["--model-repository", "models", "--model-control-mode=poll", "--repository-poll-secs=0.05"]
-    with serving(*flags, "--strict-model-config=false", "--grpc-port=0") as server:
+    with serving(*flags, "--strict-model-config=false", "--port=0") as server:
         assert (versions(server, "m"), factor(server, "plain")) == ([2, 3], 7)
-        assert "chain/config.pbtxt:1: platform 'ensemble' is not supported" in server.log
+        assert "chain/config.pbtxt:1: platform 'tensorrt_plan' is not supported" in server.log
         assert "preferred_batch_size: no effect" in server.log
         client = connect(server, "kserve")
         assert_arrays(client.predict({"x": X}, model="m"), {"y": X * 3})
@@ -132,22 +132,23 @@ def test_a_triton_repository(tmp_path, connect):
         assert [label.split(b":")[1:] for label in best.flat] == [[b"2", b"sea lion"]] * 2
 
         with steady_load(lambda: client.predict({"x": X}, model="m")) as replies:
-            write(tmp_path / "models/m/config.pbtxt", TRITON + "sequence_batching {}")
-            eventually(lambda: "the field sequence_batching" in server.log)
+            write(tmp_path / "models/m/config.pbtxt", TRITON.replace("dynamic_batching", "sequence_batching {} #"))
+            eventually(lambda: "sequence_batching is not" in server.log)
             write(tmp_path / "models/m/config.pbtxt", 'default_model_filename: "net.bin"')
             eventually(lambda: "z" in replies[-1] and versions(server, "m") == [3])
 
 
 def read_triton(tmp_path, config):
-    return triton_config.apply(Entry(name="m", source=""), triton_model(tmp_path, config), names_folder=True)
+    folder = triton_model(tmp_path, config)
+    return triton_config.apply(Entry(name="m", source=""), folder, folder / "config.pbtxt", names_folder=True)
 
 
 def test_a_config_reads_alike_however_it_is_typed(tmp_path):
     entry = read_triton(tmp_path, TRITON)
     settings = entry.settings
-    assert (settings.max_batch_size, settings.max_batch_delay, settings.workers) == (8, 0.0001, 3)
+    assert settings.triton.fields["max_batch_size"] == 8
     assert (entry.policy, settings.runtime.intra_op_threads) == (VersionPolicy(2), 1)
-    assert settings.class_labels == {"y": ["cat", "", "sea lion"]}
+    assert settings.triton.labels == {"y": ["cat", "", "sea lion"]}
     parsed = text_format.Parse(TRITON, ModelConfig())
     for text in [
         text_format.MessageToString(parsed),
@@ -160,20 +161,22 @@ def test_a_config_reads_alike_however_it_is_typed(tmp_path):
         assert read_triton(tmp_path, text) == entry
 
 
-def test_without_dynamic_batching_calls_do_not_merge(tmp_path):
-    assert read_triton(tmp_path, "max_batch_size: 8").settings.max_batch_size is None
-    assert read_triton(tmp_path, "max_batch_size: 8 dynamic_batching {}").settings.max_batch_size == 8
-
-
 @pytest.mark.parametrize(
     ("old", "new", "text"),
     [
-        ("max_batch_size: 8", "sequence_batching { }", ":4: the field sequence_batching of ModelConfig is not supp"),
-        ("dims: [ -1 ]", "dims: [ 1 ] reshape { shape: [] }", ":12: the field reshape"),
+        ("dynamic_batching", "sequence_batching { } #", ":16: sequence_batching is not supported"),
+        ("max_batch_size", "max_bach_size", ":4: the field max_bach_size of ModelConfig is not supported, or is miss"),
+        ("max_batch_size: 8", 'batch_input { target_name: "n" }', ":4: batch_input is not supported"),
+        ("max_batch_size: 8", 'model_operations { op_library_filename: "a" }', ":4: model_operations is not supported"),
+        ("max_batch_size: 8", "model_repository_agents { agents {} }", ":4: model_repository_agents is not supported"),
+        ("max_batch_size: 8", "model_transaction_policy { decoupled: true }", ":4: decoupled is not supported with"),
+        ("dims: [ -1 ]", "dims: [ 2 ] reshape { shape: [] }", r":12: .* cannot be reshaped from dims \[2\] to \[\]"),
+        ("dims: [ -1 ]", "dims: [ -1, 2 ] reshape { shape: [2, -1] }", ":12: .* cannot be reshaped"),
         ("dims: [ 3 ]", "allow_ragged_batch: true", ":6: allow_ragged_batch is not supported"),
-        ('platform: "onnxruntime_onnx"', 'backend: "python"', ":3: backend 'python' is not supported"),
-        ("intra_op_thread_count", "precision", ":19: parameters: 'precision' is not supported"),
-        ("count: 2", "gpus: [0, 1]", ":17: gpus is not supported"),
+        ('platform: "onnxruntime_onnx"', 'backend: "vllm"', ":3: backend 'vllm' is not supported"),
+        ('platform: "onnxruntime_onnx"', 'backend: "tensorrtllm" size: ${size}', ":3: backend 'tensorrtllm' is not"),
+        ("onnxruntime_onnx", "tensorflow_graphdef", ":3: platform 'tensorflow_graphdef' is not supported"),
+        ("max_batch_size: 8", 'backend: "tensorflow"', ":3: platform 'onnxruntime_onnx' does not go with backend"),
         ('name: "m"', 'name: "n"', ":2: name must be that of the folder"),
         ('name: "m"', "name: “m”", r":2: unexpected '\\u201c'"),
         ("max_batch_size: 8", "max_batch_size = 8", ":4: unexpected '='"),

@@ -70,7 +70,7 @@ def test_a_first_export_may_be_renamed_to_a_version(tmp_path):
 def test_clients_load_and_unload_only_what_the_repository_holds(tmp_path):
     for name, contents in {"models/a": 2, "models/b": 3, "models/broken": "?", "outside": 4}.items():
         write(tmp_path / name / "1/model.onnx", contents)
-    flags = ["--model-repository=models", "--model-control-mode=explicit", "--load-model=a", "--grpc-port=0"]
+    flags = ["--model-repository=models", "--model-control-mode=explicit", "--load-model=a", "--port=0"]
     with serving(*flags) as server, triton.InferenceServerClient(server.address) as client:
         assert (factor(server, "a"), factor(server, "b")) == (2, None)
         client.load_model("b")

@@ -64,6 +64,8 @@ def test_everything_but_reflection_works_without_protobuf():
             packed.ParseFromString(b"\\xff")
         with pytest.raises(AttributeError, match="pip install protobuf"):
             tensor.DESCRIPTOR.GetOptions()
+        with pytest.raises(ImportError, match="pip install protobuf"):
+            tw.pb2.install("json.tool")
         print(tensor, [field.name for field, _ in tensor.ListFields()])
         """,
         without=["google", "onnx", "tensorflow"],

@@ -94,9 +94,9 @@ def test_onnx_runtime_servers_flags(connect):
     ("arguments", "text"),
     [
         ("serve twice.onnx --platform_config_file=a", "--platform_config_file is not supported"),
-        ("serve twice.onnx --strict-readiness=true", "--strict-readiness=true is not supported"),
-        ("serve twice.onnx --num_http_threads 4", "--num_http_threads is not supported; use --workers"),
-        ("serve twice.onnx --xla_cpu_compilation_enabled", "--xla_cpu_compilation_enabled"),
+        ("serve twice.onnx --allow-sagemaker on", "--allow-sagemaker=true is not supported"),
+        ("serve twice.onnx --grpc_socket_path s", "--grpc_socket_path is not supported; use --host"),
+        ("serve twice.onnx --no_such_flag", "--no_such_flag"),
         ("serve", "name one thing"),
         ("serve missing.onnx", "missing.onnx is neither"),
         ("serve x.npy", "no back end takes x.npy"),
@@ -109,7 +109,7 @@ def test_onnx_runtime_servers_flags(connect):
     ],
 )
 def test_a_mistake_gets_one_clear_message(arguments, text):
-    result = run_python("-m", "tensorwire", *arguments.split())
+    result = run_python("-m", "tensorwire", *arguments.replace("serve", "serve --port 0", 1).split())
     assert result.returncode in (1, 2)
     assert text in result.stderr
     assert "Traceback" not in result.stderr

@@ -102,7 +102,7 @@ def test_reply_forms(serve):
         ("float32", {"instances": 1}, "a list"),
         ("float32", {"instances": [1], "inputs": [1]}, "either"),
         ("float32", {"instances": [1], "signature_name": "other"}, "signature"),
-        ("float32", {"instances": [None]}, "null"),
+        ("int32", {"instances": [None]}, "null"),
         ("float32", {"instances": ["1"]}, "fits float32"),
         ("float32", {"instances": [1e39]}, "fits float32"),
         ("float16", {"instances": [70000]}, "fits float16"),

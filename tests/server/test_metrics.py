@@ -1,9 +1,13 @@
 """Prometheus metrics, as Prometheus's own parser reads them."""
 
 import contextlib
+import threading
 
+import prometheus_client
+import pytest
 import tensorwire as tw
-from server.support import PROTOCOLS, X, double, fetch, metric
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+from server.support import PROTOCOLS, X, double, eventually, fetch, metric
 
 
 def test_calls_are_counted_by_model_and_code_on_every_protocol(serve, connect):
@@ -37,3 +41,37 @@ def test_a_models_name_stays_text(serve, connect):
     server.add_model(name, double)
     connect(server).predict({"x": X}, model=name)
     assert metric(server, "calls_total", model=name) == 1
+
+
+def test_a_registry_is_added_to_the_metrics(serve, connect):
+    registry = prometheus_client.CollectorRegistry()
+    words = prometheus_client.Counter("words", "Words seen", ["kind"], registry=registry)
+    server = serve(lambda inputs: words.labels('a "b"\n').inc(3) or inputs, {"metrics": registry})
+    for calls in 1, 2:
+        connect(server).predict({"x": X})
+        families = {
+            family.name: family for family in text_string_to_metric_families(fetch(server, "/metrics").body.decode())
+        }
+        assert families["words"].samples[0][:3] == ("words_total", {"kind": 'a "b"\n'}, 3 * calls)
+        assert metric(server, "calls_total") == 1
+        server.stop()
+        server.start()
+    with pytest.raises(TypeError, match=r"prometheus_client\.REGISTRY"):
+        tw.Server(metrics=True)
+
+
+@pytest.mark.parametrize("fault", ["fails", "hangs"])
+def test_a_bad_collector_costs_only_its_own_metrics(serve, connect, stack, caplog, fault):
+    class Collector:
+        def collect(self):
+            assert fault == "hangs"
+            release.wait(60)
+            return []
+
+    registry, release = prometheus_client.CollectorRegistry(), threading.Event()
+    registry.register(Collector())
+    server = serve(double, {"metrics": registry})
+    stack.callback(release.set)
+    connect(server).predict({"x": X})
+    assert metric(server, "calls_total") == 1
+    eventually(lambda: "a scrape went without" in caplog.text)

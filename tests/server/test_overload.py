@@ -127,7 +127,7 @@ def test_the_shorter_grace_of_two_stops_holds(serve, connect, stack):
     call = pool.submit(client.predict, {})
     assert entered.wait(60)
     patient = pool.submit(server.stop, 600)
-    eventually(lambda: server._running.stopping.locked())
+    eventually(lambda: server._lifecycle.running.stopping.locked())
     server.stop(0)
     patient.result(30)
     with fails("UNAVAILABLE"):

@@ -13,6 +13,7 @@ import grpc
 import numpy as np
 import pytest
 import tensorwire as tw
+from asgi.support import http_only, reply
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -67,6 +68,8 @@ def test_tls_serves_our_client_grpcio_and_https(serve, connect, stack):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=CA.cert.decode())
     assert fetch(server, "/v1/models/m:predict", {"inputs": {"x": 2}}, tls=context).json == {"outputs": 4}
+    server.mount("/app", http_only(lambda scope, receive, send: reply(send, scope["scheme"])))
+    assert fetch(server, "/app", tls=context).json == "https"
     for settings, text in [
         (tls(ca=OTHER_CA), "certificate"),
         (True, "certificate"),

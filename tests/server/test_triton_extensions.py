@@ -10,6 +10,7 @@ import tensorwire as tw
 import tritonclient.grpc
 from server.support import X, double, eventually, fetch, metric
 from server.triton_support import both_transports, plain, refused, sent
+from tensorwire._server.admin import Admin
 from tensorwire._server.model import Model
 
 
@@ -82,7 +83,7 @@ class Shelf:
     def __init__(self, stack, allows_control, **options):
         self.allows_control, self.is_loaded = allows_control, False
         self.server = tw.Server(port=0, **options)
-        self.server._repository = self
+        Admin(self.server).set_repository(self)
         self.server.start()
         stack.callback(self.server.stop, 0)
 
@@ -95,7 +96,7 @@ class Shelf:
         self.server.add_model(name, double, version=9)
         self.is_loaded = True
 
-    def unload(self, name):
+    def unload(self, name, with_needed):
         self.server.remove_model(name)
         self.is_loaded = False
 
@@ -109,7 +110,7 @@ def index(client):
 def test_loading_and_unloading(api, stack, client_of):
     server = Shelf(stack, allows_control=True).server
     client = client_of(server)
-    assert client.is_server_ready() and index(client) == [("a", "", "UNAVAILABLE", "unloaded")]
+    assert index(client) == [("a", "", "UNAVAILABLE", "unloaded")]
     with refused("NOT_FOUND", "no b"):
         client.load_model("b")
     with refused("UNIMPLEMENTED", '"config"'):
@@ -166,7 +167,9 @@ def classes(api, client, x, count, model="m"):
 def test_classes(api, serve, client_of):
     server = serve()
     labels = {"x": ["cat", "dog"]}
-    server._add(Model(name="rows", handler=lambda inputs: inputs, declared_batch_size=4, class_labels=labels))
+    Admin(server).models.add(
+        Model(name="rows", handler=lambda inputs: inputs, declared_batch_size=4, class_labels=labels)
+    )
     client = client_of(server)
     x = np.array([[1, np.nan, 2.5], [7, 7, -1]], np.float32)
     assert classes(api, client, x, 2) == [b"7.000000:3", b"7.000000:4"]

@@ -23,7 +23,8 @@ def put(folder, version, model=None, warmup=None):
 
 
 def versions(server):
-    return [int(entry["version"]) for entry in fetch(server, "/v1/models/m").json.get("model_version_status", [])]
+    statuses = fetch(server, "/v1/models/m").json.get("model_version_status", [])
+    return [int(entry["version"]) for entry in statuses if entry["state"] == "AVAILABLE"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--processes=1"]])

@@ -331,7 +331,9 @@ def notes_its_end(requests, context):
     called = threading.Event()
     context.add_callback(called.set)
     try:
-        yield from requests
+        for request in requests:
+            yield request
+            EVENTS.put("resumed")
     except grpc.RpcError:
         EVENTS.put((called.wait(15), context.is_active(), context.add_callback(print)))
 
@@ -343,6 +345,7 @@ async def notes_its_end_async(requests, context):
     try:
         async for request in requests:
             yield request
+            EVENTS.put("resumed")
         await asyncio.Event().wait()
     except asyncio.CancelledError:
         seen.append("cancelled")
@@ -412,6 +415,8 @@ def test_a_method_learns_that_its_caller_has_gone(channels, group, function, exp
         requests.put(b"one")
         call = stub(channel, function)(iter(requests.get, None), timeout=1 if ending == "deadline" else None)
         assert next(call) == b"one"
+        # Both servers close a generator that is still at its `yield`, so it would see no error.
+        assert EVENTS.get(timeout=15) == "resumed"
         if ending == "cancel":
             call.cancel()
         assert EVENTS.get(timeout=15) == expected

@@ -220,14 +220,47 @@ def test_stopping_lets_calls_finish_within_the_grace(host, gate):
     stopping.join()
 
 
+@pytest.mark.parametrize("ending", ["exit", "grace is over", "stop on the loop"])
+def test_stopping_waits_for_the_cleanup_of_a_method_on_the_callers_loop(ending):
+    async def main():
+        server, cleaning, may_end, ended = tw.Server(port=0), asyncio.Event(), asyncio.Event(), []
+
+        @server_stream
+        async def cleans_up(request, context):
+            try:
+                yield request
+                await asyncio.Event().wait()
+            finally:
+                cleaning.set()
+                await may_end.wait()
+                ended.append(True)
+
+        add(server, [cleans_up])
+        async with server:
+            async with grpc.aio.insecure_channel(server.address) as channel:
+                await stub(channel, cleans_up)(b"").read()
+            await cleaning.wait()
+            if ending == "exit":
+                asyncio.get_running_loop().call_later(0.3, may_end.set)
+            elif ending == "grace is over":
+                await asyncio.to_thread(server.stop, 0.1)
+            else:
+                server.stop(10_000)  # The method cannot end while this blocks its loop.
+        assert ended == ([True] if ending == "exit" else [])
+
+    asyncio.run(main())
+
+
 def test_stopping_without_grace_tells_the_methods(host):
     events = queue.Queue()
 
     @server_stream
     def waits(request, context):
         context.add_callback((ended := threading.Event()).set)
-        yield b""
-        events.put(ended.wait(15))
+        try:
+            yield b""
+        finally:  # If it is still at its `yield`, it is closed.
+            events.put(ended.wait(15))
 
     @server_stream
     async def waits_async(request, context):

@@ -7,6 +7,7 @@ import threading
 import grpc
 import pytest
 import tensorwire as tw
+import tensorwire.grpc.aio
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.descriptor_pool import Default, DescriptorPool
 from google.rpc import status_pb2
@@ -203,6 +204,30 @@ def test_the_users_health_servicer_answers_while_all_workers_are_busy(host, stac
         next(watch)
 
 
+def test_a_loop_without_add_reader_can_host_a_server_and_its_client():
+    class LikeWindows(asyncio.SelectorEventLoop):
+        def add_reader(self, *arguments):
+            raise NotImplementedError
+
+        remove_reader = add_reader
+
+    @unary
+    async def echo(request, context):
+        return request
+
+    async def main():
+        server = tw.Server(port=0)
+        add(server, [echo])
+        async with server, tensorwire.grpc.aio.insecure_channel(server.address) as channel:
+            for request in (b"first", b"second"):
+                assert await stub(channel, echo)(request, timeout=20) == request
+        await asyncio.sleep(0.01)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    with asyncio.Runner(loop_factory=LikeWindows) as runner:
+        runner.run(main())
+
+
 def test_async_servicers_may_share_the_callers_loop():
     async def main():
         server, servicer = tw.Server(port=0), health.aio.HealthServicer()
@@ -214,7 +239,6 @@ def test_async_servicers_may_share_the_callers_loop():
             assert (await watch.read()).status == SERVING
             await servicer.enter_graceful_shutdown()
             assert (await watch.read()).status == NOT_SERVING
-        await asyncio.sleep(0)
         assert not servicer._server_watchers
 
     @unary

@@ -21,14 +21,15 @@ class RuntimeOptions(NamedTuple):
     processes: int = 1
     """How many processes run the model, and so share the cores."""
     warm_up: bool = True
+    inference_mode: bool = True
+    optimizes_torchscript: bool = True
+    allowed_batch_sizes: tuple[int, ...] = ()
+    """Ascending. Batches, and the calls of a warm-up, are filled up to the next."""
 
 
 class Backend(ABC):
     description: str
     """What it loads, for error messages: "an ONNX file"."""
-    triton_platform: str
-    triton_backend: str
-    """Its names in Triton's config.pbtxt."""
 
     @abstractmethod
     def find(self, path: Path) -> list[Path]:

@@ -1,17 +1,21 @@
 """The list of back ends, and the choice among them for a file or a folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from .backend import Backend
 from .folders import numbered_folders
 from .onnx import OnnxBackend
+from .refusals import refusal
 from .saved_model import SavedModelBackend
+from .torch import TorchBackend
 
 # The first that finds a model in a folder takes it.
 BACKENDS: tuple[Backend, ...] = (
     SavedModelBackend(),
     OnnxBackend(),
+    TorchBackend(),
 )
 
 _WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
@@ -26,9 +30,9 @@ class ModelFiles(NamedTuple):
         return [*self.backend.files(self.model), *filter(None, [self.warmup])]
 
 
-def locate(path: Path) -> ModelFiles:
+def locate(path: Path, backends: Sequence[Backend] = BACKENDS) -> ModelFiles:
     """`path` is a model's file, or a folder that holds one model. Raises ValueError for anything else."""
-    for backend in BACKENDS:
+    for backend in backends:
         if len(models := backend.find(path)) > 1:
             names = ", ".join(str(model.relative_to(path)) for model in models)
             usual = f"model{models[0].suffix}"
@@ -36,14 +40,7 @@ def locate(path: Path) -> ModelFiles:
         if models:
             warmup = (models[0] if models[0].is_dir() else path) / _WARMUP_FILE
             return ModelFiles(backend, models[0], warmup if warmup.exists() else None)
-    kinds = " or ".join(backend.description for backend in BACKENDS)
-    if path.is_dir():
-        names = ", ".join(sorted(child.name for child in path.iterdir())[:5])
-        raise ValueError(f"{path} should hold {kinds}, but holds {names or 'nothing'}")
-    raise ValueError(
-        f"no back end takes {path}, which is not {kinds}; export the model as one of those, "
-        "or load it in Python and serve a function, as in: tensorwire serve app.py:predict"
-    )
+    raise refusal(path, " or ".join(backend.description for backend in backends))
 
 
 def holds_model(folder: Path) -> bool:

@@ -1,11 +1,12 @@
 """Replays TensorFlow Serving's warm-up records on a model that is not served yet."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import tfserving
 from .._server.call import Call
@@ -18,14 +19,14 @@ from .loaded_model import Arrays, LoadedModel, find_signature
 _MAX_RECORDS = 1000
 
 
-def replay(file: Path, model: LoadedModel) -> None:
+def replay(file: Path, model: LoadedModel, batch_sizes: Sequence[int]) -> None:
     records = list(itertools.islice(read_records(file), _MAX_RECORDS + 1))
     if len(records) > _MAX_RECORDS:
         raise ValueError(f"{file} holds more than {_MAX_RECORDS} records")
     for number, record in enumerate(records, start=1):
         try:
             for inputs, call in _calls(PredictionLog.FromString(record)):
-                _run(model, inputs, call)
+                _run(model, {name: _filled(array, batch_sizes) for name, array in inputs.items()}, call)
         except Exception as error:
             raise ValueError(f"record {number} of {file} failed: {error}") from error
 
@@ -50,6 +51,14 @@ def _examples(examples: Input) -> Arrays:
     rows = [*examples.example_list.examples, *shared.examples]
     context = shared.context.SerializeToString()
     return {"inputs": np.array([context + row.SerializeToString() for row in rows], dtype=object)}
+
+
+def _filled(array: NDArray[Any], batch_sizes: Sequence[int]) -> NDArray[Any]:
+    """With as many rows as the scheduler would give a batch."""
+    if not (batch_sizes and array.ndim and len(array)):
+        return array
+    rows = next((size for size in batch_sizes if size >= len(array)), batch_sizes[-1])
+    return np.resize(array, (rows, *array.shape[1:]))
 
 
 def _run(model: LoadedModel, inputs: Arrays, call: Call) -> None:

@@ -4,7 +4,8 @@ import argparse
 import dataclasses
 import json
 
-from . import connection, printable
+from .._terminal import printable, tensor_type
+from . import connection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +24,6 @@ def run(options: argparse.Namespace) -> None:
     for name, signature in info.signatures.items():
         lines.append(f"signature {name} ({signature.method})")
         for role, tensors in (("input", signature.inputs), ("output", signature.outputs)):
-            lines += [f"  {role} {tensor}: {_type(*declared)}" for tensor, declared in tensors.items()]
+            lines += [f"  {role} {tensor}: {tensor_type(*declared)}" for tensor, declared in tensors.items()]
             lines += [] if tensors else [f"  {role}s are not declared"]
     print("\n".join(map(printable, lines)))
-
-
-def _type(dtype: str | None, shape: list[int | None] | None) -> str:
-    dims = "..." if shape is None else ", ".join("?" if dim is None else str(dim) for dim in shape)
-    return f"{dtype or 'any'}[{dims}]"

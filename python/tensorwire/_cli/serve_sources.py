@@ -10,13 +10,15 @@ from pathlib import Path
 from .._backends.backend import RuntimeOptions
 from .._backends.saved_model import GRAPH_FILES
 from .._repository import scanning
-from .._repository.catalog import Listing
-from .._repository.entries import Entry, Settings, VersionPolicy
+from .._repository.catalog import Catalog, Listing, Readiness
+from .._repository.entries import Entry, Settings, TritonFlags, VersionPolicy
 from .._repository.importing import is_importable
 from .._rpc import checks
+from .._server.admin import Admin
 
 _SOURCE_HELP = (
-    "model.onnx, a SavedModel, a folder of numbered versions, a repository of models, package.module:function, "
+    "model.onnx, model.pt2, a TorchScript file, a SavedModel, a folder of numbered versions, "
+    "a repository of models, package.module:function, "
     "file.py:function, or module:server for a tensorwire.Server; NAME=SOURCE names a model"
 )
 
@@ -36,7 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pad", action="append", metavar="NAME=VALUE", help="fill out this input in a batch; may be repeated")
 
     add = parser.add_argument_group("model files").add_argument
-    add("--provider", action="append", metavar="NAME", help="for onnxruntime, such as cuda; repeat it for fallbacks")
+    add(
+        "--provider",
+        action="append",
+        metavar="NAME",
+        help="such as cuda or cpu; for onnxruntime, repeat it for fallbacks",
+    )
     add("--tags", "--saved_model_tags", default="serve", metavar="A,B", help="a SavedModel's graph (default: serve)")
     threads = "the threads that one operation may use (default: the process's share of the cores)"
     add("--threads", "--tensorflow_intra_op_parallelism", type=int, metavar="N", help=threads)
@@ -51,7 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--load-model", action="append", metavar="NAME", help='with explicit: load this, or "*", at the start')
 
 
-def listings(options: argparse.Namespace) -> list[Listing]:
+def catalog(admin: Admin, options: argparse.Namespace) -> Catalog:
+    readiness = Readiness(bool(options.model_repository), options.strict_readiness, options.exit_on_error)
+    return Catalog(admin, _listings(options), _on_request(options), readiness)
+
+
+def _listings(options: argparse.Namespace) -> list[Listing]:
     template = Entry(
         name="",
         source="",
@@ -62,19 +74,23 @@ def listings(options: argparse.Namespace) -> list[Listing]:
     if options.model and len(options.sources) != 1:
         raise ValueError("--model names one model; with several, write NAME=SOURCE")
     found = [_listing(argument, options.model, template) for argument in options.sources]
-    found += [functools.partial(scanning.list_repository, path, template) for path in options.model_repository]
+    found += [
+        functools.partial(scanning.list_repository, path, template, is_tritons=True)
+        for path in options.model_repository
+    ]
     if options.model_config_file:
         from .._repository.config.tfserving import ModelList
 
         found.append(ModelList(options.model_config_file, template, options.model_config_file_poll_wait_seconds))
     entries = [entry for listing in found for entry in listing()]
-    batches = options.max_batch_size or any(entry.settings.max_batch_size for entry in entries)
+    configs = [entry.settings.triton for entry in entries if entry.settings.triton]
+    batches = options.max_batch_size or any(config.fields.get("max_batch_size") for config in configs)
     if not batches and (options.pad or options.batch_by is not None):
         raise ValueError(f"{'--pad' if options.pad else '--batch-by'} needs --max-batch-size")
     return found
 
 
-def on_request(options: argparse.Namespace) -> list[str] | None:
+def _on_request(options: argparse.Namespace) -> list[str] | None:
     if options.model_control_mode == "explicit":
         return list(options.load_model or ())
     if options.load_model:
@@ -110,11 +126,12 @@ def _settings(options: argparse.Namespace) -> Settings:
         raise ValueError("--max-batch-delay needs --max-batch-size")
     runtime = RuntimeOptions(
         providers=_split(",".join(options.provider or ())),
-        tags=_split(options.tags),
+        tags=_split(options.tags) or ("serve",),
         intra_op_threads=checks.natural("--threads", options.threads or 0),
         inter_op_threads=checks.natural("the number of threads", options.tensorflow_inter_op_parallelism or 0),
         processes=options.processes or 1,
         warm_up=options.warmup,
+        allowed_batch_sizes=options.allowed_batch_sizes,
     )
     pad = {}
     for argument in options.pad or ():
@@ -130,6 +147,9 @@ def _settings(options: argparse.Namespace) -> Settings:
         pad=pad,
         batch_by=None if options.batch_by is None else _split(options.batch_by),
         pad_is_shared=len(options.sources) > 1,
+        triton_flags=TritonFlags(
+            not options.strict_model_config, options.default_batch_size, options.model_config_name
+        ),
     )
 
 

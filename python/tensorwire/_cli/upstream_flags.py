@@ -4,7 +4,12 @@ import argparse
 import logging
 import re
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
+
+from .._rpc import checks
+from .._server.admin import Admin
+from . import upstream_syntax
+from .upstream_syntax import switch
 
 LOG_LEVELS = {
     "verbose": logging.DEBUG,
@@ -17,52 +22,16 @@ LOG_LEVELS = {
 
 _TFSERVING_BATCH_SIZE = 1000
 _TRITON_POLL_SECONDS = 15
-
-# Each with the option that it sets.
-_SWITCHES = {
-    "enable_batching": "enable_batching",
-    "enable_model_warmup": "warmup",
-    "enable_serialization_as_tensor_content": "tensor_content",
-}
-# Each with the one value that says what this server does anyway.
-_ALWAYS = {
-    "allow_version_labels_for_unavailable_models": True,
-    "enable_grpc_healthcheck_service": True,
-    "allow-grpc": True,
-    "allow-http": True,
-    "allow-metrics": True,
-    "allow-gpu-metrics": False,
-    "exit-on-error": False,
-    "strict-model-config": False,
-    "strict-readiness": False,
-}
-_SPELLINGS = {True: ("true", "True", "1"), False: ("false", "False", "0")}
-# Each with what to use instead, where there is something.
-_UNSUPPORTED = {
-    "backend-config": "--provider and --threads",
-    "flush_filesystem_caches": None,
-    "grpc-address": "--host",
-    "grpc_channel_arguments": "--max-request-bytes",
-    "grpc_max_threads": "--workers",
-    "grpc_socket_path": "--host unix:PATH",
-    "http-address": "--host",
-    "log-verbose": "--log-level or --access-log",
-    "max_num_load_retries": None,
-    "metrics-port": "/metrics, on either port",
-    "num_http_threads": "--workers",
-    "per_process_gpu_memory_fraction": None,
-    "platform_config_file": None,
-    "rest_api_enable_cors_support": None,
-    "rest_api_num_threads": "--workers",
-    "rest_api_timeout_in_ms": None,
-}
+_TRITON_PORTS, _TRITON_METRICS_PORT = (8001, 8000), 8002
+_ONNX_SERVER_PORTS = (50051, 8001)
+_EVERY_INTERFACE = ("0.0.0.0", "::", "[::]")
 
 
-class _Refuse(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        flag = self.option_strings[0]
-        advice = _UNSUPPORTED.get(flag.removeprefix("--"))
-        parser.error(f"{flag} is not supported" + (f"; use {advice}" if advice else ""))
+class Port(argparse.Action):
+    """Our --port serves HTTP too. Their flag for gRPC leaves HTTP on its usual port."""
+
+    def __call__(self, _: object, options: argparse.Namespace, port: Any, flag: str | None = None) -> None:
+        options.port, options.has_one_port = port, flag == "--port"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,11 +40,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model_config_file", type=_path, metavar="FILE", help="the models, with their version policies and labels")
     interval = "how often to read that again (default: 0, never)"
     add("--model_config_file_poll_wait_seconds", type=float, default=0, metavar="SECONDS", help=interval)
-    add("--enable_batching", action="store_const", const=True, help=f"--max-batch-size {_TFSERVING_BATCH_SIZE}")
+    add("--enable_batching", type=switch, metavar="BOOL", help=f"--max-batch-size {_TFSERVING_BATCH_SIZE}")
     add("--batching_parameters_file", type=_path, metavar="FILE", help="the size, delay and workers of batches")
     add("--monitoring_config_file", type=_path, metavar="FILE", help="one more path for /metrics")
     add("--ssl_config_file", type=_path, metavar="FILE", help="the certificate, key and authority for TLS")
     add("--rest_api_port", type=int, default=0, metavar="PORT", help="--http-port, but 0 is off")
+    add("--rest_api_timeout_in_ms", type=int, default=0, metavar="MS", help="each HTTP call's deadline (default: none)")
+    add("--rest_api_enable_cors_support", type=switch, metavar="BOOL", help="--cors-origin '*'")
+    add("--grpc_channel_arguments", default="", metavar="A=B,C=D", help="only grpc.max_receive_message_length counts")
     add("--tensorflow_inter_op_parallelism", type=int, metavar="N", help="the operations that may run at once")
     add("--tensorflow_session_parallelism", type=int, metavar="N", help="both that and --threads")
 
@@ -85,22 +57,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     poll = f"--poll, for --model-control-mode poll (default: {_TRITON_POLL_SECONDS})"
     add("--repository-poll-secs", type=float, metavar="SECONDS", help=poll)
     add("--exit-timeout-secs", dest="grace", type=float, default=argparse.SUPPRESS, metavar="SECONDS", help="--grace")
+    add("--metrics-port", type=int, metavar="PORT", help="a port for /metrics alone (default: 8002 with 8001 and 8000)")
+    add("--metrics-address", metavar="HOST", help="its interface (default: --host)")
+    for flag, what in (("--allow-grpc", "gRPC"), ("--allow-http", "HTTP"), ("--allow-metrics", "/metrics")):
+        add(flag, type=switch, default=True, metavar="BOOL", help=f"false serves {what} on no port")
+    exits = "whether a model that fails at the start ends the command (default: only if no other loads)"
+    add("--exit-on-error", type=switch, metavar="BOOL", help=exits)
+    add("--strict-readiness", type=switch, default=True, metavar="BOOL", help="false is ready despite a broken model")
+    guess = "guess no max_batch_size, and call no auto_complete_config"
+    add("--disable-auto-complete-config", dest="strict_model_config", action="store_true", help=guess)
+    add("--model-config-name", default="", metavar="NAME", help="prefer each model's configs/NAME.pbtxt")
+    add("--backend-config", action="append", default=[], metavar="A=B", help="only default-max-batch-size counts")
     add("--model_path", metavar="FILE", help='the source, named "default", by default on ports 50051 and 8001')
 
-    # A value counts only after "=", so that a bare switch never swallows a source.
-    for flag, dest in _SWITCHES.items():
-        for value in (True, False):
-            spellings = _spellings(flag, value, is_bare=value and flag != dest)
-            add(*spellings, dest=dest, action="store_const", const=value, help=argparse.SUPPRESS)
-    for flag, value in _ALWAYS.items():
-        add(*_spellings(flag, value, is_bare=value), dest="always", action="store_true", help=argparse.SUPPRESS)
-        add(*_spellings(flag, not value, is_bare=not value), action=_Refuse, nargs=0, help=argparse.SUPPRESS)
-    for flag in _UNSUPPORTED:
-        add(f"--{flag}", action=_Refuse, nargs="?", help=argparse.SUPPRESS)
+    def hidden(*flags: str, **options: Any) -> None:
+        add(*flags, help=argparse.SUPPRESS, **options)
+
+    hidden("--enable_model_warmup", dest="warmup", type=switch, default=argparse.SUPPRESS)
+    hidden("--enable_serialization_as_tensor_content", dest="tensor_content", type=switch, default=argparse.SUPPRESS)
+    hidden("--strict-model-config", type=switch, default=argparse.SUPPRESS)
+    hidden("--http-max-input-size", dest="max_request_bytes", type=int)
+    hidden("--http-address", "--grpc-address", dest="addresses", action="append", default=[])
+    hidden("--log-verbose", type=_verbosity, default=0)
+    hidden("--log-info", type=switch, default=True)
+    for flag in ("--grpc-use-ssl", "--grpc-use-ssl-mutual"):
+        hidden(flag, type=switch, default=False)
+    for flag in ("--grpc-server-cert", "--grpc-server-key", "--grpc-root-cert"):
+        hidden(flag, type=_path)
+    upstream_syntax.add_arguments(parser)
+    parser.set_defaults(has_one_port=False, allowed_batch_sizes=(), default_batch_size=4)
 
 
-def _spellings(flag: str, value: bool, *, is_bare: bool) -> list[str]:
-    return [f"--{flag}={text}" for text in _SPELLINGS[value]] + [f"--{flag}"] * is_bare
+def _verbosity(text: str) -> int:
+    """Triton takes a level or a switch."""
+    return int(text) if text.removeprefix("-").isdecimal() else switch(text)
+
+
+def log_level(options: argparse.Namespace) -> int:
+    if options.log_level == "info" and (options.log_verbose > 0 or not options.log_info):
+        return logging.DEBUG if options.log_verbose > 0 else logging.WARNING
+    return LOG_LEVELS[options.log_level]
 
 
 def _path(text: str) -> Path | None:
@@ -124,19 +120,46 @@ def translate(options: argparse.Namespace) -> None:
         raise ValueError("name one thing to serve, or several: model.onnx, a folder, or package.module:function")
     if threads := options.tensorflow_session_parallelism:
         options.threads = options.tensorflow_inter_op_parallelism = threads
+    if options.rest_api_enable_cors_support:
+        options.cors = options.cors or ["*"]
     _translate_address(options)
     _translate_polling(options)
     _translate_batching(options)
+    _translate_tls(options)
+    _translate_settings(options)
+    upstream_syntax.log_without_effect(options)
 
 
 def _translate_address(options: argparse.Namespace) -> None:
-    if options.host is None:
-        options.host = "127.0.0.1"
+    # Both ports serve both protocols, so the narrowest address holds for both.
+    hosts = [host for host in (options.host, *options.addresses) if host is not None]
+    if len(narrow := {host for host in hosts if host not in _EVERY_INTERFACE}) > 1:
+        raise ValueError(f"gRPC and HTTP share one address, so it cannot be both {' and '.join(sorted(narrow))}")
+    options.host = next(iter([*narrow, *hosts]), "127.0.0.1")
     if options.rest_api_port:
         options.http_port = options.rest_api_port
+    usual = _ONNX_SERVER_PORTS if options.model_path else _TRITON_PORTS if options.model_repository else (8500, None)
     if options.port is None:
-        usual = (50051, 8001) if options.model_path else (8001, 8000) if options.model_repository else (8500, None)
-        options.port, options.http_port = usual[0], usual[1] if options.http_port is None else options.http_port
+        options.port = usual[0]
+    if options.http_port is None and not options.has_one_port:
+        options.http_port = usual[1]
+    is_as_triton = usual is _TRITON_PORTS and (options.port, options.http_port) == usual
+    if not (options.allow_grpc or options.allow_http):
+        raise ValueError("--allow-grpc=false and --allow-http=false leave nothing to serve")
+    if not (options.allow_grpc and options.allow_http):
+        keeps_port = options.allow_grpc or options.http_port is None
+        options.port, options.http_port = options.port if keeps_port else options.http_port, None
+    if options.metrics_port is None and (is_as_triton or options.metrics_address):
+        options.metrics_port = _TRITON_METRICS_PORT
+    if not options.allow_metrics or (
+        options.metrics_port and options.metrics_port in (options.port, options.http_port)
+    ):
+        options.metrics_port = None
+    if not 0 <= (options.metrics_port or 0) <= 65535:
+        raise ValueError(f"a port is a number from 0 to 65535, not {options.metrics_port}")
+    options.metrics_address = options.metrics_address or (
+        "127.0.0.1" if options.host.startswith("unix:") else options.host
+    )
 
 
 def _translate_polling(options: argparse.Namespace) -> None:
@@ -158,7 +181,53 @@ def _translate_batching(options: argparse.Namespace) -> None:
             raise ValueError("--batching_parameters_file contradicts --enable_batching=false")
         options.enable_batching = True
         for name, value in read_batching(file, has_pad=bool(options.pad))._asdict().items():
-            if getattr(options, name) is None and not (name == "workers" and options.processes):
+            if getattr(options, name) in (None, ()) and not (name == "workers" and options.processes):
                 setattr(options, name, value)
     if options.enable_batching and options.max_batch_size is None:
         options.max_batch_size = _TFSERVING_BATCH_SIZE
+
+
+def _translate_tls(options: argparse.Namespace) -> None:
+    if not (options.grpc_use_ssl or options.grpc_use_ssl_mutual):
+        return
+    if not (options.grpc_server_cert and options.grpc_server_key):
+        raise ValueError("--grpc-use-ssl needs --grpc-server-cert and --grpc-server-key")
+    options.tls_cert, options.tls_key = options.grpc_server_cert, options.grpc_server_key
+    if options.grpc_use_ssl_mutual:
+        if not options.grpc_root_cert:
+            raise ValueError("--grpc-use-ssl-mutual needs --grpc-root-cert")
+        options.tls_ca = options.grpc_root_cert
+
+
+def _translate_settings(options: argparse.Namespace) -> None:
+    """The flags that hold settings of their own, of which each has one that counts here."""
+    for flag, settings in (
+        ("--backend-config", options.backend_config),
+        ("--grpc_channel_arguments", filter(None, options.grpc_channel_arguments.split(","))),
+    ):
+        for setting in settings:
+            key, _, value = setting.strip().partition("=")
+            # A back end's name may come first.
+            name = key.rpartition(",")[2]
+            if name == "default-max-batch-size" and not key.startswith(("tensorrt,", "openvino,")):
+                options.default_batch_size = _number(f"{flag} {key}", value)
+            elif name == "grpc.max_receive_message_length" and value != "-1":
+                options.max_request_bytes = options.max_request_bytes or _number(f"{flag} {key}", value)
+            else:
+                options.without_effect = (*options.without_effect, f"{flag} {key}")
+
+
+def _number(subject: str, text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f"{subject} must be a number, not {text!r}")
+    return int(text)
+
+
+def configure(admin: Admin, options: argparse.Namespace) -> None:
+    """Apply the flags for which `Server` has no option."""
+    settings = admin.lifecycle.options
+    settings.serves_grpc, settings.serves_http = options.allow_grpc, options.allow_http
+    settings.serves_metrics = options.allow_metrics
+    settings.http_timeout = checks.seconds("--rest_api_timeout_in_ms", options.rest_api_timeout_in_ms / 1000) or None
+    if options.metrics_port is not None:
+        admin.serve_metrics(options.metrics_address, options.metrics_port)

@@ -11,6 +11,7 @@ from .._native import rpc
 from .._rpc import checks
 from .._rpc.metadata import Headers, Metadata, to_headers
 from .._rpc.tls import Tls, read_pem
+from .._rpc.tracing import require_opentelemetry, trace_headers
 from .._server.call import Parameter
 from .addresses import KEEPALIVE_SECONDS, ChannelOptions, to_targets
 
@@ -36,6 +37,7 @@ class PredictOptions(ExampleOptions, total=False):
     id: str | None
     parameters: Mapping[str, Parameter] | None
     input_parameters: Mapping[str, Mapping[str, Parameter]] | None
+    output_parameters: Mapping[str, Mapping[str, Parameter]] | None
     typed: bool
 
 
@@ -46,7 +48,9 @@ _ALLOWED = {
 }
 
 
-_UNSET_IF_EMPTY = frozenset(["model", "signature", "id", "parameters", "input_parameters", "metadata"])
+_UNSET_IF_EMPTY = frozenset(
+    ["model", "signature", "id", "parameters", "input_parameters", "output_parameters", "metadata"]
+)
 
 
 class BaseClient:
@@ -69,6 +73,7 @@ class BaseClient:
         wait_for_ready: bool = False,
         keepalive: float = KEEPALIVE_SECONDS,
         shared_memory: bool = False,
+        tracing: bool = False,
     ) -> None:
         if compression not in (None, "gzip"):
             raise ValueError(f"compression must be 'gzip' or None, not {compression!r}")
@@ -86,6 +91,9 @@ class BaseClient:
         self._defaults = {method: _defaults(method, timeout, wait_for_ready) for method in _ALLOWED}
         self._metadata = metadata if callable(metadata) else _headers(metadata)
         self._token = token if callable(token) else [] if token is None else _bearer(token)
+        self._traces = bool(tracing)
+        if tracing:
+            require_opentelemetry()
         options = ChannelOptions(
             targets=targets,
             is_http=transport == "http",
@@ -111,27 +119,43 @@ class BaseClient:
         return self._start(method, {"examples": encode_examples(columns)}, options)
 
     def _start(self, method: str, inputs: Any, options: Mapping[str, Any]) -> rpc.Pending:
-        checked, allowed = self._defaults[method].copy(), _ALLOWED[method]
-        for option, value in options.items():
-            if option not in allowed:
-                raise TypeError(f"{method}() has no argument {option!r}; it takes {', '.join(sorted(allowed))}")
-            if value is not None and (value or option not in _UNSET_IF_EMPTY):
-                checked[option] = _CHECKS[option](option, value)
-        if "label" in checked and "version" in checked:
-            raise EncodeError("give a version or a label, not both")
-        if self._metadata or self._token or "metadata" in checked:
+        return self._native.start(method, inputs, self._checked(method, options))
+
+    def _checked(self, method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        checked = check_options(method, options, _ALLOWED[method], self._defaults[method])
+        if self._metadata or self._token or self._traces or "metadata" in checked:
             checked["metadata"] = self._call_headers(checked.get("metadata"))
-        return self._native.start(method, inputs, checked)
+        return checked
 
     def _call_headers(self, metadata: Metadata | Callable[[], Metadata] | None) -> Headers:
         headers = _headers(self._metadata()) if callable(self._metadata) else self._metadata
         if self._token:
             headers = headers + (_bearer(self._token()) if callable(self._token) else self._token)
-        if metadata:
-            given = _headers(metadata() if callable(metadata) else metadata)
-            keys = {key for key, _ in given}
-            headers = [header for header in headers if header[0] not in keys] + given
+        return with_metadata(headers + trace_headers() if self._traces else headers, metadata)
+
+
+def with_metadata(headers: Headers, metadata: Metadata | Callable[[], Metadata] | None) -> Headers:
+    """A call's own metadata takes the place of the headers of the same names."""
+    if not metadata:
         return headers
+    given = _headers(metadata() if callable(metadata) else metadata)
+    keys = {key for key, _ in given}
+    return [header for header in headers if header[0] not in keys] + given
+
+
+def check_options(
+    method: str, options: Mapping[str, Any], allowed: frozenset[str], defaults: dict[str, Any]
+) -> dict[str, Any]:
+    """The options of one call, as native code reads them."""
+    checked = defaults.copy()
+    for option, value in options.items():
+        if option not in allowed:
+            raise TypeError(f"{method}() has no argument {option!r}; it takes {', '.join(sorted(allowed))}")
+        if value is not None and (value or option not in _UNSET_IF_EMPTY):
+            checked[option] = _CHECKS[option](option, value)
+    if "label" in checked and "version" in checked:
+        raise EncodeError("give a version or a label, not both")
+    return checked
 
 
 def _defaults(method: str, timeout: float | None, wait_for_ready: bool) -> dict[str, Any]:
@@ -201,12 +225,10 @@ def _parameters(option: str, parameters: Mapping[str, Parameter]) -> dict[str, P
         raise TypeError(f"{option} must be a mapping from names to values, not {parameters!r}") from None
 
 
-def _input_parameters(option: str, by_input: Mapping[str, Mapping[str, Parameter]]) -> dict[str, object]:
-    if not isinstance(by_input, Mapping):
-        raise TypeError(f"{option} must be a mapping from the names of inputs to their parameters, not {by_input!r}")
-    return {
-        _text(f"each key of {option}", name): _parameters(f"{option}[{name!r}]", by_input[name]) for name in by_input
-    }
+def _tensor_parameters(option: str, by_name: Mapping[str, Mapping[str, Parameter]]) -> dict[str, object]:
+    if not isinstance(by_name, Mapping):
+        raise TypeError(f"{option} must be a mapping from the names of tensors to their parameters, not {by_name!r}")
+    return {_text(f"each key of {option}", name): _parameters(f"{option}[{name!r}]", by_name[name]) for name in by_name}
 
 
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
@@ -215,7 +237,7 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "version": _version,
     "outputs": _names,
     "parameters": _parameters,
-    "input_parameters": _input_parameters,
+    **dict.fromkeys(["input_parameters", "output_parameters"], _tensor_parameters),
     "timeout": _seconds,
     "metadata": lambda _, value: value,
 }

@@ -20,6 +20,7 @@ class Client(BaseClient):
     It connects on first use, and again after a connection is lost. A call that no server has processed is sent again
     until its deadline; `retries` also repeats one that failed with UNAVAILABLE. `timeout`, `metadata` and
     `wait_for_ready` are the defaults for each call. `metadata` and `token` may be functions, which each call calls.
+    With `tracing`, each call carries OpenTelemetry's current trace context.
     """
 
     __module__ = "tensorwire"
@@ -29,7 +30,8 @@ class Client(BaseClient):
         """Send a dict of arrays, or a table, and return a dict of arrays. A failure raises `RpcError`.
 
         The options are `model`, `version`, `label`, `signature`, `outputs`, `id`, `parameters`, `input_parameters`,
-        `typed`, `timeout` (seconds), `metadata` and `wait_for_ready`. One that the protocol cannot carry is an error.
+        `output_parameters`, `typed`, `timeout` (seconds), `metadata` and `wait_for_ready`. One that the protocol cannot
+        carry is an error. Python's numbers, and lists of them, take the dtype that the model declares.
         """
         outputs: Outputs = self._start("predict", inputs, options).wait()
         return outputs

@@ -32,7 +32,7 @@ class _Table(Protocol):
 
 def descriptors(format: str) -> bytes: ...
 def read_json(
-    text: bytes, name: str | None, default_name: str, declared: Callable[[str], dict[str, str | None]]
+    text: bytes, json_length: int, name: str | None, default_name: str, declared: Callable[[str], Sequence[object]]
 ) -> Request: ...
 
 @final

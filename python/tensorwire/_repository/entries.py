@@ -6,9 +6,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._backends.backend import RuntimeOptions
-from .._server.declarations import Spec
+from .._backends.triton.fields import Error, Fields
 
-TRITON_CONFIG = "config.pbtxt"
+
+class TritonFlags(NamedTuple):
+    auto_complete: bool = True
+    default_batch_size: int = 4
+    config_name: str = ""
+    """A model's config is configs/NAME.pbtxt, if it has that."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TritonConfig:
+    """A model that has one is loaded under Triton's rules."""
+
+    folder: Path
+    fields: Fields = field(default_factory=dict)
+    """Those that the file sets."""
+    labels: Mapping[str, list[str]] = field(default_factory=dict)
+    has_file: bool = False
+    error: Error = field(compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,17 +42,8 @@ class Settings:
     pad_is_shared: bool = False
     """Whether `pad` is meant for other models too, and may name inputs that this one lacks."""
     batch_by: tuple[str, ...] | None = None
-    filename: str = ""
-    """The model's file within a version's folder."""
-    signature: str = ""
-    """The signature to serve as the default."""
-    inputs: tuple[Spec, ...] = ()
-    outputs: tuple[Spec, ...] = ()
-    """With `inputs`: the tensors that a config lists, which are checked against the model's."""
-    declared_batch_size: int = 0
-    class_labels: Mapping[str, list[str]] = field(default_factory=dict)
-    places: Mapping[tuple[str, str], str] = field(default_factory=dict, compare=False)
-    """The config's file and line for each tensor, by "input" or "output" and its name."""
+    triton_flags: TritonFlags = field(default_factory=TritonFlags)
+    triton: TritonConfig | None = None
 
 
 class VersionPolicy(NamedTuple):
@@ -54,6 +62,10 @@ class Entry:
     """For a source that has no numbered folders."""
     policy: VersionPolicy = field(default_factory=VersionPolicy)
     labels: Mapping[str, int] = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
+    """The models that must be loaded first."""
+    has_files: bool = True
+    """Without any, as for an ensemble, it needs no version folder either."""
     warning: str = ""
     problem: str = ""
     """Why it cannot be loaded. Versions that are served already stay."""

@@ -1,34 +1,48 @@
 """Lists the models in a folder."""
 
+import functools
 import logging
+import os
 from dataclasses import replace
 from pathlib import Path
 
 from .._backends.folders import numbered_folders, subfolders
 from .._backends.registry import holds_model
-from .entries import TRITON_CONFIG, Entry
+from .._backends.triton.source import CONFIG_FILE
+from .entries import Entry, TritonConfig
 
 logger = logging.getLogger("tensorwire")
 
 
-def list_repository(folder: Path, template: Entry) -> list[Entry]:
-    """Each folder in `folder` is a model, with the template's settings unless its config.pbtxt has others."""
-    settings = replace(template.settings, pad_is_shared=True)
-    return [
-        _with_config(replace(template, name=path.name, source=path, settings=settings), path, names_folder=True)
-        for path in subfolders(folder)
-    ]
+def list_repository(folder: Path, template: Entry, *, is_tritons: bool = False) -> list[Entry]:
+    """Each folder in `folder` is a model. Triton's rules hold for those with a config, or for all if `is_tritons`."""
+    entries = []
+    for path in subfolders(folder):
+        no_config = TritonConfig(folder=path, error=functools.partial(_error_in, path)) if is_tritons else None
+        settings = replace(template.settings, pad_is_shared=True, triton=no_config)
+        entry = replace(template, name=path.name, source=path, settings=settings)
+        entries.append(_with_config(entry, path, names_folder=True))
+    return entries
+
+
+def _error_in(folder: Path, reason: str, *_: str) -> ValueError:
+    return ValueError(f"{folder}: {reason}")
 
 
 def _with_config(entry: Entry, folder: Path, *, names_folder: bool) -> Entry:
+    name = entry.settings.triton_flags.config_name
+    paths = [folder / "configs" / f"{name}.pbtxt"] * bool(name) + [folder / CONFIG_FILE]
     try:
-        if not (folder / TRITON_CONFIG).exists():
+        if (path := next(filter(Path.exists, paths), None)) is None:
             return entry
         from .config import triton
 
-        return triton.apply(entry, folder, names_folder=names_folder)
+        return triton.apply(entry, folder, path, names_folder=names_folder)
     except (OSError, ValueError) as error:
-        return replace(entry, problem=str(error))
+        unread = TritonConfig(folder=folder, has_file=True, error=functools.partial(_error_in, folder))
+        # A folder that cannot be looked into, such as lost+found, is not known to be a model.
+        settings = replace(entry.settings, triton=unread if os.access(folder, os.X_OK) else None)
+        return replace(entry, settings=settings, problem=str(error))
 
 
 class Folder:
@@ -62,7 +76,7 @@ class Folder:
 
 def _is_model(folder: Path) -> bool:
     places = [folder, *numbered_folders(folder).values()]
-    return (folder / TRITON_CONFIG).exists() or any(map(holds_model, places))
+    return (folder / CONFIG_FILE).exists() or any(map(holds_model, places))
 
 
 def _may_be_model(folder: Path) -> bool:

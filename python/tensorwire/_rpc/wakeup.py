@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._native.rpc import Pending, Waker, Wakeups
+from .._native.rpc import LocalCall, Pending, Waker, Wakeups
 
 
 def open_wakeups() -> tuple[socket.socket, Wakeups]:
@@ -29,7 +29,7 @@ class Wakeup:
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._listener: asyncio.Task[None] | None = None
 
-    async def result(self, start: Callable[..., Pending], *arguments: object) -> Any:
+    async def result(self, start: Callable[..., Pending | LocalCall], *arguments: object) -> Any:
         """The next result of the call that `start` gives. If this is cancelled, so is the call."""
         loop = asyncio.get_running_loop()
         if self._listener and (other := self._listener.get_loop()) is not loop:

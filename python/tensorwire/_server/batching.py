@@ -100,6 +100,8 @@ class _NamedHeaders(dict[str, str | bytes]):
 
 def check_rows(signature: Signature, max_batch_size: int) -> None:
     """Refuse a signature whose shapes show that the rows of an output are not the callers' rows."""
+    if signature.max_rows is not None and max_batch_size > signature.max_rows:
+        raise ValueError(f"max_batch_size is {max_batch_size}, but the model takes at most {signature.max_rows} rows")
     inputs = signature.inputs or []
     row_names = {_dim_name(spec, 0) for spec in inputs} - {None}
     other_names = {name for spec in inputs for name in spec.dim_names[1:]} - {None}

@@ -6,7 +6,7 @@ from typing import Protocol
 from .._native import rpc
 from .call import served
 from .declarations import Signature, to_specs
-from .failures import encodable, fail
+from .failures import encodable, fail_control_call
 from .handlers import Handler, wants_call, with_call
 from .model import Model
 
@@ -22,7 +22,8 @@ class Repository(Protocol):
 
     def load(self, name: str) -> None: ...
 
-    def unload(self, name: str) -> None: ...
+    def unload(self, name: str, with_needed: bool) -> None:
+        """`with_needed` also unloads the models that were loaded only for its sake."""
 
 
 class Uploads:
@@ -45,5 +46,5 @@ def answer(calls: rpc.ControlCalls, owner: Repository | Uploads) -> None:
             unserved = getattr(owner, method)(*arguments) or ()
             reply.finish([(encodable(name), version, encodable(reason)) for name, version, reason in unserved])
         except BaseException as error:
-            fail(reply, f"control call {method}", error)
+            fail_control_call(reply, method, error)
         del arguments

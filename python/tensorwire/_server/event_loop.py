@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import itertools
 import math
-import sys
 import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -14,23 +13,40 @@ from .._native.rpc import Batch, Queue, Waker
 from .._rpc.wakeup import open_wakeups
 from .call import describe
 from .failures import fail
+from .handlers import LastReply
 from .model import Model
 
 # A generator that never awaits gives the other tasks a turn after this many replies.
 REPLIES_IN_A_ROW = 64
 
 
+def run_until(loop: asyncio.AbstractEventLoop, end: asyncio.Future[Any]) -> None:
+    while not end.done():
+        # asyncio lets these end the loop, from any task. That task's own awaiter gets them too.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_until_complete(end)
+
+
+def endless_loop() -> asyncio.AbstractEventLoop:
+    """For a worker process: it runs on a thread of its own until the process ends."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=run_until, args=[loop, loop.create_future()], name="tensorwire loop", daemon=True).start()
+    return loop
+
+
 class EventLoop:
     def __init__(self, name: str, running: asyncio.AbstractEventLoop | None = None) -> None:
         """It has a thread of its own, unless it is given a loop that is `running`."""
-        # Windows's default loop cannot watch a socket.
-        self.loop = running or (asyncio.SelectorEventLoop() if sys.platform == "win32" else asyncio.new_event_loop())
+        self.loop = running or asyncio.new_event_loop()
         self.stopped = self.loop.create_future()
         self._socket, self._wakeups = open_wakeups()
         self._tickets = itertools.count()
         self._callbacks: dict[int, Callable[[], None]] = {}
         self.tasks: set[asyncio.Task[None]] = set()
-        self.loop.call_soon_threadsafe(self.loop.add_reader, self._socket, self._on_readable)
+        self.queue_ended = asyncio.Event()
+        self._tasks_ended = threading.Event()
+        self._receiver: asyncio.Task[None] | None = None
+        self.loop.call_soon_threadsafe(self._watch_socket)
         self._thread = None if running else threading.Thread(target=self._run, name=f"tensorwire {name}", daemon=True)
         if self._thread:
             self._thread.start()
@@ -38,9 +54,21 @@ class EventLoop:
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop):
             while not self.stopped.done():
-                # asyncio lets these end the loop, from any task. That task's own awaiter gets them too.
-                with contextlib.suppress(SystemExit, KeyboardInterrupt):
-                    self.loop.run_until_complete(self.stopped)
+                # AnyIO keeps its threads only for the life of a main task. Without one, FastAPI would start a thread
+                # for each request. A handler may cancel all tasks.
+                with contextlib.suppress(asyncio.CancelledError):
+                    run_until(self.loop, self.loop.create_task(asyncio.wait([self.stopped])))
+
+    def _watch_socket(self) -> None:
+        try:
+            self.loop.add_reader(self._socket, self._on_readable)
+        except NotImplementedError:  # Windows's default loop has only the slower `sock_recv`.
+            self._receiver = self.loop.create_task(self._receive())
+
+    async def _receive(self) -> None:
+        with self._socket:
+            while await self.loop.sock_recv(self._socket, 4096):
+                self._run_woken()
 
     def _on_readable(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -85,26 +113,53 @@ class EventLoop:
 
         self.serve(queue, model.concurrency, answer)
 
+    async def serve_until_end(self, queue: Queue, model: Model) -> None:
+        """For a loop with one model: until its calls are done, or `stop`."""
+        self.serve_model(queue, model)
+        await self.queue_ended.wait()
+        await asyncio.gather(*self.tasks, return_exceptions=True)
+
     def serve(self, queue: Queue, concurrency: int, answer: Callable[[Batch], Awaitable[None]]) -> None:
         """Start a task for each batch, until the queue ends. Any thread may call this."""
         self.loop.call_soon_threadsafe(_Dispatcher(self, queue, concurrency, answer).dispatch)
 
-    def stop(self) -> threading.Thread | None:
+    def stop(self) -> None:
         """Cancel the handlers that still run."""
         with contextlib.suppress(RuntimeError):  # Its owner has closed the loop.
             self.loop.call_soon_threadsafe(self._close)
-        return self._thread
+
+    def is_alive(self) -> bool:
+        """After `stop`: whether handlers are still cleaning up, and can finish while the calling thread waits."""
+        if asyncio._get_running_loop() is self.loop:
+            return False
+        if self._thread:
+            return self._thread.is_alive()
+        return bool(self.tasks) and self.loop.is_running() and not self._tasks_ended.is_set()
+
+    def join(self, timeout: float) -> None:
+        if self._thread:
+            self._thread.join(timeout)
+        else:
+            self._tasks_ended.wait(timeout)
 
     def _close(self) -> None:
+        if self.stopped.done():
+            return
         self.stopped.set_result(None)
+        self.queue_ended.set()
         self._run_woken()
-        self.loop.remove_reader(self._socket)
         self._wakeups.close()
-        self._socket.close()
-        # A loop of our own cancels its tasks as it closes.
+        if self._receiver:
+            self._receiver.cancel()
+        else:
+            self.loop.remove_reader(self._socket)
+            self._socket.close()
+        if self._thread:
+            return  # A loop of our own cancels its tasks as it closes.
         for task in self.tasks:
-            if not self._thread and not task.cancelling():
+            if not task.cancelling():
                 task.cancel()
+        asyncio.gather(*self.tasks, return_exceptions=True).add_done_callback(lambda _: self._tasks_ended.set())
 
 
 class _Dispatcher:
@@ -130,6 +185,7 @@ class _Dispatcher:
         batch = self._queue.poll(self._waker)
         if batch is None:
             self._events.remove_waker(self._ticket)
+            self._events.queue_ended.set()
         elif isinstance(batch, Batch):
             self._start(batch)
             # The others stay in the queue until their tasks begin, in case a handler blocks the loop.
@@ -181,7 +237,7 @@ async def _stream(events: EventLoop, batch: Batch, model: Model, inputs: object)
         batch.poll_reader(waker)
         on_change()
         async for outputs in replies:
-            batch.send(outputs)
+            (batch.send_last if type(outputs) is LastReply else batch.send)(outputs)
             while (may_go_on := batch.poll_reader(waker)) is None:
                 changed.clear()
                 with contextlib.suppress(TimeoutError):

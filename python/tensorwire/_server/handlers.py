@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,12 +11,16 @@ Outputs = Mapping[str, Any]
 Handler = Callable[..., Outputs | Awaitable[Outputs] | Iterator[Outputs] | AsyncIterator[Outputs]]
 
 
+class LastReply(dict[str, Any]):
+    """Yielded by an async handler, it ends the stream with a reply that Triton's clients see marked as the last."""
+
+
 def wants_call(function: Callable[..., object]) -> bool:
     """Whether a function needs a second argument, or has a later one that is named `call` or annotated `Call`."""
     if not callable(function):
         raise TypeError(f"a handler must be callable, not {type(function).__name__}")
     try:
-        signature = inspect.signature(function)
+        signature = inspect.signature(_body(function))
     except ValueError:
         return False
     if not (_takes(signature, 1) or _takes(signature, 2) or _call_keyword(signature)):
@@ -25,8 +30,32 @@ def wants_call(function: Callable[..., object]) -> bool:
 
 def with_call(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
     """A function that `wants_call`, as one of two positional arguments."""
-    keyword = _call_keyword(inspect.signature(function))
+    keyword = _call_keyword(inspect.signature(_body(function)))
     return (lambda inputs, call: function(inputs, **{keyword: call})) if keyword else function
+
+
+def runner(handler: Callable[..., Any], takes_call: bool) -> Callable[..., Any]:
+    """The handler as a worker calls it: with the inputs, and then the call if it takes that."""
+    run: Callable[..., Any] = with_call(handler) if takes_call else handler
+    if _body(handler) is handler:
+        return run
+
+    # Only a call shows whether a torch module was written as a handler, or takes tensors.
+    def run_module(*arguments: Any) -> Any:
+        try:
+            return run(*arguments)
+        except Exception as error:
+            if re.search(r"\bdict\b", str(error)):
+                error.add_note("A handler gets a dict of arrays. For tensors, serve tensorwire.torch_model(module).")
+            raise
+
+    return run_module
+
+
+def _body(function: Any) -> Any:
+    """Calling a torch module hands any arguments to its `forward`, so that says what kind of handler it is."""
+    module = getattr(sys.modules.get("torch.nn"), "Module", None)
+    return function.forward if module and type(function).__call__ is module.__call__ else function
 
 
 def _is_call(parameter: inspect.Parameter) -> bool:
@@ -61,4 +90,4 @@ def is_streaming(function: Callable[..., object]) -> bool:
 
 
 def _is(function: Callable[..., object], *kinds: Callable[[object], bool]) -> bool:
-    return any(kind(function) or kind(type(function).__call__) for kind in kinds)
+    return any(kind(_body(function)) or kind(type(function).__call__) for kind in kinds)

@@ -22,7 +22,7 @@ class Listener:
             _remove_if_stale(path)
             if len(os.fsencode(path)) > _MAX_UNIX_PATH_BYTES:
                 raise OSError(errno.ENAMETOOLONG, f"a socket's path has at most {_MAX_UNIX_PATH_BYTES} bytes", path)
-            self.socket = socket.create_server(path, family=socket.AF_UNIX, backlog=_BACKLOG)
+            self.socket = socket.create_server(path, family=_unix_family(), backlog=_BACKLOG)
             self._file = Path(path).absolute()
             self.address = f"unix:{path}"
             return
@@ -46,9 +46,15 @@ def unix_path(address: str) -> str:
     return address.removeprefix("unix:").removeprefix("//")
 
 
+def _unix_family() -> int:
+    if sys.platform == "win32":
+        raise OSError(errno.EAFNOSUPPORT, "Python has no Unix sockets on Windows; give a host and a port")
+    return socket.AF_UNIX
+
+
 def _remove_if_stale(path: str | Path) -> None:
     """Remove a socket file on which nothing listens, such as a killed server leaves."""
-    with contextlib.suppress(FileNotFoundError), socket.socket(socket.AF_UNIX) as probe:
+    with contextlib.suppress(FileNotFoundError), socket.socket(_unix_family()) as probe:
         probe.setblocking(False)
         if stat.S_ISSOCK(os.stat(path).st_mode) and probe.connect_ex(str(path)) == errno.ECONNREFUSED:
             os.unlink(path)

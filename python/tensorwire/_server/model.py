@@ -1,5 +1,6 @@
 """A model as the server is told of it: a handler, its declarations, and how it is run."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,8 @@ from .._native.rpc import Health, usable_cores
 from .._rpc import checks
 from .batching import BatchRule, batch_rule, check_padding, check_rows
 from .declarations import Described, Signature
-from .handlers import Handler, is_async, is_streaming, wants_call, with_call
+from .groups import WorkerGroup
+from .handlers import Handler, is_async, is_streaming, runner, wants_call
 from .padding import Scalar, padding_bytes
 
 _ASYNC_CALLS_AT_ONCE = 256
@@ -30,11 +32,17 @@ class Model:
     declared_batch_size: int = 0
     """What Triton's clients are told of a model that takes rows, but whose calls are not joined."""
     max_batch_delay: float = 0.0
+    allowed_batch_sizes: Sequence[int] = ()
+    """A batch is filled up to the next of these, which ascend."""
     pad: Mapping[str, Scalar] = field(default_factory=dict)
     batch_by: Iterable[str] | None = None
+    unjoined: Sequence[str] | None = None
+    """If the handler splits its batches: the inputs whose shapes may differ within one."""
     health: Health | None = None
     class_labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each output, the names of its classes."""
+    serialized_config: bytes | None = None
+    """Triton's `ModelConfig`, if it was loaded with one."""
     wants_call: bool = field(init=False)
     run: Callable[..., Any] = field(init=False)
     """The handler, with positional arguments."""
@@ -47,10 +55,19 @@ class Model:
         if not all(isinstance(text, str) and text for text in (self.name, *self.labels)):
             raise ValueError(f"a model's name and labels must be text, and not empty: {self.name!r}, {self.labels!r}")
         self.version = checks.natural("version", self.version)
-        self.wants_call = wants_call(self.handler)
-        self.run = with_call(self.handler) if self.wants_call else self.handler
-        self.is_async = is_async(self.handler)
-        self.is_streaming = is_streaming(self.handler)
+        if isinstance(handler := self.handler, WorkerGroup):
+            self.wants_call, self.is_async, self.is_streaming = (
+                handler.wants_call,
+                handler.is_async,
+                handler.is_streaming,
+            )
+        else:
+            self.wants_call, self.is_async, self.is_streaming = (
+                wants_call(handler),
+                is_async(handler),
+                is_streaming(handler),
+            )
+        self.run = runner(handler, self.wants_call)
         self.padding = {name: padding_bytes(name, value) for name, value in self.pad.items()}
         self.class_labels = {output: list(labels) for output, labels in self.class_labels.items()}
         self.max_batch_delay = checks.seconds("max_batch_delay", self.max_batch_delay)
@@ -58,7 +75,7 @@ class Model:
             checks.positive("workers", self.workers)
         if self.max_batch_size is not None:
             checks.positive("max_batch_size", self.max_batch_size)
-            if self.is_streaming:
+            if self.is_streaming and self.unjoined is None:
                 raise ValueError("a handler that yields cannot be batched")
             self.batch_rule = batch_rule(self.batch_by, self.wants_call)
             self._check_padding()
@@ -88,7 +105,15 @@ class Model:
         if self.workers:
             return self.workers
         # Batches only form while calls have to wait.
-        return _ASYNC_CALLS_AT_ONCE if self.is_async and not self.max_batch_size else 1
+        each = _ASYNC_CALLS_AT_ONCE if self.is_async and not self.max_batch_size else 1
+        return each * self.handler.count if isinstance(self.handler, WorkerGroup) else each
+
+    def run_by(self, handler: Handler, concurrency: int = 1) -> "Model":
+        """The model as one worker of its group sees it."""
+        model = copy.copy(self)
+        model.handler, model.workers = handler, concurrency
+        model.run = runner(handler, self.wants_call)
+        return model
 
 
 def default_workers(described: Described, max_batch_size: int | None) -> int | None:

@@ -4,7 +4,9 @@ import math
 import os
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .._native import rpc
@@ -15,8 +17,10 @@ from .model import Model
 from .workers import Workers
 
 if TYPE_CHECKING:
+    from .asgi.running_apps import RunningApps
     from .servicers.handlers import Handlers
     from .servicers.lanes import Lanes
+    from .tracing import Spans
 
 # How soon Ctrl-C interrupts a wait in native code.
 _POLL_SECONDS = 0.1
@@ -29,6 +33,8 @@ class Running:
     listeners: list[Listener] = field(default_factory=list)
     log: LogForwarder = field(default_factory=LogForwarder)
     lanes: "Lanes | None" = None
+    spans: "Spans | None" = None
+    apps: "RunningApps | None" = None
     deadline: float = math.inf
     """When a stop gives up the calls under way. The shortest grace holds."""
     stopping: threading.Lock = field(default_factory=threading.Lock)
@@ -36,15 +42,24 @@ class Running:
     pid: int = field(default_factory=os.getpid)
 
     def serve(self, model: Model) -> None:
-        self.workers.serve(self.native.add_model(model), model)
+        self.serve_queue(self.native.add_model(model), model)
 
-    def serve_control_calls(self, repository: control.Repository | None, uploads: control.Uploads | None) -> None:
-        if repository:
-            self.workers.start("repository index", control.answer, self.native.index_calls(), repository)
-        if repository and repository.allows_control:
+    def serve_queue(self, queue: rpc.Queue, model: Model) -> None:
+        if self.spans:
+            queue.trace(self.spans.start_handler)
+        self.workers.serve(queue, model)
+
+    @cached_property
+    def local_client(self) -> rpc.LocalClient:
+        return self.native.local_client()
+
+    def serve_repository(self, repository: control.Repository) -> None:
+        self.workers.start("repository index", control.answer, self.native.index_calls(), repository)
+        if repository.allows_control:
             self.workers.start("repository control", control.answer, self.native.load_calls(), repository)
-        if uploads:
-            self.workers.start("uploads", control.answer, self.native.upload_calls(), uploads)
+
+    def serve_uploads(self, uploads: control.Uploads) -> None:
+        self.workers.start("uploads", control.answer, self.native.upload_calls(), uploads)
 
     def serve_servicers(self, handlers: "Handlers", threads: int) -> None:
         from .servicers.lanes import Lanes
@@ -52,12 +67,26 @@ class Running:
         self.lanes = self.lanes or Lanes(handlers, self.native, self.workers, threads)
         self.lanes.update()
 
+    def listen(self, listeners: Iterable[Listener]) -> None:
+        """No port takes a connection until all are bound."""
+        for listener in listeners:
+            self.listeners.append(listener)
+        for listener in self.listeners:
+            self.native.listen(listener.socket)
+
     def wait_until_stopped(self) -> None:
         while not self.stopped.wait(_POLL_SECONDS):
             pass
 
     def drain(self) -> None:
-        while not self.native.drain(min(max(0, self.deadline - time.monotonic()), _POLL_SECONDS)):
+        if self.apps:
+            # Their background tasks and their shutdown may still call models.
+            self._drain_calls(ends_local_calls=False)
+            self.apps.stop(lambda: self.deadline)
+        self._drain_calls(ends_local_calls=True)
+
+    def _drain_calls(self, ends_local_calls: bool) -> None:
+        while not self.native.drain(min(max(0, self.deadline - time.monotonic()), _POLL_SECONDS), ends_local_calls):
             if time.monotonic() >= self.deadline:
                 break
 

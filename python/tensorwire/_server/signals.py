@@ -32,20 +32,18 @@ def sigterm_as_interrupt() -> contextlib.AbstractContextManager[None]:
     return caught(signal.SIGTERM, signal.default_int_handler)
 
 
-def _block() -> None:
-    """The child would lose a signal that came before it had dropped the catchers."""
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, list(_originals))
-
-
-def _unblock() -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
-
-
-def _restore() -> None:
-    while _originals:
-        signal.signal(*_originals.popitem())
-    _unblock()
-
-
 if sys.platform != "win32":
+
+    def _block() -> None:
+        """The child would lose a signal that came before it had dropped the catchers."""
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, list(_originals))
+
+    def _unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+    def _restore() -> None:
+        while _originals:
+            signal.signal(*_originals.popitem())
+        _unblock()
+
     os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_restore)

@@ -30,6 +30,8 @@ class Host(embedded.Server):
         super().__init__(max_request_bytes=max_request_bytes, servicer_workers=threads, stuck_timeout=None)
         self._handlers, self._max_calls = handlers, max_calls
         self.ports: list[tuple[Listener, PemParts | None]] = []
+        self._lifecycle.endpoints = []
+        self._lifecycle.on_start(self._listen)
 
     def bind(self, host: str, port: int, reuses_port: bool) -> Listener:
         try:
@@ -38,6 +40,9 @@ class Host(embedded.Server):
             if host != "[::]" or error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
                 raise
             return self.bind("0.0.0.0", port, reuses_port)
+
+    def start_on(self, loop: Any) -> None:
+        self._lifecycle.start(loop)
 
     def _listen(self, running: Running) -> None:
         running.native.serve_only_servicers(self._max_calls)
@@ -102,7 +107,7 @@ class BaseServer:
         if self._has_started or self._stopped.is_set():
             raise ValueError("Cannot start already-started server!")
         self._has_started = True
-        self._host._start(loop)
+        self._host.start_on(loop)
 
     def _stop(self, grace: float | None) -> None:
         try:

@@ -25,6 +25,18 @@ TYPE_BF16: _b.int
 @_t.final
 class ModelConfig(_v1.Message):
     @_t.final
+    class CcModelFilenamesEntry(_v1.Message):
+        KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+        VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        key: _b.str
+        value: _b.str
+        def __init__(
+            self,
+            *,
+            key: _b.str | None = None,
+            value: _b.str | None = None,
+        ) -> None: ...
+    @_t.final
     class MetricTagsEntry(_v1.Message):
         KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
         VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
@@ -57,15 +69,23 @@ class ModelConfig(_v1.Message):
     OUTPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
     INSTANCE_GROUP_FIELD_NUMBER: _t.ClassVar[_b.int]
     DEFAULT_MODEL_FILENAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    CC_MODEL_FILENAMES_FIELD_NUMBER: _t.ClassVar[_b.int]
     METRIC_TAGS_FIELD_NUMBER: _t.ClassVar[_b.int]
     DYNAMIC_BATCHING_FIELD_NUMBER: _t.ClassVar[_b.int]
+    SEQUENCE_BATCHING_FIELD_NUMBER: _t.ClassVar[_b.int]
+    ENSEMBLE_SCHEDULING_FIELD_NUMBER: _t.ClassVar[_b.int]
     OPTIMIZATION_FIELD_NUMBER: _t.ClassVar[_b.int]
     PARAMETERS_FIELD_NUMBER: _t.ClassVar[_b.int]
     MODEL_WARMUP_FIELD_NUMBER: _t.ClassVar[_b.int]
     BACKEND_FIELD_NUMBER: _t.ClassVar[_b.int]
+    MODEL_OPERATIONS_FIELD_NUMBER: _t.ClassVar[_b.int]
     MODEL_TRANSACTION_POLICY_FIELD_NUMBER: _t.ClassVar[_b.int]
+    BATCH_INPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    BATCH_OUTPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    MODEL_REPOSITORY_AGENTS_FIELD_NUMBER: _t.ClassVar[_b.int]
     RESPONSE_CACHE_FIELD_NUMBER: _t.ClassVar[_b.int]
     RUNTIME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    MODEL_METRICS_FIELD_NUMBER: _t.ClassVar[_b.int]
     name: _b.str
     platform: _b.str
     @_b.property
@@ -79,9 +99,15 @@ class ModelConfig(_v1.Message):
     def instance_group(self) -> _v1.RepeatedCompositeContainer[ModelInstanceGroup]: ...
     default_model_filename: _b.str
     @_b.property
+    def cc_model_filenames(self) -> _v1.ScalarMapContainer[_b.str, _b.str]: ...
+    @_b.property
     def metric_tags(self) -> _v1.ScalarMapContainer[_b.str, _b.str]: ...
     @_b.property
     def dynamic_batching(self) -> ModelDynamicBatching: ...
+    @_b.property
+    def sequence_batching(self) -> ModelSequenceBatching: ...
+    @_b.property
+    def ensemble_scheduling(self) -> ModelEnsembling: ...
     @_b.property
     def optimization(self) -> ModelOptimizationPolicy: ...
     @_b.property
@@ -90,10 +116,20 @@ class ModelConfig(_v1.Message):
     def model_warmup(self) -> _v1.RepeatedCompositeContainer[ModelWarmup]: ...
     backend: _b.str
     @_b.property
+    def model_operations(self) -> ModelOperations: ...
+    @_b.property
     def model_transaction_policy(self) -> ModelTransactionPolicy: ...
+    @_b.property
+    def batch_input(self) -> _v1.RepeatedCompositeContainer[BatchInput]: ...
+    @_b.property
+    def batch_output(self) -> _v1.RepeatedCompositeContainer[BatchOutput]: ...
+    @_b.property
+    def model_repository_agents(self) -> ModelRepositoryAgents: ...
     @_b.property
     def response_cache(self) -> ModelResponseCache: ...
     runtime: _b.str
+    @_b.property
+    def model_metrics(self) -> ModelMetrics: ...
     def __init__(
         self,
         *,
@@ -105,15 +141,23 @@ class ModelConfig(_v1.Message):
         output: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
         instance_group: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
         default_model_filename: _b.str | None = None,
+        cc_model_filenames: _abc.Mapping[_b.str, _b.str] | None = None,
         metric_tags: _abc.Mapping[_b.str, _b.str] | None = None,
         dynamic_batching: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        sequence_batching: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        ensemble_scheduling: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         optimization: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         parameters: _abc.Mapping[_b.str, _v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
         model_warmup: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
         backend: _b.str | None = None,
+        model_operations: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         model_transaction_policy: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        batch_input: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        batch_output: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        model_repository_agents: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         response_cache: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         runtime: _b.str | None = None,
+        model_metrics: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
     ) -> None: ...
 
 @_t.final
@@ -158,6 +202,17 @@ class ModelVersionPolicy(_v1.Message):
     ) -> None: ...
 
 @_t.final
+class ModelTensorReshape(_v1.Message):
+    SHAPE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def shape(self) -> _v1.RepeatedScalarContainer[_b.int]: ...
+    def __init__(
+        self,
+        *,
+        shape: _abc.Iterable[_b.int] | None = None,
+    ) -> None: ...
+
+@_t.final
 class ModelInput(_v1.Message):
     Format: _t.ClassVar[_v1.EnumTypeWrapper]
     FORMAT_NONE: _t.ClassVar[_b.int]
@@ -167,6 +222,7 @@ class ModelInput(_v1.Message):
     DATA_TYPE_FIELD_NUMBER: _t.ClassVar[_b.int]
     FORMAT_FIELD_NUMBER: _t.ClassVar[_b.int]
     DIMS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    RESHAPE_FIELD_NUMBER: _t.ClassVar[_b.int]
     IS_SHAPE_TENSOR_FIELD_NUMBER: _t.ClassVar[_b.int]
     ALLOW_RAGGED_BATCH_FIELD_NUMBER: _t.ClassVar[_b.int]
     OPTIONAL_FIELD_NUMBER: _t.ClassVar[_b.int]
@@ -182,6 +238,8 @@ class ModelInput(_v1.Message):
     def format(self, value: _b.int | _b.str) -> None: ...
     @_b.property
     def dims(self) -> _v1.RepeatedScalarContainer[_b.int]: ...
+    @_b.property
+    def reshape(self) -> ModelTensorReshape: ...
     is_shape_tensor: _b.bool
     allow_ragged_batch: _b.bool
     optional: _b.bool
@@ -193,6 +251,7 @@ class ModelInput(_v1.Message):
         data_type: _b.int | _b.str | None = None,
         format: _b.int | _b.str | None = None,
         dims: _abc.Iterable[_b.int] | None = None,
+        reshape: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         is_shape_tensor: _b.bool | None = None,
         allow_ragged_batch: _b.bool | None = None,
         optional: _b.bool | None = None,
@@ -205,6 +264,7 @@ class ModelOutput(_v1.Message):
     DATA_TYPE_FIELD_NUMBER: _t.ClassVar[_b.int]
     DIMS_FIELD_NUMBER: _t.ClassVar[_b.int]
     LABEL_FILENAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    RESHAPE_FIELD_NUMBER: _t.ClassVar[_b.int]
     IS_SHAPE_TENSOR_FIELD_NUMBER: _t.ClassVar[_b.int]
     IS_NON_LINEAR_FORMAT_IO_FIELD_NUMBER: _t.ClassVar[_b.int]
     name: _b.str
@@ -215,6 +275,8 @@ class ModelOutput(_v1.Message):
     @_b.property
     def dims(self) -> _v1.RepeatedScalarContainer[_b.int]: ...
     label_filename: _b.str
+    @_b.property
+    def reshape(self) -> ModelTensorReshape: ...
     is_shape_tensor: _b.bool
     is_non_linear_format_io: _b.bool
     def __init__(
@@ -224,8 +286,94 @@ class ModelOutput(_v1.Message):
         data_type: _b.int | _b.str | None = None,
         dims: _abc.Iterable[_b.int] | None = None,
         label_filename: _b.str | None = None,
+        reshape: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         is_shape_tensor: _b.bool | None = None,
         is_non_linear_format_io: _b.bool | None = None,
+    ) -> None: ...
+
+@_t.final
+class BatchInput(_v1.Message):
+    Kind: _t.ClassVar[_v1.EnumTypeWrapper]
+    BATCH_ELEMENT_COUNT: _t.ClassVar[_b.int]
+    BATCH_ACCUMULATED_ELEMENT_COUNT: _t.ClassVar[_b.int]
+    BATCH_ACCUMULATED_ELEMENT_COUNT_WITH_ZERO: _t.ClassVar[_b.int]
+    BATCH_MAX_ELEMENT_COUNT_AS_SHAPE: _t.ClassVar[_b.int]
+    BATCH_ITEM_SHAPE: _t.ClassVar[_b.int]
+    BATCH_ITEM_SHAPE_FLATTEN: _t.ClassVar[_b.int]
+    KIND_FIELD_NUMBER: _t.ClassVar[_b.int]
+    TARGET_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    DATA_TYPE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    SOURCE_INPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def kind(self) -> _b.int: ...
+    @kind.setter
+    def kind(self, value: _b.int | _b.str) -> None: ...
+    @_b.property
+    def target_name(self) -> _v1.RepeatedScalarContainer[_b.str]: ...
+    @_b.property
+    def data_type(self) -> _b.int: ...
+    @data_type.setter
+    def data_type(self, value: _b.int | _b.str) -> None: ...
+    @_b.property
+    def source_input(self) -> _v1.RepeatedScalarContainer[_b.str]: ...
+    def __init__(
+        self,
+        *,
+        kind: _b.int | _b.str | None = None,
+        target_name: _abc.Iterable[_b.str] | None = None,
+        data_type: _b.int | _b.str | None = None,
+        source_input: _abc.Iterable[_b.str] | None = None,
+    ) -> None: ...
+
+@_t.final
+class BatchOutput(_v1.Message):
+    Kind: _t.ClassVar[_v1.EnumTypeWrapper]
+    BATCH_SCATTER_WITH_INPUT_SHAPE: _t.ClassVar[_b.int]
+    TARGET_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    KIND_FIELD_NUMBER: _t.ClassVar[_b.int]
+    SOURCE_INPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def target_name(self) -> _v1.RepeatedScalarContainer[_b.str]: ...
+    @_b.property
+    def kind(self) -> _b.int: ...
+    @kind.setter
+    def kind(self, value: _b.int | _b.str) -> None: ...
+    @_b.property
+    def source_input(self) -> _v1.RepeatedScalarContainer[_b.str]: ...
+    def __init__(
+        self,
+        *,
+        target_name: _abc.Iterable[_b.str] | None = None,
+        kind: _b.int | _b.str | None = None,
+        source_input: _abc.Iterable[_b.str] | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelRateLimiter(_v1.Message):
+    @_t.final
+    class Resource(_v1.Message):
+        NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        GLOBAL_FIELD_NUMBER: _t.ClassVar[_b.int]
+        COUNT_FIELD_NUMBER: _t.ClassVar[_b.int]
+        name: _b.str
+        count: _b.int
+        def __init__(
+            self,
+            *,
+            name: _b.str | None = None,
+            count: _b.int | None = None,
+            **keywords: _t.Any,
+        ) -> None: ...
+    RESOURCES_FIELD_NUMBER: _t.ClassVar[_b.int]
+    PRIORITY_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def resources(self) -> _v1.RepeatedCompositeContainer[ModelRateLimiter.Resource]: ...
+    priority: _b.int
+    def __init__(
+        self,
+        *,
+        resources: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        priority: _b.int | None = None,
     ) -> None: ...
 
 @_t.final
@@ -235,11 +383,31 @@ class ModelInstanceGroup(_v1.Message):
     KIND_GPU: _t.ClassVar[_b.int]
     KIND_CPU: _t.ClassVar[_b.int]
     KIND_MODEL: _t.ClassVar[_b.int]
+    @_t.final
+    class SecondaryDevice(_v1.Message):
+        SecondaryDeviceKind: _t.ClassVar[_v1.EnumTypeWrapper]
+        KIND_NVDLA: _t.ClassVar[_b.int]
+        KIND_FIELD_NUMBER: _t.ClassVar[_b.int]
+        DEVICE_ID_FIELD_NUMBER: _t.ClassVar[_b.int]
+        @_b.property
+        def kind(self) -> _b.int: ...
+        @kind.setter
+        def kind(self, value: _b.int | _b.str) -> None: ...
+        device_id: _b.int
+        def __init__(
+            self,
+            *,
+            kind: _b.int | _b.str | None = None,
+            device_id: _b.int | None = None,
+        ) -> None: ...
     NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
     COUNT_FIELD_NUMBER: _t.ClassVar[_b.int]
     GPUS_FIELD_NUMBER: _t.ClassVar[_b.int]
     KIND_FIELD_NUMBER: _t.ClassVar[_b.int]
+    PROFILE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    RATE_LIMITER_FIELD_NUMBER: _t.ClassVar[_b.int]
     PASSIVE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    SECONDARY_DEVICES_FIELD_NUMBER: _t.ClassVar[_b.int]
     HOST_POLICY_FIELD_NUMBER: _t.ClassVar[_b.int]
     name: _b.str
     count: _b.int
@@ -249,7 +417,13 @@ class ModelInstanceGroup(_v1.Message):
     def kind(self) -> _b.int: ...
     @kind.setter
     def kind(self, value: _b.int | _b.str) -> None: ...
+    @_b.property
+    def profile(self) -> _v1.RepeatedScalarContainer[_b.str]: ...
+    @_b.property
+    def rate_limiter(self) -> ModelRateLimiter: ...
     passive: _b.bool
+    @_b.property
+    def secondary_devices(self) -> _v1.RepeatedCompositeContainer[ModelInstanceGroup.SecondaryDevice]: ...
     host_policy: _b.str
     def __init__(
         self,
@@ -258,7 +432,10 @@ class ModelInstanceGroup(_v1.Message):
         count: _b.int | None = None,
         gpus: _abc.Iterable[_b.int] | None = None,
         kind: _b.int | _b.str | None = None,
+        profile: _abc.Iterable[_b.str] | None = None,
+        rate_limiter: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         passive: _b.bool | None = None,
+        secondary_devices: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
         host_policy: _b.str | None = None,
     ) -> None: ...
 
@@ -332,6 +509,232 @@ class ModelDynamicBatching(_v1.Message):
     ) -> None: ...
 
 @_t.final
+class ModelSequenceBatching(_v1.Message):
+    @_t.final
+    class Control(_v1.Message):
+        Kind: _t.ClassVar[_v1.EnumTypeWrapper]
+        CONTROL_SEQUENCE_START: _t.ClassVar[_b.int]
+        CONTROL_SEQUENCE_READY: _t.ClassVar[_b.int]
+        CONTROL_SEQUENCE_END: _t.ClassVar[_b.int]
+        CONTROL_SEQUENCE_CORRID: _t.ClassVar[_b.int]
+        KIND_FIELD_NUMBER: _t.ClassVar[_b.int]
+        INT32_FALSE_TRUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        FP32_FALSE_TRUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        DATA_TYPE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        BOOL_FALSE_TRUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        @_b.property
+        def kind(self) -> _b.int: ...
+        @kind.setter
+        def kind(self, value: _b.int | _b.str) -> None: ...
+        @_b.property
+        def int32_false_true(self) -> _v1.RepeatedScalarContainer[_b.int]: ...
+        @_b.property
+        def fp32_false_true(self) -> _v1.RepeatedScalarContainer[_b.float]: ...
+        @_b.property
+        def data_type(self) -> _b.int: ...
+        @data_type.setter
+        def data_type(self, value: _b.int | _b.str) -> None: ...
+        @_b.property
+        def bool_false_true(self) -> _v1.RepeatedScalarContainer[_b.bool]: ...
+        def __init__(
+            self,
+            *,
+            kind: _b.int | _b.str | None = None,
+            int32_false_true: _abc.Iterable[_b.int] | None = None,
+            fp32_false_true: _abc.Iterable[_b.float] | None = None,
+            data_type: _b.int | _b.str | None = None,
+            bool_false_true: _abc.Iterable[_b.bool] | None = None,
+        ) -> None: ...
+    @_t.final
+    class ControlInput(_v1.Message):
+        NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        CONTROL_FIELD_NUMBER: _t.ClassVar[_b.int]
+        name: _b.str
+        @_b.property
+        def control(self) -> _v1.RepeatedCompositeContainer[ModelSequenceBatching.Control]: ...
+        def __init__(
+            self,
+            *,
+            name: _b.str | None = None,
+            control: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        ) -> None: ...
+    @_t.final
+    class InitialState(_v1.Message):
+        DATA_TYPE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        DIMS_FIELD_NUMBER: _t.ClassVar[_b.int]
+        ZERO_DATA_FIELD_NUMBER: _t.ClassVar[_b.int]
+        DATA_FILE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        @_b.property
+        def data_type(self) -> _b.int: ...
+        @data_type.setter
+        def data_type(self, value: _b.int | _b.str) -> None: ...
+        @_b.property
+        def dims(self) -> _v1.RepeatedScalarContainer[_b.int]: ...
+        zero_data: _b.bool
+        data_file: _b.str
+        name: _b.str
+        def __init__(
+            self,
+            *,
+            data_type: _b.int | _b.str | None = None,
+            dims: _abc.Iterable[_b.int] | None = None,
+            zero_data: _b.bool | None = None,
+            data_file: _b.str | None = None,
+            name: _b.str | None = None,
+        ) -> None: ...
+    @_t.final
+    class State(_v1.Message):
+        INPUT_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        OUTPUT_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        DATA_TYPE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        DIMS_FIELD_NUMBER: _t.ClassVar[_b.int]
+        INITIAL_STATE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        USE_SAME_BUFFER_FOR_INPUT_OUTPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+        USE_GROWABLE_MEMORY_FIELD_NUMBER: _t.ClassVar[_b.int]
+        input_name: _b.str
+        output_name: _b.str
+        @_b.property
+        def data_type(self) -> _b.int: ...
+        @data_type.setter
+        def data_type(self, value: _b.int | _b.str) -> None: ...
+        @_b.property
+        def dims(self) -> _v1.RepeatedScalarContainer[_b.int]: ...
+        @_b.property
+        def initial_state(self) -> _v1.RepeatedCompositeContainer[ModelSequenceBatching.InitialState]: ...
+        use_same_buffer_for_input_output: _b.bool
+        use_growable_memory: _b.bool
+        def __init__(
+            self,
+            *,
+            input_name: _b.str | None = None,
+            output_name: _b.str | None = None,
+            data_type: _b.int | _b.str | None = None,
+            dims: _abc.Iterable[_b.int] | None = None,
+            initial_state: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+            use_same_buffer_for_input_output: _b.bool | None = None,
+            use_growable_memory: _b.bool | None = None,
+        ) -> None: ...
+    @_t.final
+    class StrategyDirect(_v1.Message):
+        MAX_QUEUE_DELAY_MICROSECONDS_FIELD_NUMBER: _t.ClassVar[_b.int]
+        MINIMUM_SLOT_UTILIZATION_FIELD_NUMBER: _t.ClassVar[_b.int]
+        max_queue_delay_microseconds: _b.int
+        minimum_slot_utilization: _b.float
+        def __init__(
+            self,
+            *,
+            max_queue_delay_microseconds: _b.int | None = None,
+            minimum_slot_utilization: _b.float | None = None,
+        ) -> None: ...
+    @_t.final
+    class StrategyOldest(_v1.Message):
+        MAX_CANDIDATE_SEQUENCES_FIELD_NUMBER: _t.ClassVar[_b.int]
+        PREFERRED_BATCH_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        MAX_QUEUE_DELAY_MICROSECONDS_FIELD_NUMBER: _t.ClassVar[_b.int]
+        PRESERVE_ORDERING_FIELD_NUMBER: _t.ClassVar[_b.int]
+        max_candidate_sequences: _b.int
+        @_b.property
+        def preferred_batch_size(self) -> _v1.RepeatedScalarContainer[_b.int]: ...
+        max_queue_delay_microseconds: _b.int
+        preserve_ordering: _b.bool
+        def __init__(
+            self,
+            *,
+            max_candidate_sequences: _b.int | None = None,
+            preferred_batch_size: _abc.Iterable[_b.int] | None = None,
+            max_queue_delay_microseconds: _b.int | None = None,
+            preserve_ordering: _b.bool | None = None,
+        ) -> None: ...
+    MAX_SEQUENCE_IDLE_MICROSECONDS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    CONTROL_INPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    DIRECT_FIELD_NUMBER: _t.ClassVar[_b.int]
+    OLDEST_FIELD_NUMBER: _t.ClassVar[_b.int]
+    STATE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    ITERATIVE_SEQUENCE_FIELD_NUMBER: _t.ClassVar[_b.int]
+    max_sequence_idle_microseconds: _b.int
+    @_b.property
+    def control_input(self) -> _v1.RepeatedCompositeContainer[ModelSequenceBatching.ControlInput]: ...
+    @_b.property
+    def direct(self) -> ModelSequenceBatching.StrategyDirect: ...
+    @_b.property
+    def oldest(self) -> ModelSequenceBatching.StrategyOldest: ...
+    @_b.property
+    def state(self) -> _v1.RepeatedCompositeContainer[ModelSequenceBatching.State]: ...
+    iterative_sequence: _b.bool
+    def __init__(
+        self,
+        *,
+        max_sequence_idle_microseconds: _b.int | None = None,
+        control_input: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        direct: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        oldest: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        state: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        iterative_sequence: _b.bool | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelEnsembling(_v1.Message):
+    @_t.final
+    class Step(_v1.Message):
+        @_t.final
+        class InputMapEntry(_v1.Message):
+            KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+            VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+            key: _b.str
+            value: _b.str
+            def __init__(
+                self,
+                *,
+                key: _b.str | None = None,
+                value: _b.str | None = None,
+            ) -> None: ...
+        @_t.final
+        class OutputMapEntry(_v1.Message):
+            KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+            VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+            key: _b.str
+            value: _b.str
+            def __init__(
+                self,
+                *,
+                key: _b.str | None = None,
+                value: _b.str | None = None,
+            ) -> None: ...
+        MODEL_NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        MODEL_VERSION_FIELD_NUMBER: _t.ClassVar[_b.int]
+        INPUT_MAP_FIELD_NUMBER: _t.ClassVar[_b.int]
+        OUTPUT_MAP_FIELD_NUMBER: _t.ClassVar[_b.int]
+        MODEL_NAMESPACE_FIELD_NUMBER: _t.ClassVar[_b.int]
+        model_name: _b.str
+        model_version: _b.int
+        @_b.property
+        def input_map(self) -> _v1.ScalarMapContainer[_b.str, _b.str]: ...
+        @_b.property
+        def output_map(self) -> _v1.ScalarMapContainer[_b.str, _b.str]: ...
+        model_namespace: _b.str
+        def __init__(
+            self,
+            *,
+            model_name: _b.str | None = None,
+            model_version: _b.int | None = None,
+            input_map: _abc.Mapping[_b.str, _b.str] | None = None,
+            output_map: _abc.Mapping[_b.str, _b.str] | None = None,
+            model_namespace: _b.str | None = None,
+        ) -> None: ...
+    STEP_FIELD_NUMBER: _t.ClassVar[_b.int]
+    MAX_INFLIGHT_REQUESTS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def step(self) -> _v1.RepeatedCompositeContainer[ModelEnsembling.Step]: ...
+    max_inflight_requests: _b.int
+    def __init__(
+        self,
+        *,
+        step: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+        max_inflight_requests: _b.int | None = None,
+    ) -> None: ...
+
+@_t.final
 class ModelOptimizationPolicy(_v1.Message):
     ModelPriority: _t.ClassVar[_v1.EnumTypeWrapper]
     PRIORITY_DEFAULT: _t.ClassVar[_b.int]
@@ -348,18 +751,127 @@ class ModelOptimizationPolicy(_v1.Message):
         ) -> None: ...
     @_t.final
     class Cuda(_v1.Message):
+        @_t.final
+        class GraphSpec(_v1.Message):
+            @_t.final
+            class Shape(_v1.Message):
+                DIM_FIELD_NUMBER: _t.ClassVar[_b.int]
+                @_b.property
+                def dim(self) -> _v1.RepeatedScalarContainer[_b.int]: ...
+                def __init__(
+                    self,
+                    *,
+                    dim: _abc.Iterable[_b.int] | None = None,
+                ) -> None: ...
+            @_t.final
+            class LowerBound(_v1.Message):
+                @_t.final
+                class InputEntry(_v1.Message):
+                    KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+                    VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+                    key: _b.str
+                    @_b.property
+                    def value(self) -> ModelOptimizationPolicy.Cuda.GraphSpec.Shape: ...
+                    def __init__(
+                        self,
+                        *,
+                        key: _b.str | None = None,
+                        value: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+                    ) -> None: ...
+                BATCH_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+                INPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+                batch_size: _b.int
+                @_b.property
+                def input(self) -> _v1.MessageMapContainer[_b.str, ModelOptimizationPolicy.Cuda.GraphSpec.Shape]: ...
+                def __init__(
+                    self,
+                    *,
+                    batch_size: _b.int | None = None,
+                    input: _abc.Mapping[_b.str, _v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+                ) -> None: ...
+            @_t.final
+            class InputEntry(_v1.Message):
+                KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+                VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+                key: _b.str
+                @_b.property
+                def value(self) -> ModelOptimizationPolicy.Cuda.GraphSpec.Shape: ...
+                def __init__(
+                    self,
+                    *,
+                    key: _b.str | None = None,
+                    value: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+                ) -> None: ...
+            BATCH_SIZE_FIELD_NUMBER: _t.ClassVar[_b.int]
+            INPUT_FIELD_NUMBER: _t.ClassVar[_b.int]
+            GRAPH_LOWER_BOUND_FIELD_NUMBER: _t.ClassVar[_b.int]
+            batch_size: _b.int
+            @_b.property
+            def input(self) -> _v1.MessageMapContainer[_b.str, ModelOptimizationPolicy.Cuda.GraphSpec.Shape]: ...
+            @_b.property
+            def graph_lower_bound(self) -> ModelOptimizationPolicy.Cuda.GraphSpec.LowerBound: ...
+            def __init__(
+                self,
+                *,
+                batch_size: _b.int | None = None,
+                input: _abc.Mapping[_b.str, _v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+                graph_lower_bound: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+            ) -> None: ...
         GRAPHS_FIELD_NUMBER: _t.ClassVar[_b.int]
         BUSY_WAIT_EVENTS_FIELD_NUMBER: _t.ClassVar[_b.int]
+        GRAPH_SPEC_FIELD_NUMBER: _t.ClassVar[_b.int]
         OUTPUT_COPY_STREAM_FIELD_NUMBER: _t.ClassVar[_b.int]
         graphs: _b.bool
         busy_wait_events: _b.bool
+        @_b.property
+        def graph_spec(self) -> _v1.RepeatedCompositeContainer[ModelOptimizationPolicy.Cuda.GraphSpec]: ...
         output_copy_stream: _b.bool
         def __init__(
             self,
             *,
             graphs: _b.bool | None = None,
             busy_wait_events: _b.bool | None = None,
+            graph_spec: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
             output_copy_stream: _b.bool | None = None,
+        ) -> None: ...
+    @_t.final
+    class ExecutionAccelerators(_v1.Message):
+        @_t.final
+        class Accelerator(_v1.Message):
+            @_t.final
+            class ParametersEntry(_v1.Message):
+                KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+                VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+                key: _b.str
+                value: _b.str
+                def __init__(
+                    self,
+                    *,
+                    key: _b.str | None = None,
+                    value: _b.str | None = None,
+                ) -> None: ...
+            NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+            PARAMETERS_FIELD_NUMBER: _t.ClassVar[_b.int]
+            name: _b.str
+            @_b.property
+            def parameters(self) -> _v1.ScalarMapContainer[_b.str, _b.str]: ...
+            def __init__(
+                self,
+                *,
+                name: _b.str | None = None,
+                parameters: _abc.Mapping[_b.str, _b.str] | None = None,
+            ) -> None: ...
+        GPU_EXECUTION_ACCELERATOR_FIELD_NUMBER: _t.ClassVar[_b.int]
+        CPU_EXECUTION_ACCELERATOR_FIELD_NUMBER: _t.ClassVar[_b.int]
+        @_b.property
+        def gpu_execution_accelerator(self) -> _v1.RepeatedCompositeContainer[ModelOptimizationPolicy.ExecutionAccelerators.Accelerator]: ...
+        @_b.property
+        def cpu_execution_accelerator(self) -> _v1.RepeatedCompositeContainer[ModelOptimizationPolicy.ExecutionAccelerators.Accelerator]: ...
+        def __init__(
+            self,
+            *,
+            gpu_execution_accelerator: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+            cpu_execution_accelerator: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
         ) -> None: ...
     @_t.final
     class PinnedMemoryBuffer(_v1.Message):
@@ -373,6 +885,7 @@ class ModelOptimizationPolicy(_v1.Message):
     GRAPH_FIELD_NUMBER: _t.ClassVar[_b.int]
     PRIORITY_FIELD_NUMBER: _t.ClassVar[_b.int]
     CUDA_FIELD_NUMBER: _t.ClassVar[_b.int]
+    EXECUTION_ACCELERATORS_FIELD_NUMBER: _t.ClassVar[_b.int]
     INPUT_PINNED_MEMORY_FIELD_NUMBER: _t.ClassVar[_b.int]
     OUTPUT_PINNED_MEMORY_FIELD_NUMBER: _t.ClassVar[_b.int]
     GATHER_KERNEL_BUFFER_THRESHOLD_FIELD_NUMBER: _t.ClassVar[_b.int]
@@ -386,6 +899,8 @@ class ModelOptimizationPolicy(_v1.Message):
     @_b.property
     def cuda(self) -> ModelOptimizationPolicy.Cuda: ...
     @_b.property
+    def execution_accelerators(self) -> ModelOptimizationPolicy.ExecutionAccelerators: ...
+    @_b.property
     def input_pinned_memory(self) -> ModelOptimizationPolicy.PinnedMemoryBuffer: ...
     @_b.property
     def output_pinned_memory(self) -> ModelOptimizationPolicy.PinnedMemoryBuffer: ...
@@ -397,6 +912,7 @@ class ModelOptimizationPolicy(_v1.Message):
         graph: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         priority: _b.int | _b.str | None = None,
         cuda: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        execution_accelerators: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         input_pinned_memory: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         output_pinned_memory: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
         gather_kernel_buffer_threshold: _b.int | None = None,
@@ -489,4 +1005,95 @@ class ModelResponseCache(_v1.Message):
         self,
         *,
         enable: _b.bool | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelOperations(_v1.Message):
+    OP_LIBRARY_FILENAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def op_library_filename(self) -> _v1.RepeatedScalarContainer[_b.str]: ...
+    def __init__(
+        self,
+        *,
+        op_library_filename: _abc.Iterable[_b.str] | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelRepositoryAgents(_v1.Message):
+    @_t.final
+    class Agent(_v1.Message):
+        @_t.final
+        class ParametersEntry(_v1.Message):
+            KEY_FIELD_NUMBER: _t.ClassVar[_b.int]
+            VALUE_FIELD_NUMBER: _t.ClassVar[_b.int]
+            key: _b.str
+            value: _b.str
+            def __init__(
+                self,
+                *,
+                key: _b.str | None = None,
+                value: _b.str | None = None,
+            ) -> None: ...
+        NAME_FIELD_NUMBER: _t.ClassVar[_b.int]
+        PARAMETERS_FIELD_NUMBER: _t.ClassVar[_b.int]
+        name: _b.str
+        @_b.property
+        def parameters(self) -> _v1.ScalarMapContainer[_b.str, _b.str]: ...
+        def __init__(
+            self,
+            *,
+            name: _b.str | None = None,
+            parameters: _abc.Mapping[_b.str, _b.str] | None = None,
+        ) -> None: ...
+    AGENTS_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def agents(self) -> _v1.RepeatedCompositeContainer[ModelRepositoryAgents.Agent]: ...
+    def __init__(
+        self,
+        *,
+        agents: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
+    ) -> None: ...
+
+@_t.final
+class ModelMetrics(_v1.Message):
+    @_t.final
+    class MetricControl(_v1.Message):
+        @_t.final
+        class MetricIdentifier(_v1.Message):
+            FAMILY_FIELD_NUMBER: _t.ClassVar[_b.int]
+            family: _b.str
+            def __init__(
+                self,
+                *,
+                family: _b.str | None = None,
+            ) -> None: ...
+        @_t.final
+        class HistogramOptions(_v1.Message):
+            BUCKETS_FIELD_NUMBER: _t.ClassVar[_b.int]
+            @_b.property
+            def buckets(self) -> _v1.RepeatedScalarContainer[_b.float]: ...
+            def __init__(
+                self,
+                *,
+                buckets: _abc.Iterable[_b.float] | None = None,
+            ) -> None: ...
+        METRIC_IDENTIFIER_FIELD_NUMBER: _t.ClassVar[_b.int]
+        HISTOGRAM_OPTIONS_FIELD_NUMBER: _t.ClassVar[_b.int]
+        @_b.property
+        def metric_identifier(self) -> ModelMetrics.MetricControl.MetricIdentifier: ...
+        @_b.property
+        def histogram_options(self) -> ModelMetrics.MetricControl.HistogramOptions: ...
+        def __init__(
+            self,
+            *,
+            metric_identifier: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+            histogram_options: _v1.AnyMessage | _b.dict[_b.str, _t.Any] | None = None,
+        ) -> None: ...
+    METRIC_CONTROL_FIELD_NUMBER: _t.ClassVar[_b.int]
+    @_b.property
+    def metric_control(self) -> _v1.RepeatedCompositeContainer[ModelMetrics.MetricControl]: ...
+    def __init__(
+        self,
+        *,
+        metric_control: _abc.Iterable[_v1.AnyMessage | _b.dict[_b.str, _t.Any]] | None = None,
     ) -> None: ...

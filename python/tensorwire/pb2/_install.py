@@ -32,7 +32,10 @@ def install(*packages: str) -> None:
 @cache
 def _patch_protobuf() -> None:
     """Google's package goes on as before for every class that is not ours."""
-    reflection: Any = import_module("google.protobuf.reflection")
+    try:
+        reflection: Any = import_module("google.protobuf.reflection")
+    except ModuleNotFoundError as error:
+        raise ImportError("install needs Google's package: pip install protobuf") from error
     reflection.GeneratedProtocolMessageType = _Metaclass(reflection.GeneratedProtocolMessageType)
 
     unknown_fields: Any = import_module("google.protobuf.unknown_fields")

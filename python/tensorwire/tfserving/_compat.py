@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from .._torch import is_tensor, tensor_as_array
 from ..pb2._message import full_name_of
 from . import decode_tensor, encode_tensor, types_pb2
 from .tensor_pb2 import TensorProto
@@ -95,6 +96,8 @@ def _dtype_numbered(number: int) -> np.dtype[Any]:
 def _as_array(values: Any, dtype: np.dtype[Any] | None, dims: tuple[int, ...] | None) -> NDArray[Any]:
     if values is None:
         raise ValueError("None is not a tensor")
+    if is_tensor(values):
+        values = tensor_as_array(values)
     if np.ma.isMaskedArray(values):
         # Left as it is, so that the codec refuses to drop a mask.
         return values.astype(dtype or values.dtype)

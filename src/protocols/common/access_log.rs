@@ -38,6 +38,22 @@ pub struct Entry {
     pub id: String,
     pub traceparent: String,
     pub peer: Option<SocketAddr>,
+    pub mounted: Option<Box<MountedRequest>>,
+}
+
+/// What a line also has for a request to a mounted application.
+pub struct MountedRequest {
+    /// Its verb and path. A query may hold secrets.
+    request: String,
+    /// Once the application has given one.
+    pub status: Option<u16>,
+}
+
+impl MountedRequest {
+    pub fn new(verb: &str, path: &str) -> Self {
+        let [verb, path] = [verb, path].map(|text| &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]);
+        Self { request: format!("{verb} {path}"), status: None }
+    }
 }
 
 #[derive(Default)]
@@ -73,10 +89,8 @@ impl AccessLog {
     }
 
     pub fn add(&self, mut entry: Entry) {
-        for text in [&mut entry.id, &mut entry.traceparent] {
-            if text.len() > MAX_TEXT_BYTES {
-                *text = text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned();
-            }
+        if entry.traceparent.len() > MAX_TEXT_BYTES {
+            entry.traceparent = entry.traceparent[..entry.traceparent.floor_char_boundary(MAX_TEXT_BYTES)].to_owned();
         }
         let mut unwritten = self.unwritten.lock();
         if unwritten.entries.len() < MAX_UNWRITTEN {
@@ -105,7 +119,8 @@ impl LogFormat {
     }
 
     fn write_line(self, time: Timestamp, entry: Entry, out: &mut Vec<u8>) -> io::Result<()> {
-        let Entry { model, version, protocol, transport, code, duration, id, traceparent, peer } = entry;
+        let Entry { model, version, protocol, transport, code, duration, id, traceparent, peer, mounted } = entry;
+        let (request, http_status) = mounted.map_or((None, None), |mounted| (Some(mounted.request), mounted.status));
         let (status, whole, fraction) = (status::name(code), duration.as_millis(), duration.subsec_micros() % 1000);
         if self == Self::Text {
             write!(out, "{time} model={model:?}")?;
@@ -113,6 +128,8 @@ impl LogFormat {
             write!(out, " protocol={protocol} transport={transport} status={status}")?;
             write!(out, " duration_ms={whole}.{fraction:03} id={id:?} traceparent={traceparent:?}")?;
             peer.map(|peer| write!(out, " peer={peer}")).transpose()?;
+            request.map(|request| write!(out, " request={request:?}")).transpose()?;
+            http_status.map(|status| write!(out, " http_status={status}")).transpose()?;
             return writeln!(out);
         }
         let [model, id, traceparent] = [model, id, traceparent].map(ascii_json);
@@ -121,6 +138,8 @@ impl LogFormat {
         write!(out, r#","protocol":"{protocol}","transport":"{transport}","status":"{status}""#)?;
         write!(out, r#","duration_ms":{whole}.{fraction:03},"id":{id},"traceparent":{traceparent}"#)?;
         peer.map(|peer| write!(out, r#","peer":"{peer}""#)).transpose()?;
+        request.map(|request| write!(out, r#","request":{}"#, ascii_json(request))).transpose()?;
+        http_status.map(|status| write!(out, r#","http_status":{status}"#)).transpose()?;
         writeln!(out, "}}")
     }
 }

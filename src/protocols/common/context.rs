@@ -10,18 +10,16 @@ use futures_util::{FutureExt, StreamExt};
 use http::header::RETRY_AFTER;
 use tokio::time::Instant;
 
-use super::access_log::Entry;
+use super::access_log::{Entry, MountedRequest};
 use super::host::Host;
 use super::table::Protocol;
+use super::traces::EndedCall;
 use crate::codec::{Direction, Format, Header};
 use crate::json::Allowance;
-use crate::scheduler::{Call, Method, Model, Origin};
+use crate::scheduler::{Call, Method, Model, Origin, Trace};
 use crate::tensor::Arrays;
 use crate::transport::grpc::{self, Framed};
 use crate::transport::{self, Code, Lease, Received, Result, Status, status};
-
-/// The headers that may hold a request's id, where its message has none.
-const ID_HEADERS: [&str; 2] = ["x-request-id", "x-ms-client-request-id"];
 
 /// Dropping it counts and logs an inference call, so that no way of ending skips that.
 pub struct RequestContext {
@@ -33,10 +31,13 @@ pub struct RequestContext {
     pub was_queued: bool,
     /// The protocol, if the request asks for inference.
     pub counted_as: Option<&'static Protocol>,
+    /// Kept only for the access log.
+    pub mounted: Option<Box<MountedRequest>>,
     transport: &'static str,
     model: Option<Arc<Model>>,
-    /// Kept only for the access log.
+    /// Kept only for the access log and the trace.
     id: String,
+    trace: Option<Arc<Trace>>,
     started: Instant,
     code: Option<Code>,
     was_overloaded: bool,
@@ -52,9 +53,11 @@ impl RequestContext {
             lease,
             was_queued: false,
             counted_as,
+            mounted: None,
             transport,
             model,
             id: String::new(),
+            trace: None,
             started,
             code,
             was_overloaded: false,
@@ -97,7 +100,7 @@ impl RequestContext {
 
     /// The call, and the lease that goes with its inputs.
     fn prepare(&mut self, model: &Model, header: Header) -> Result<(Call, Lease)> {
-        if self.host.access_log.is_some() {
+        if self.host.access_log.is_some() || self.host.traces.get().is_some() {
             self.id.clone_from(&header.id);
         }
         let signature = model.signature(&header.signature)?.clone();
@@ -106,7 +109,23 @@ impl RequestContext {
         let rest = self.lease.sibling();
         let (protocol, format) =
             self.counted_as.map_or(("", None), |own| (own.name, own.predict.map(|own| own.format)));
-        Ok((Call::new(self.origin.clone(), protocol, format, signature, header), mem::replace(&mut self.lease, rest)))
+        let mut call = Call::new(self.origin.clone(), protocol, format, signature, header);
+        call.trace = self.trace();
+        Ok((call, mem::replace(&mut self.lease, rest)))
+    }
+
+    /// None unless the server traces, and the call is to a model: servicers have their own instrumentation.
+    fn trace(&mut self) -> Option<Arc<Trace>> {
+        self.host.traces.get()?;
+        let protocol = self.counted_as.filter(|_| !self.model.as_ref().is_some_and(|model| model.is_service()))?.name;
+        let model = self.model.as_ref().map(|model| (model.name.clone(), model.version));
+        let (origin, transport, started, span) =
+            (self.origin.clone(), self.transport, self.started, Default::default());
+        Some(
+            self.trace
+                .get_or_insert_with(|| Arc::new(Trace { origin, protocol, transport, model, started, span }))
+                .clone(),
+        )
     }
 
     /// Runs a model's handler. Dropping the future withdraws the call.
@@ -121,28 +140,32 @@ impl RequestContext {
 
     pub async fn infer_by(&mut self, method: Method, model: &Model, header: Header, inputs: Arrays) -> Result<Arrays> {
         if model.is_streaming {
-            return Err(Status::failed_precondition(format!(
-                "model {:?} streams its replies: call it with Client.stream over the protocol \"kserve\", with \
-                 ModelStreamInfer, or by a POST to /v2/models/{}/generate_stream",
-                model.name, model.name
-            )));
+            let reason = format!(
+                "model {0:?} streams its replies: call it with Client.stream over the protocol \"kserve\", with \
+                 ModelStreamInfer, with `tensorwire predict --stream`, or by a POST to /models/{0} or \
+                 /v2/models/{0}/generate_stream",
+                model.name
+            );
+            // The clients of a model with a Triton config know Triton's code.
+            let code = if model.config.is_some() { Code::Unimplemented } else { Code::FailedPrecondition };
+            return Err(Status::new(code, reason));
         }
         let (call, lease) = self.prepare(model, header)?;
         model.run(call.by(method), inputs, lease).await
     }
 
-    /// All replies of a streaming model, or the one reply of another. A failure is the last item.
+    /// All replies of a streaming model, or the one reply of another. Each comes with whether more may follow.
     pub fn into_replies(
         mut self,
         model: Arc<Model>,
         header: Header,
         inputs: Arrays,
-    ) -> BoxStream<'static, Result<Arrays>> {
+    ) -> BoxStream<'static, (Result<Arrays>, bool)> {
         if !model.is_streaming {
             let reply = async move {
                 let reply = self.infer(&model, header, inputs).await;
                 self.note(&reply);
-                reply
+                (reply, false)
             };
             return reply.into_stream().boxed();
         }
@@ -152,17 +175,17 @@ impl RequestContext {
             Err(refusal) => {
                 let refusal = Err(refusal);
                 self.note(&refusal);
-                return stream::iter([refusal]).boxed();
+                return stream::iter([(refusal, false)]).boxed();
             }
         };
         let noted = stream::poll_fn(move |context| {
             let reply = ready!(replies.poll_next_unpin(context));
             match &reply {
-                Some(Ok(_)) => {}
-                Some(failure) => self.note(failure),
+                Some(Ok(_)) if replies.goes_on() => {}
+                Some(outcome) => self.note(outcome),
                 None => self.note(&Ok(())),
             }
-            reply.into()
+            reply.map(|reply| (reply, replies.goes_on())).into()
         });
         noted.boxed()
     }
@@ -177,13 +200,15 @@ impl RequestContext {
 impl Drop for RequestContext {
     fn drop(&mut self) {
         let Some(protocol) = self.counted_as else { return };
-        let (now, model) = (Instant::now(), self.model.as_deref());
+        let (now, trace, model) = (Instant::now(), self.trace(), self.model.as_deref());
         let has_expired = self.origin.deadline.is_some_and(|deadline| deadline <= now);
         let code = self.code.unwrap_or(if has_expired { Code::DeadlineExceeded } else { Code::Cancelled });
         self.host.models.count_call(model, code, self.was_overloaded, now - self.started);
+        if let Some((traces, trace)) = self.host.traces.get().zip(trace) {
+            traces.add(EndedCall { trace, code, ended: now, id: self.origin.request_id(&self.id, false) });
+        }
         let Some(log) = &self.host.access_log else { return };
         let header = |name: &str| Some(String::from_utf8_lossy(self.origin.headers.get(name)?.as_bytes()).into_owned());
-        let id = Some(mem::take(&mut self.id)).filter(|id| !id.is_empty());
         log.add(Entry {
             model: model.map(|model| model.name.clone()).unwrap_or_default(),
             version: model.map(|model| model.version),
@@ -191,9 +216,10 @@ impl Drop for RequestContext {
             transport: self.transport,
             code,
             duration: now - self.started,
-            id: id.or_else(|| ID_HEADERS.into_iter().find_map(header)).unwrap_or_default(),
+            id: self.origin.request_id(&self.id, false),
             traceparent: header("traceparent").unwrap_or_default(),
             peer: self.origin.peer.address,
+            mounted: self.mounted.take(),
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Control calls: the requests that change which models are served, or ask about those that are not.
+//! Control calls: the requests that change which models are served, or ask what only Python knows.
 //! Only the server's owner can answer them, so they pass to it through two channels.
 
 use std::sync::{Arc, OnceLock};
@@ -14,18 +14,28 @@ pub enum Command {
     /// Lists what the repository has and the server does not serve.
     Index,
     Load(String),
-    Unload(String),
+    /// With whether the models that were loaded for its sake go too.
+    Unload(String, bool),
     /// Makes a model of these weights.
     Upload(Bytes, Arc<Call>),
+    /// Asks for the owner's own metrics.
+    Metrics,
 }
 
 /// A model's name, its version if only one is meant, and why it is not served.
 pub type Unserved = (String, Option<i64>, String);
 
+#[derive(Default)]
+pub struct Answer {
+    /// For `Index`.
+    pub unserved: Vec<Unserved>,
+    /// For `Metrics`: OpenMetrics text, without its last line.
+    pub metrics: String,
+}
+
 pub struct ControlCall {
     pub command: Command,
-    /// Empty, unless the command is `Index`.
-    pub reply: oneshot::Sender<Result<Vec<Unserved>>>,
+    pub reply: oneshot::Sender<Result<Answer>>,
 }
 
 /// The way to one of the owner's threads. It is closed unless the owner has opened it.
@@ -45,7 +55,7 @@ impl ControlChannel {
     }
 
     /// None if the channel was never opened.
-    pub async fn ask(&self, command: Command) -> Option<Result<Vec<Unserved>>> {
+    pub async fn ask(&self, command: Command) -> Option<Result<Answer>> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.get()?.send(ControlCall { command, reply }).await;
         Some(answer.await.unwrap_or_else(|_| Err(Status::unavailable("the server is stopping"))))
@@ -58,6 +68,7 @@ pub struct Control {
     pub index: ControlChannel,
     pub loads: ControlChannel,
     pub uploads: ControlChannel,
+    pub metrics: ControlChannel,
     /// What the owner made of the last upload. No request can name it.
     pub uploaded: RwLock<Option<Arc<Model>>>,
 }

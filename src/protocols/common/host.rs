@@ -1,14 +1,16 @@
 //! What all calls to one server share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use subtle::ConstantTimeEq;
+use tokio::sync::watch;
 
 use super::access_log::{AccessLog, LogFormat};
 use super::control::Control;
+use super::traces::Traces;
 use crate::scheduler::{Models, Phase};
 use crate::transport::shared_memory::Regions;
 use crate::transport::{Budget, Limit, Result, Status};
@@ -21,9 +23,16 @@ pub struct Config {
     pub stall_timeout: Duration,
     /// If there are any, a call must bear one.
     pub tokens: Vec<String>,
+    /// The origins whose pages may call, as browsers write them, or "*".
+    pub cors: Vec<String>,
     pub access_log: Option<LogFormat>,
     /// One more route for the metrics.
     pub metrics_path: Option<String>,
+    pub serves_grpc: bool,
+    pub serves_http: bool,
+    pub serves_metrics: bool,
+    /// The deadline of a plain HTTP request, which has none of its own.
+    pub http_timeout: Option<Duration>,
     /// Whether TensorFlow Serving replies use `tensor_content` instead of typed fields.
     pub tensor_content: bool,
     /// Whether mmdeploy's calls are taken to come from its stock client.
@@ -46,8 +55,13 @@ impl Default for Config {
             max_queued_calls: 4096,
             stall_timeout: Duration::from_secs(30),
             tokens: Vec::new(),
+            cors: Vec::new(),
             access_log: None,
             metrics_path: None,
+            serves_grpc: true,
+            serves_http: true,
+            serves_metrics: true,
+            http_timeout: None,
             tensor_content: false,
             mmdeploy_compat: false,
             shared_memory: false,
@@ -57,6 +71,16 @@ impl Default for Config {
     }
 }
 
+/// Which calls from within the process are taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LocalCalls {
+    /// All, also while connections drain: any thread may be working for one of those.
+    Open,
+    /// Only those of handlers that still run.
+    Finishing,
+    Closed,
+}
+
 pub struct Host {
     pub config: Config,
     pub budget: Arc<Budget>,
@@ -64,6 +88,10 @@ pub struct Host {
     pub control: Control,
     pub regions: Regions,
     pub access_log: Option<AccessLog>,
+    /// Set if the owner traces calls.
+    pub traces: OnceLock<Traces>,
+    /// Each such call holds a receiver.
+    pub local_calls: watch::Sender<LocalCalls>,
 }
 
 impl Host {
@@ -77,6 +105,8 @@ impl Host {
             models,
             control: Control::default(),
             regions: Regions::default(),
+            traces: OnceLock::new(),
+            local_calls: watch::Sender::new(LocalCalls::Open),
         })
     }
 

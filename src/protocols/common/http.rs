@@ -23,6 +23,8 @@ pub struct Target {
     pub name: String,
     pub version: Option<Version>,
     pub label: Option<String>,
+    /// What follows `?`, still percent-encoded.
+    pub query: String,
 }
 
 impl Target {

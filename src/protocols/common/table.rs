@@ -147,7 +147,7 @@ impl Method {
 }
 
 pub struct Route {
-    /// None takes any.
+    /// None takes any, but gives way to a mounted application.
     pub verb: Option<http::Method>,
     /// `{name}` is one segment, `{model}` is one that `/versions/N` or `/labels/L` may follow, and `{rest}` is any number.
     pub path: &'static str,
@@ -175,6 +175,10 @@ impl Route {
     pub fn get(path: &'static str, access: Access, answer: fn(&Host, &Target) -> Result<Response>) -> Self {
         let route = Self::post(path, access, move |context, (target, _)| ready(answer(&context.host, &target)).boxed());
         Self { verb: Some(http::Method::GET), ..route }
+    }
+
+    pub fn allows(&self, verb: &http::Method) -> bool {
+        self.verb.as_ref().is_none_or(|own| own == verb || own == http::Method::GET && verb == http::Method::HEAD)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Triton's `ModelConfig`, made from what a model declares.
+//! Triton's `ModelConfig`: the one that a model was loaded with, or else one made from what it declares.
 
 use super::message_json::to_json;
 use super::metadata::{describe, find, version_text};
@@ -12,6 +12,7 @@ use crate::schema::kserve::inference::{
     ModelInstanceGroup, ModelOutput, ModelTransactionPolicy,
 };
 use crate::transport::Result;
+use crate::transport::grpc::Message;
 
 /// Above zero, it tells Triton's clients that the first dimension of every tensor holds rows.
 pub fn max_batch_size(model: &Model) -> usize {
@@ -20,6 +21,9 @@ pub fn max_batch_size(model: &Model) -> usize {
 
 pub fn config(host: &Host, request: ModelConfigRequest) -> Result<ModelConfigResponse> {
     let model = find(host, &request.name, &request.version)?;
+    if let Some(config) = &model.config {
+        return Ok(ModelConfigResponse { config: Some(Message::parse(config.clone())?) });
+    }
     let (signature, max_batch_size) = (model.signature("")?, max_batch_size(&model));
     let type_and_dims = |spec: &Spec| {
         let described = describe(spec);

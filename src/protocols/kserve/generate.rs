@@ -3,24 +3,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue};
-use http_body::Frame;
-use http_body_util::StreamBody;
+use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use super::extensions::refuse_sequences;
 use crate::codec::Header;
 use crate::json::{Allowance, Column, ElementWriter, StringForm, Value, ValueType, guess_dtype, write_text};
-use crate::protocols::common::RequestContext;
-use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_headers, with_type, writing_cost};
+use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_type, writing_cost};
+use crate::protocols::common::{RequestContext, events};
 use crate::scheduler::{Model, Signature};
 use crate::tensor::{Arrays, Shape, invalid};
-use crate::transport::{Body, Result, Status, offload, status};
-
-/// nginx would otherwise hold events back until its buffer is full.
-const PROXY_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
+use crate::transport::{Result, Status, offload, status};
 
 struct Request {
     model: Arc<Model>,
@@ -70,58 +63,62 @@ pub fn read_body(body: &[u8], signature: &Signature, allowance: &mut Allowance) 
         }
         let mut column = Column::declared_or(spec.and_then(|spec| spec.dtype), || guess_dtype(value));
         let nesting = column.push(&key, value, allowance)?;
-        // A lone value or a flat list stands for one row of the declared rank.
-        let rank = spec.and_then(|spec| spec.shape.as_ref()).map_or(1, Vec::len);
-        let shape: Shape = std::iter::repeat_n(1, rank.saturating_sub(nesting.len())).chain(nesting).collect();
+        let declared = spec.and_then(|spec| spec.shape.as_deref()).unwrap_or(&[None]);
+        let flat = if nesting.len() <= 1 { spread(nesting.iter().product(), declared) } else { None };
+        let ones = std::iter::repeat_n(1, declared.len().saturating_sub(nesting.len()));
+        let shape = flat.unwrap_or_else(|| ones.chain(nesting).collect());
         inputs.push((key.into(), column.into_array(shape)?));
     }
     Ok((header, inputs))
 }
 
+/// The shape of a flat list: the last free dimension takes what the fixed ones leave, and other free ones are 1.
+fn spread(count: usize, declared: &[Option<usize>]) -> Option<Shape> {
+    let fixed = declared.iter().flatten().try_fold(1, |product: usize, size| product.checked_mul(*size))?;
+    let mut shape: Shape = declared.iter().map(|size| size.unwrap_or(1)).collect();
+    match declared.iter().rposition(Option::is_none) {
+        Some(free) if count.checked_rem(fixed) == Some(0) => shape[free] = count / fixed,
+        None if count == fixed => {}
+        _ => return None,
+    }
+    Some(shape)
+}
+
 /// An output of one element is that value, and any other a flat list.
-async fn write_reply(out: &mut Vec<u8>, opening: &str, outputs: &Arrays) -> Result<()> {
+fn write_reply(out: &mut Vec<u8>, opening: &str, outputs: &Arrays) -> Result<()> {
     out.extend_from_slice(opening.as_bytes());
-    offload(writing_cost(outputs), || {
-        outputs.iter().try_for_each(|(name, array)| {
-            out.push(b',');
-            write_text(out, name);
-            out.push(b':');
-            let shape = [array.count()];
-            let written = ElementWriter::new(array, StringForm::TextOrWrapped)
-                .and_then(|mut writer| writer.write(out, if shape == [1] { &[] } else { &shape }));
-            written.map_err(|error| status::unwritable(error.in_tensor("output", name)))
-        })
-    })
-    .await?;
+    for (name, array) in outputs {
+        out.push(b',');
+        write_text(out, name);
+        out.push(b':');
+        let shape = [array.count()];
+        let written = ElementWriter::new(array, StringForm::TextOrWrapped)
+            .and_then(|mut writer| writer.write(out, if shape == [1] { &[] } else { &shape }));
+        written.map_err(|error| status::unwritable(error.in_tensor("output", name)))?;
+    }
     out.push(b'}');
     Ok(())
 }
 
 pub async fn once(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
     let Request { model, header, inputs, opening } = read(context, target, body).await?;
+    // In Triton, a decoupled model answers here too, as an LLM does when it is asked not to stream.
+    let outputs = if model.is_streaming && model.config.is_some() {
+        let replies = context.hand_over().into_replies(model, header, inputs);
+        let replies: Vec<Arrays> = replies.map(|(reply, _)| reply).take(2).try_collect().await?;
+        let not_one = |_| Status::internal("generate expects exactly 1 response of the model; use generate_stream");
+        let [only] = replies.try_into().map_err(not_one)?;
+        only
+    } else {
+        context.infer(&model, header, inputs).await?
+    };
     let mut out = Vec::new();
-    write_reply(&mut out, &opening, &context.infer(&model, header, inputs).await?).await?;
+    offload(writing_cost(&outputs), || write_reply(&mut out, &opening, &outputs)).await?;
     Ok(with_type(out, JSON))
 }
 
-/// A failure before the first reply has its HTTP status. A later one is the last event.
 pub async fn as_events(context: &mut RequestContext, target: Target, body: Bytes) -> Result<Response> {
     let Request { model, header, inputs, opening } = read(context, target, body).await?;
-    let mut replies = context.hand_over().into_replies(model, header, inputs);
-    let first = replies.next().await.transpose()?;
-    let replies = stream::iter(first.map(Ok)).chain(replies);
-    let events = stream::unfold(Some((replies, opening)), |state| async move {
-        let (mut replies, opening) = state?;
-        let (reply, mut event) = (replies.next().await?, b"data: ".to_vec());
-        let written = async { write_reply(&mut event, &opening, &reply?).await }.await;
-        if let Err(failure) = &written {
-            event = format!("data: {}", json!({ "error": status::text(failure) })).into();
-        }
-        event.extend(b"\n\n");
-        Some((Ok::<_, Status>(Frame::data(Bytes::from(event))), written.ok().map(|()| (replies, opening))))
-    });
-    let headers =
-        [(CONTENT_TYPE, "text/event-stream; charset=utf-8"), (CACHE_CONTROL, "no-cache"), (PROXY_BUFFERING, "no")];
-    let headers = HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    Ok(with_headers(Body::stream(StreamBody::new(events), 0), headers))
+    let replies = context.hand_over().into_replies(model, header, inputs);
+    events::respond(replies, move |out, outputs| write_reply(out, &opening, outputs)).await
 }

@@ -147,8 +147,12 @@ fn answer(mut context: RequestContext, Message { bytes, lease }: Message) -> Ans
         return Answer::One(reply.boxed());
     }
     let host = context.host.clone();
-    let mut replies = context.into_replies(model.clone(), header, inputs).map(move |sent| {
-        sent.and_then(|mut sent| Ok(Outputs { shared: forms.apply(&host, &model, &mut sent)?, sent }))
+    let mut replies = context.into_replies(model.clone(), header, inputs).map(move |(sent, goes_on)| match sent {
+        Ok(mut sent) => match forms.apply(&host, &model, &mut sent) {
+            Ok(shared) => (Ok(Outputs { shared, sent }), goes_on),
+            Err(failure) => (Err(failure), false),
+        },
+        Err(failure) => (Err(failure), goes_on),
     });
     let mut has_ended = false;
     let wrapped = stream::poll_fn(move |task| {
@@ -156,8 +160,8 @@ fn answer(mut context: RequestContext, Message { bytes, lease }: Message) -> Ans
             return Poll::Ready(None);
         }
         replies.poll_next_unpin(task).map(|reply| {
-            has_ended = !matches!(reply, Some(Ok(_)));
-            let reply = reply.or_else(|| wants_empty_final.then(|| Ok(Outputs::default())))?;
+            has_ended = !matches!(reply, Some((_, true)));
+            let reply = reply.map(|(reply, _)| reply).or_else(|| wants_empty_final.then(|| Ok(Outputs::default())))?;
             Some(wrap(&mut reply_header, reply, has_ended))
         })
     });
@@ -168,7 +172,7 @@ fn answer(mut context: RequestContext, Message { bytes, lease }: Message) -> Ans
 fn wrap(header: &mut Header, reply: Result<Outputs>, is_final: bool) -> Result<Framed> {
     let (error, Outputs { sent, shared }) = match reply {
         Ok(outputs) => (None, outputs),
-        Err(failure) => (Some(status::with_code_name(&failure)), Outputs::default()),
+        Err(failure) => (Some(status::with_code_name(&super::as_unknown_model(failure))), Outputs::default()),
     };
     if !shared.is_empty() {
         let mut reply = grpc_shared::reply(header, &sent, shared)?;

@@ -166,7 +166,7 @@ fn read_entry(input: Value, body: &Bytes, binary: &mut &[u8], allowance: &mut Al
             allowance.own(&name, read_raw(dtype, dims, "binary data", raw).map_err(in_input)?, body)?
         }
         (Some(data), None) => {
-            let mut column = Column::new(dtype).with_null_as_nan();
+            let mut column = Column::new(dtype);
             let (nesting, mut shape) = (column.push(&name, data, allowance)?, dims.into_shape().map_err(in_input)?);
             if let Some(axis) = open_axis {
                 shape[axis] = open_size(dtype, &shape, nesting.iter().product()).map_err(in_input)?;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use prost_reflect::{DescriptorPool, DynamicMessage, Kind, ReflectMessage, Value};
+use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MapKey, ReflectMessage, Value};
 use serde_json::json;
 
 pub fn to_json(full_name: &str, message: &impl prost::Message) -> serde_json::Value {
@@ -26,13 +26,20 @@ fn value(found: &Value, kind: &Kind) -> serde_json::Value {
         Value::I64(number) => json!(number),
         Value::U32(number) => json!(number),
         Value::U64(number) => json!(number),
+        Value::F32(number) => json!(number),
+        Value::F64(number) => json!(number),
         Value::String(text) => json!(text),
         Value::EnumNumber(number) => {
             json!(kind.as_enum().and_then(|all| Some(all.get_value(*number)?.name().to_owned())))
         }
         Value::Message(message) => object(message),
         Value::List(items) => items.iter().map(|item| value(item, kind)).collect(),
-        Value::Map(entries) if entries.is_empty() => json!({}),
-        Value::Map(_) | Value::F32(_) | Value::F64(_) | Value::Bytes(_) => unreachable!("no reply sets such a field"),
+        Value::Map(entries) => {
+            let kind = kind.as_message().expect("a map is a list of entries").map_entry_value_field().kind();
+            let key =
+                |key: &MapKey| key.as_str().map_or_else(|| value(&key.clone().into(), &kind).to_string(), Into::into);
+            entries.iter().map(|(name, item)| (key(name), value(item, &kind))).collect()
+        }
+        Value::Bytes(_) => unreachable!("no reply has such a field"),
     }
 }

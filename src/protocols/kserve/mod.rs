@@ -19,18 +19,24 @@ use std::future::ready;
 use futures_util::FutureExt;
 use serde_json::json;
 
+pub use self::extensions::IS_FINAL;
 use self::repository::Change;
 use super::common::Access::{Control, Inference, Probe};
 use super::common::http::{Target, json_reply};
 use super::common::{Endpoints, GrpcPredict, Host, Method, Protocol, Route, leading_field};
 use crate::codec::kserve::KServe;
+use crate::scheduler::MissingModel;
 use crate::schema::kserve::fields::model_infer_request;
-use crate::transport::Result;
+use crate::transport::{Result, Status};
 
 const SERVICE: &str = "inference.GRPCInferenceService";
 
-pub static PROTOCOL: Protocol =
-    Protocol { predict: Some(&PREDICT), remote: Some(client::remote), ..Protocol::new("kserve", endpoints) };
+pub static PROTOCOL: Protocol = Protocol {
+    predict: Some(&PREDICT),
+    reword: as_unknown_model,
+    remote: Some(client::remote),
+    ..Protocol::new("kserve", endpoints)
+};
 
 static PREDICT: GrpcPredict = GrpcPredict {
     format: &KServe,
@@ -108,6 +114,14 @@ fn endpoints() -> Endpoints {
         command("/v2/cudasharedmemory/unregister", |_, _, _| Ok(())),
     ];
     Endpoints { methods, routes }
+}
+
+/// Triton's clients match on this text.
+fn as_unknown_model(failure: Status) -> Status {
+    MissingModel::reword(failure, |MissingModel { name, version }| {
+        let version = version.map(|version| format!(" version {version}")).unwrap_or_default();
+        format!("Request for unknown model: '{name}'{version} is not found")
+    })
 }
 
 /// A POST that is done at once, and whose reply says nothing more.

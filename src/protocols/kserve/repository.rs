@@ -11,9 +11,11 @@ use crate::json::Value;
 use crate::protocols::common::RequestContext;
 use crate::protocols::common::control::Command;
 use crate::protocols::common::http::{Response, Target, json_reply};
+use crate::schema::kserve::inference::model_repository_parameter::ParameterChoice::BoolParam;
 use crate::schema::kserve::inference::repository_index_response::ModelIndex;
 use crate::schema::kserve::inference::{
-    ModelReadyRequest, ModelReadyResponse, RepositoryIndexRequest, RepositoryIndexResponse, RepositoryModelLoadRequest,
+    ModelReadyRequest, ModelReadyResponse, ModelRepositoryParameter, RepositoryIndexRequest, RepositoryIndexResponse,
+    RepositoryModelLoadRequest,
 };
 use crate::transport::grpc::{Framed, Message};
 use crate::transport::{Code, Result, Status};
@@ -39,21 +41,28 @@ async fn list(context: &mut RequestContext, only_ready: bool) -> Result<Vec<Mode
         entries.retain(|entry| entry.reason.is_empty());
     } else if let Some(unserved) = context.host.control.index.ask(Command::Index).await {
         let text = |version: Option<i64>| version.map(|version| version.to_string()).unwrap_or_default();
-        entries.extend(unserved?.into_iter().map(|(name, version, reason)| entry(&name, text(version), Some(&reason))));
+        entries.extend(
+            unserved?.unserved.into_iter().map(|(name, version, reason)| entry(&name, text(version), Some(&reason))),
+        );
     }
     entries.sort_by_cached_key(|entry| (entry.name.clone(), i64::from_str(&entry.version).ok()));
     Ok(entries)
 }
 
-async fn change(context: &mut RequestContext, change: Change, name: String, parameters: Vec<String>) -> Result<()> {
-    // No model depends on another, so that one parameter changes nothing.
-    if let Some(key) = parameters.iter().find(|key| *key != "unload_dependents") {
+/// `parameters` has each key, and whether its value is `true`.
+async fn change(
+    context: &mut RequestContext,
+    change: Change,
+    name: String,
+    parameters: Vec<(String, bool)>,
+) -> Result<()> {
+    if let Some((key, _)) = parameters.iter().find(|(key, _)| key != "unload_dependents") {
         let cause = format!("the parameter {key:?} is not supported: a model is loaded as it lies in the repository");
         return Err(Status::unimplemented(cause));
     }
     let command = match change {
         Change::Load => Command::Load(name),
-        Change::Unload => Command::Unload(name),
+        Change::Unload => Command::Unload(name, parameters.iter().any(|(_, is_true)| *is_true)),
     };
     let off = "loading and unloading by request are off; serve with --model-control-mode=explicit";
     context.host.control.loads.ask(command).await.ok_or_else(|| Status::unimplemented(off))?.map(drop)
@@ -87,7 +96,8 @@ pub async fn model_ready(context: &mut RequestContext, message: Bytes) -> Result
 pub async fn control(context: &mut RequestContext, wanted: Change, message: Bytes) -> Result<Framed> {
     let request: RepositoryModelLoadRequest = Message::parse(message)?;
     refuse_name(&request.repository_name)?;
-    change(context, wanted, request.model_name, request.parameters.into_keys().collect()).await?;
+    let is_true = |(key, value): (_, ModelRepositoryParameter)| (key, value.parameter_choice == Some(BoolParam(true)));
+    change(context, wanted, request.model_name, request.parameters.into_iter().map(is_true).collect()).await?;
     Ok(Framed::of(&()))
 }
 
@@ -116,6 +126,8 @@ pub async fn control_from_json(
     body: Bytes,
 ) -> Result<Response> {
     let parameters = member(&body, "parameters")?.map(Value::members).transpose()?.unwrap_or_default();
-    change(context, wanted, target.name, parameters.into_iter().map(|(key, _)| key.into()).collect()).await?;
+    let parameters =
+        parameters.into_iter().map(|(key, value)| (key.into(), matches!(value.parameter(), Ok(Parameter::Bool(true)))));
+    change(context, wanted, target.name, parameters.collect()).await?;
     Ok(json_reply(json!({})))
 }

@@ -18,7 +18,7 @@ use crate::schema::onnx::onnx::tensor_proto::{DataLocation, DataType};
 use crate::schema::onnx::onnxruntime::server::{PredictRequest, PredictResponse};
 use crate::tensor::{self, Arrays, DType, Data, invalid};
 use crate::transport::status::unwritable;
-use crate::transport::{Body, Result, Status, encode_arrays, offload};
+use crate::transport::{Body, Result, Status, encode_arrays, offload, without_bom};
 
 const PROTOBUF_TYPES: [&str; 3] =
     ["application/octet-stream", "application/x-protobuf", "application/vnd.google.protobuf"];
@@ -34,7 +34,7 @@ fn protobuf_type(value: &str) -> Option<&'static str> {
 /// Some clients label JSON as bytes. No request in protobuf starts as JSON does.
 fn is_protobuf(headers: &HeaderMap, body: &[u8]) -> bool {
     headers.get(CONTENT_TYPE).and_then(|value| protobuf_type(value.to_str().ok()?)).is_some()
-        && !body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).starts_with(b"{")
+        && !without_bom(body).starts_with(b"{")
 }
 
 /// In its JSON, each tensor is an object.
@@ -53,7 +53,7 @@ pub async fn predict(context: &mut RequestContext, target: Target, mut message: 
             offload(reading_cost(message.len()), || to_protobuf(&message, &mut context.allowance())).await?;
     }
     // No version means the first, as upstream has it. Where that is gone, the highest serves.
-    let first = Target { version: Some(Version::Number(1)), name: target.name.clone(), label: None };
+    let first = Target { version: Some(Version::Number(1)), name: target.name.clone(), ..Target::default() };
     let first = first.find(&context.host).ok().filter(|_| target.version.is_none() && target.label.is_none());
     let model = context.address(first.map_or_else(|| target.find(&context.host), Ok))?;
     let request = context.decode(&Onnx, message)?;

@@ -1,15 +1,17 @@
 //! TensorFlow Serving's REST API for inference.
 
 use bytes::Bytes;
+use foldhash::HashSet;
 use http::HeaderMap;
 use indexmap::IndexMap;
 
 use super::examples::{self, Examples, Verdicts};
+use super::fingerprint;
 use crate::codec::Header;
 use crate::codec::examples::{Column as Feature, ExampleWriter};
 use crate::json::{
-    Allowance, Column, ElementWriter, Members, StringForm, Value, ValueType, guess_dtype, read_parameters, write_float,
-    write_string, write_text,
+    Allowance, Column, ElementWriter, Guess, Members, StringForm, Value, ValueType, guess_dtype, read_parameters,
+    write_float, write_string, write_text,
 };
 use crate::protocols::common::RequestContext;
 use crate::protocols::common::http::{JSON, Response, Target, reading_cost, with_type, writing_cost};
@@ -34,11 +36,6 @@ impl<'a> Request<'a> {
         let ([instances, inputs, signature, parameters], others) =
             Value::document(body)?.fields_and_others(["instances", "inputs", "signature_name", "parameters"])?;
         Ok(Self { instances, inputs, header: read_header(signature, parameters, others, allowance)? })
-    }
-
-    /// A request in the columnar format.
-    pub fn of_inputs(inputs: Value<'a>) -> Self {
-        Self { instances: None, inputs: Some(inputs), header: Header::default() }
     }
 
     /// `dtype_of` gives an input's declared dtype, and `lone_name` names a tensor that has no key.
@@ -99,6 +96,10 @@ pub async fn predict(context: &mut RequestContext, target: Target, body: Bytes) 
     let write = if request.instances.is_some() { write_rows } else { write_columns };
     // An optional output may be absent, and the other would then lose its name.
     let may_be_bare = declared.outputs.as_ref().is_none_or(|specs| specs.len() == 1);
+    if fingerprint::is_wanted(&context.origin.headers) {
+        let outputs = fingerprint::of(declared.output_specs().map(|spec| (&*spec.name, spec.dtype)));
+        context.origin.reply_headers.lock().insert(fingerprint::HEADER, outputs);
+    }
     let header = request.header;
     drop(body);
     let outputs = context.infer(&model, header, inputs).await?;
@@ -150,23 +151,38 @@ fn write_results(verdicts: &Verdicts, count: usize) -> tensor::Result<Vec<u8>> {
 pub fn read_examples(body: &[u8], allowance: &mut Allowance) -> Result<(Header, Vec<u8>, Vec<Vec<u8>>)> {
     let ([signature, parameters, context, examples], others) =
         Value::document(body)?.fields_and_others(["signature_name", "parameters", "context", "examples"])?;
-    let context = context.map(|context| read_example(context, allowance)).transpose()?.unwrap_or_default();
+    let (examples, mut floats) = (examples.ok_or_else(|| invalid!("the body needs \"examples\""))?, HashSet::default());
+    examples.for_each_item(|example| note_float_features(example, &mut floats, allowance))?;
+    context.map(|context| note_float_features(context, &mut floats, allowance)).transpose()?;
+    let context = context.map(|context| read_example(context, &floats, allowance)).transpose()?.unwrap_or_default();
     let mut each = Vec::new();
-    examples.ok_or_else(|| invalid!("the body needs \"examples\""))?.for_each_item(|example| {
-        each.push(read_example(example, allowance)?);
+    examples.for_each_item(|example| {
+        each.push(read_example(example, &floats, allowance)?);
         Ok::<_, Status>(())
     })?;
     Ok((read_header(signature, parameters, others, allowance)?, context, each))
 }
 
-/// A feature is one value or a list of them. As upstream has it, a number with a point makes it a float.
-fn read_example(example: Value, allowance: &mut Allowance) -> Result<Vec<u8>> {
+/// A number with a point makes its feature a float in all examples, since JavaScript writes 2.0 as `2`.
+fn note_float_features(example: Value, floats: &mut HashSet<String>, allowance: &mut Allowance) -> Result<()> {
+    for (name, value) in example.members()? {
+        if guess_dtype(value) == Some(DType::Float64) && !floats.contains(&*name) {
+            allowance.hold(name.len() + 2 * size_of::<String>())?;
+            floats.insert(name.into_owned());
+        }
+    }
+    Ok(())
+}
+
+/// A feature is one value or a list of them.
+fn read_example(example: Value, floats: &HashSet<String>, allowance: &mut Allowance) -> Result<Vec<u8>> {
     let mut members = Vec::new();
     for (name, value) in example.members()? {
         let mut array = None;
         if let Some(dtype) = guess_dtype(value).filter(|_| value.value_type() != ValueType::Null) {
+            let is_float = matches!(dtype, DType::Int64 | DType::Float64) && floats.contains(&*name);
             // An Example has no wider float.
-            let mut column = Column::guessed(if dtype == DType::Float64 { DType::Float32 } else { dtype });
+            let mut column = Column::guessed(if is_float { DType::Float32 } else { dtype });
             let shape = column.push(&name, value, allowance)?;
             if shape.len() > 1 {
                 return Err(value.expected("one value or a flat list").in_tensor("feature", &name).into());
@@ -195,7 +211,7 @@ fn read_example(example: Value, allowance: &mut Allowance) -> Result<Vec<u8>> {
     Ok(example)
 }
 
-fn lone_name(signature: &Signature) -> tensor::Result<&str> {
+pub fn lone_name(signature: &Signature) -> tensor::Result<&str> {
     let Some(specs) = &signature.inputs else { return Ok(UNNAMED_INPUT) };
     let mut candidates = specs.values().filter(|spec| !spec.optional || specs.len() == 1);
     match (candidates.next(), candidates.next()) {
@@ -206,27 +222,21 @@ fn lone_name(signature: &Signature) -> tensor::Result<&str> {
 
 /// Each row is an object with one value for each input.
 fn read_rows(rows: Value, dtype_of: impl Fn(&str) -> Option<DType>, allowance: &mut Allowance) -> Result<Arrays> {
-    let (mut dtypes, mut count) = (IndexMap::<String, Option<DType>>::new(), 0);
+    let (mut dtypes, mut count) = (IndexMap::<String, Guess>::new(), 0);
     rows.for_each_item(|row| {
         let members = row.members()?;
         if count == 0 {
-            dtypes.extend(members.iter().map(|(name, _)| (name.to_string(), None)));
+            dtypes.extend(members.iter().map(|(name, _)| (name.to_string(), Guess::default())));
         }
         if members.len() != dtypes.len() || members.iter().any(|(name, _)| !dtypes.contains_key(&**name)) {
             return Err(invalid!("instance {count} does not have the same keys as the first"));
         }
-        for (name, value) in members {
-            // A later row may hold the first number that is not an integer.
-            let dtype = &mut dtypes[&*name];
-            if matches!(dtype, None | Some(DType::Int64)) {
-                *dtype = guess_dtype(value).filter(|&found| dtype.is_none() || found == DType::Float64).or(*dtype);
-            }
-        }
+        members.into_iter().for_each(|(name, value)| dtypes[&*name].add(value));
         count += 1;
         Ok(())
     })?;
 
-    let column = |name, guess: &Option<DType>| Column::declared_or(dtype_of(name), || *guess);
+    let column = |name, guess: &Guess| Column::declared_or(dtype_of(name), || guess.dtype());
     let mut columns: IndexMap<&str, (Column, Option<Shape>)> =
         dtypes.iter().map(|(name, guess)| (&**name, (column(name, guess), None))).collect();
     rows.for_each_item(|row| {

@@ -20,7 +20,7 @@ use crate::schema::tfserving::tensorflow::serving::{
 use crate::schema::tfserving::tensorflow::tensor_info::Encoding;
 use crate::schema::tfserving::tensorflow::tensor_shape_proto::Dim;
 use crate::schema::tfserving::tensorflow::{SignatureDef, TensorInfo, TensorShapeProto};
-use crate::transport::{Result, Status};
+use crate::transport::{Code, Result, Status};
 
 pub const METHOD_PREFIX: &str = "tensorflow/serving/";
 pub const SIGNATURE_DEF: &str = "signature_def";
@@ -75,21 +75,26 @@ pub fn model_status(host: &Host, request: GetModelStatusRequest) -> Result<GetMo
         Some(VersionChoice::Version(version)) => Some(version),
         _ => None,
     };
-    let statuses = available_versions(host, &spec.name, version)?.into_iter().map(|version| ModelVersionStatus {
-        version,
-        state: VersionState::Available.into(),
-        status: Some(StatusProto::default()),
-    });
-    Ok(GetModelStatusResponse { model_version_status: statuses.collect() })
+    Ok(GetModelStatusResponse { model_version_status: statuses(host, &spec.name, version)? })
 }
 
-/// The version that is asked for, or else all, highest first.
-fn available_versions(host: &Host, name: &str, wanted: Option<i64>) -> Result<Vec<i64>> {
-    let mut versions: Vec<i64> = host.models.versions(name).iter().map(|model| model.version).collect();
-    versions.retain(|&version| wanted.is_none_or(|wanted| wanted == version));
-    versions.reverse();
-    match (versions.is_empty(), wanted) {
-        (false, _) => Ok(versions),
+/// Of the version that is asked for, or else of all, highest first. One that failed to load has ended, with the reason.
+fn statuses(host: &Host, name: &str, wanted: Option<i64>) -> Result<Vec<ModelVersionStatus>> {
+    let failed = host.models.failed_versions(name).into_iter().map(|(version, error_message)| {
+        (version, (VersionState::End, StatusProto { error_code: Code::Unknown as i32, error_message }))
+    });
+    let served = host.models.versions(name);
+    let served = served.iter().map(|model| (model.version, (VersionState::Available, StatusProto::default())));
+    let mut states: BTreeMap<_, _> = failed.collect();
+    states.extend(served);
+    states.retain(|&version, _| wanted.is_none_or(|wanted| wanted == version));
+    let describe = |(version, (state, status)): (i64, (VersionState, _))| ModelVersionStatus {
+        version,
+        state: state.into(),
+        status: Some(status),
+    };
+    match (states.is_empty(), wanted) {
+        (false, _) => Ok(states.into_iter().rev().map(describe).collect()),
         (true, Some(version)) => Err(Status::not_found(format!("model {name:?} has no version {version}"))),
         (true, None) => Err(Status::not_found(format!("the server has no model {name:?}"))),
     }
@@ -97,9 +102,10 @@ fn available_versions(host: &Host, name: &str, wanted: Option<i64>) -> Result<Ve
 
 pub fn status_as_json(host: &Host, target: &Target) -> Result<Response> {
     let wanted = target.version.as_ref().map(Version::number).transpose()?;
-    let statuses = available_versions(host, &target.name, wanted)?.into_iter().map(|version| {
-        let status = json!({ "error_code": "OK", "error_message": "" });
-        json!({ "version": version.to_string(), "state": "AVAILABLE", "status": status })
+    let statuses = statuses(host, &target.name, wanted)?.into_iter().map(|found| {
+        let (state, status) = (found.state().as_str_name(), found.status.unwrap_or_default());
+        let status = json!({ "error_code": status.error_code().as_str_name(), "error_message": status.error_message });
+        json!({ "version": found.version.to_string(), "state": state, "status": status })
     });
     Ok(json_reply(json!({ "model_version_status": statuses.collect::<Vec<_>>() })))
 }

@@ -2,11 +2,10 @@
 
 mod client;
 mod examples;
+mod fingerprint;
 mod grpc;
 pub mod http;
 mod metadata;
-
-use std::error::Error;
 
 use futures_util::FutureExt;
 
@@ -73,12 +72,8 @@ fn endpoints() -> Endpoints {
 
 /// TensorFlow Serving's clients match on this text.
 fn as_missing_servable(failure: Status) -> Status {
-    let Some(missing @ MissingModel { name, version }) = failure.source().and_then(|source| source.downcast_ref())
-    else {
-        return failure;
-    };
-    let wanted = version.map_or_else(|| format!("Latest({name})"), |version| format!("Specific({name}, {version})"));
-    let text =
-        failure.message().replacen(&missing.to_string(), &format!("Servable not found for request: {wanted}"), 1);
-    Status::new(failure.code(), text)
+    MissingModel::reword(failure, |MissingModel { name, version }| match version {
+        Some(version) => format!("Servable not found for request: Specific({name}, {version})"),
+        None => format!("Servable not found for request: Latest({name})"),
+    })
 }

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::dtypes;
 use crate::codec::{Direction, Named};
+use crate::python::bytes_object::contents;
 use crate::python::errors::{EncodeError, Failure};
 use crate::tensor::{DType, Elements, Error, ErrorKind, Shape, Strided, Tensor, invalid};
 use crate::wire::MAX_MESSAGE_BYTES;
@@ -217,14 +218,12 @@ unsafe fn for_each_string<'py>(
             // that no thread writes to an object array that another reads.
             let mut owner =
                 unsafe { Bound::from_borrowed_ptr_or_opt(py, pointer) }.unwrap_or_else(|| py.None().into_bound(py));
-            if !owner.is_exact_instance_of::<PyBytes>()
-                && let Ok(mutable) = owner.cast_exact::<PyByteArray>()
-            {
+            if let Ok(mutable) = owner.cast_exact::<PyByteArray>() {
                 owner = PyBytes::new(py, &mutable.to_vec()).into_any();
             }
             let string: *const [u8] = if let Ok(bytes) = owner.cast_exact::<PyBytes>().or_else(|_| owner.cast()) {
-                bytes.as_bytes()
-            } else if let Ok(text) = owner.cast::<PyString>() {
+                contents(bytes)
+            } else if let Ok(text) = owner.cast_exact::<PyString>().or_else(|_| owner.cast()) {
                 text.to_str().map_err(|_| invalid!("element {index} is a str that has no UTF-8 form"))?.as_bytes()
             } else {
                 let found = owner.get_type().name().map(|name| name.to_string()).unwrap_or_default();

@@ -1,7 +1,6 @@
-//! The server's JSON readers, for `tensorwire predict`.
+//! The server's JSON readers, for the commands that call a model.
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
@@ -9,67 +8,82 @@ use super::header::Request;
 use crate::codec::Header;
 use crate::json::{Allowance, Value};
 use crate::protocols::kserve::http as kserve;
+use crate::protocols::plain::json as plain;
 use crate::protocols::tfserving::http as tfserving;
 use crate::python::array::{copy_numbers, new_strings};
 use crate::python::errors::{DecodeError, Failure, decode_error};
-use crate::tensor::{self, Array, Arrays, DEFAULT_MAX_BYTES, DType, Data, invalid};
+use crate::python::rpc::specs;
+use crate::scheduler::Signature;
+use crate::tensor::{self, Array, Arrays, DEFAULT_MAX_BYTES, Data};
 use crate::transport::{Lease, Limit, Status};
 
-/// Read one tensor, an object of them, or the body of a request to KServe or TensorFlow Serving.
+/// Read one tensor, an object of them, a list of records, or the body of a request to KServe or TensorFlow Serving.
 ///
 /// A tensor that is the whole text is called `default_name`. With `name`, tensors are read as that input.
-/// `declared` gives the dtypes of a signature's inputs, and is called only if the text states none.
+/// `declared` gives the inputs of a signature, and is called only if the text states no dtypes.
+/// KServe's binary tensors may follow the first `json_length` bytes.
 #[pyfunction]
 pub fn read_json(
     text: &[u8],
+    json_length: usize,
     name: Option<&str>,
     default_name: &str,
     declared: &Bound<'_, PyAny>,
 ) -> PyResult<Request> {
     let (py, mut lease) = (declared.py(), Lease::default());
     let allowance = &mut Allowance::new(Limit { bytes: DEFAULT_MAX_BYTES, option: "the limit" }, &mut lease);
-    let document = Value::document(text).map_err(decode_error)?;
-    let request = match form_of(document).map_err(decode_error)? {
+    let signature = |name: &str| {
+        let inputs = Some(specs(declared.call1((name,))?.extract()?)).filter(|specs| !specs.is_empty());
+        Ok::<_, PyErr>(Signature { inputs, ..Signature::default() })
+    };
+    let document = Value::document(text.get(..json_length).unwrap_or(text)).map_err(decode_error)?;
+    let (header, inputs) = match form_of(document).map_err(decode_error)? {
         Form::KServe => {
             let request =
-                kserve::read_request(&Bytes::copy_from_slice(text), text.len(), allowance).map_err(refusal)?;
+                kserve::read_request(&Bytes::copy_from_slice(text), json_length, allowance).map_err(refusal)?;
             if !request.shared.is_empty() {
                 return Err(DecodeError::new_err("an input is in shared memory"));
             }
-            return to_request(py, request.header, request.inputs);
+            (request.header, Ok(request.inputs))
         }
-        Form::TfServing => tfserving::Request::read(text, allowance).map_err(refusal)?,
-        Form::Tensors => tfserving::Request::of_inputs(document),
+        Form::TfServing => {
+            let request = tfserving::Request::read(text, allowance).map_err(refusal)?;
+            let signature = signature(&request.header.signature)?;
+            let dtype_of = |key: &str| signature.input(name.unwrap_or(key))?.dtype;
+            let lone_name = || name.map_or_else(|| tfserving::lone_name(&signature), Ok);
+            let inputs = request.read_inputs(dtype_of, lone_name, allowance);
+            (request.header, inputs)
+        }
+        Form::Plain => (Header::default(), plain::read(text, &signature("")?, allowance).map(|request| request.inputs)),
+        Form::Tensor => {
+            // Text that is no JSON at all ends up here too.
+            document.check().map_err(decode_error)?;
+            let (name, signature) = (name.unwrap_or(default_name), signature("")?);
+            let array = plain::read_value(name, signature.input(name), document, allowance);
+            (Header::default(), array.map(|array| array.map(|array| (name.into(), array)).into_iter().collect()))
+        }
     };
-    let dtypes: HashMap<String, Option<String>> = declared.call1((&request.header.signature,))?.extract()?;
-    let dtype_of = |key: &str| DType::from_name(dtypes.get(name.unwrap_or(key))?.as_ref()?);
-    let lone_name = || match (name, dtypes.len()) {
-        (Some(name), _) => Ok(name),
-        _ if !document.is_record() => Ok(default_name),
-        (_, ..=1) => Ok(dtypes.keys().next().map_or(tfserving::UNNAMED_INPUT, String::as_str)),
-        (_, count) => Err(invalid!("the model has {count} inputs, so each must be given by name")),
-    };
-    let inputs = request.read_inputs(dtype_of, lone_name, allowance).map_err(refusal)?;
-    to_request(py, request.header, inputs)
+    to_request(py, header, inputs.map_err(refusal)?)
 }
 
 enum Form {
     KServe,
     TfServing,
-    /// One tensor, or an object of them.
-    Tensors,
+    /// An object of tensors, or a list of records.
+    Plain,
+    Tensor,
 }
 
 fn form_of(document: Value) -> tensor::Result<Form> {
     if !document.is_record() {
-        return Ok(Form::Tensors);
+        return Ok(if document.is_list_of_records() { Form::Plain } else { Form::Tensor });
     }
     let (fields, others) = document.fields_and_others(["instances", "inputs", "signature_name", "parameters"])?;
     Ok(match fields {
         [None, Some(inputs), ..] if inputs.is_list_of_records() => Form::KServe,
         // One tensor among several may be called "inputs".
-        [None, Some(inputs), None, None] if !inputs.is_record() && !others.is_empty() => Form::Tensors,
-        [None, None, ..] => Form::Tensors,
+        [None, Some(inputs), None, None] if !inputs.is_record() && !others.is_empty() => Form::Plain,
+        [None, None, ..] => Form::Plain,
         _ => Form::TfServing,
     })
 }

@@ -10,6 +10,8 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
+use super::literals::take_declared_dtypes;
+use super::pipe::Received;
 use crate::codec::Direction;
 use crate::python::array::{Borrowed, Memory, new_strings, new_view};
 use crate::python::errors::Failure;
@@ -52,6 +54,13 @@ pub fn to_handler<'py>(py: Python<'py>, inputs: Arrays, signature: &Signature) -
         }
     }
     Ok(dict)
+}
+
+/// A handler's outputs. Python's numbers among them take their declared dtypes.
+pub fn from_handler(outputs: &Bound<'_, PyAny>, signature: &Signature) -> Result<Arrays, Failure> {
+    let mut arrays = from_outputs(outputs)?;
+    take_declared_dtypes(outputs, &mut arrays, signature.outputs.as_ref(), Direction::Response)?;
+    Ok(arrays)
 }
 
 /// Takes a handler's outputs. They are copied, since the handler may reuse them, unless nothing
@@ -108,7 +117,10 @@ fn is_unshared(array: &Bound<'_, PyAny>, known: isize) -> bool {
         let fields = &(*array.as_ptr().cast::<PyArrayObject>()).fields;
         (fields, pyo3::Borrowed::from_ptr_or_opt(array.py(), fields.base))
     };
-    fields.weakreflist.is_null() && base.map_or(fields.flags & NPY_ARRAY_OWNDATA != 0, |base| is_unshared(&base, 1))
+    let is_only_way_to = |base: &Bound<'_, PyAny>| {
+        is_unshared(base, 1) || (base.is_exact_instance_of::<Received>() && references(base) == 1)
+    };
+    fields.weakreflist.is_null() && base.map_or(fields.flags & NPY_ARRAY_OWNDATA != 0, |base| is_only_way_to(&base))
 }
 
 /// The result may be dropped on any thread: PyO3 defers the release.

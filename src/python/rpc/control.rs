@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 use tokio::sync::{mpsc, oneshot};
 
-use super::work::Caller;
-use crate::protocols::common::control::{self, Command, Unserved};
+use super::caller::Caller;
+use crate::protocols::common::control::{self, Answer, Command, Unserved};
 use crate::transport::{Code, Result, Status};
 
 /// Yields `(method, arguments, reply)` until the server has closed.
@@ -24,8 +24,9 @@ impl ControlCalls {
         let Some(control::ControlCall { command, reply }) = py.detach(next_wanted) else { return Ok(None) };
         let (method, arguments) = match command {
             Command::Index => ("unavailable", PyTuple::empty(py)),
+            Command::Metrics => ("render", PyTuple::empty(py)),
             Command::Load(name) => ("load", (name,).into_pyobject(py)?),
-            Command::Unload(name) => ("unload", (name,).into_pyobject(py)?),
+            Command::Unload(name, with_needed) => ("unload", (name, with_needed).into_pyobject(py)?),
             Command::Upload(weights, call) => {
                 ("upload", (PyBytes::new(py, &weights), Caller { call, rows: 1 }).into_pyobject(py)?)
             }
@@ -35,23 +36,25 @@ impl ControlCalls {
 }
 
 #[pyclass(frozen, module = "tensorwire._native.rpc")]
-pub struct ControlReply(Mutex<Option<oneshot::Sender<Result<Vec<Unserved>>>>>);
+pub struct ControlReply(Mutex<Option<oneshot::Sender<Result<Answer>>>>);
 
 impl ControlReply {
-    fn send(&self, outcome: Result<Vec<Unserved>>) -> bool {
+    fn send(&self, outcome: Result<Answer>) {
         let _ = self.0.lock().take().map(|reply| reply.send(outcome));
-        true
     }
 }
 
 #[pymethods]
 impl ControlReply {
     fn finish(&self, unserved: Vec<Unserved>) {
-        self.send(Ok(unserved));
+        self.send(Ok(Answer { unserved, ..Answer::default() }));
     }
 
-    /// As `Batch.fail`. The failure is always final.
-    fn fail(&self, code: i32, message: &str) -> bool {
-        self.send(Err(Status::new(Code::from_i32(code), message)))
+    fn finish_with_metrics(&self, metrics: String) {
+        self.send(Ok(Answer { metrics, ..Answer::default() }));
+    }
+
+    fn fail(&self, code: i32, message: &str) {
+        self.send(Err(Status::new(Code::from_i32(code), message)));
     }
 }

@@ -1,4 +1,4 @@
-//! Metadata from Python.
+//! Metadata to and from Python.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use pyo3::exceptions::PyValueError;
@@ -13,4 +13,8 @@ pub fn header_map(metadata: Vec<(String, Vec<u8>)>) -> PyResult<HeaderMap> {
         headers.try_append(name, value).map_err(|error| PyValueError::new_err(format!("metadata: {error}")))?;
     }
     Ok(headers)
+}
+
+pub fn header_pairs(headers: &HeaderMap) -> Vec<(&str, &[u8])> {
+    headers.iter().map(|(key, value)| (key.as_str(), value.as_bytes())).collect()
 }

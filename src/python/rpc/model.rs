@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use crate::python::array::dtypes;
 use crate::python::errors::Failure;
 use crate::scheduler::{Batching, Definition, HeaderSet, Method, Padding, Signature, Spec, Specs, Workers};
-use crate::tensor::DType;
+use crate::tensor::{Array, DType, Data};
 
 /// The core's name for a numpy dtype.
 #[pyfunction]
@@ -60,10 +60,13 @@ pub struct ModelOptions {
     /// The names of headers, and whether they are those on which callers need not agree.
     batch_rule: Option<(Vec<String>, bool)>,
     max_batch_delay: f64,
+    unjoined: Option<Vec<String>>,
+    allowed_batch_sizes: Vec<usize>,
     /// By input and dtype.
     padding: HashMap<String, HashMap<String, Vec<u8>>>,
     declared_batch_size: usize,
     class_labels: HashMap<String, Vec<String>>,
+    serialized_config: Option<Vec<u8>>,
     wants_call: bool,
     is_streaming: bool,
 }
@@ -79,7 +82,7 @@ struct SignatureOptions {
 }
 
 #[derive(FromPyObject)]
-struct SpecOptions {
+pub struct SpecOptions {
     name: String,
     dtype: Option<String>,
     shape: Option<Vec<Option<usize>>>,
@@ -87,6 +90,26 @@ struct SpecOptions {
     is_text: bool,
     optional: bool,
     tensor_name: Option<String>,
+    description: String,
+    default: Option<DefaultOptions>,
+    labels: Vec<String>,
+    reshape: Option<Vec<Option<usize>>>,
+}
+
+#[derive(FromPyObject)]
+struct DefaultOptions {
+    shape: Vec<usize>,
+    elements: Vec<Vec<u8>>,
+}
+
+impl DefaultOptions {
+    fn into_array(self, dtype: DType) -> Array {
+        let data = match dtype {
+            DType::String => Data::Strings(self.elements.iter().map(Vec::as_slice).collect()),
+            _ => Data::Numbers(self.elements.concat().into()),
+        };
+        Array { dtype, shape: self.shape.into(), data }
+    }
 }
 
 impl ModelOptions {
@@ -102,6 +125,10 @@ impl ModelOptions {
         let names = names.map_err(|error| PyValueError::new_err(error.to_string()))?;
         let equal_headers = if is_exclusion { HeaderSet::AllBut(names) } else { HeaderSet::Only(names) };
         let problem = self.health.map(|health| health.get().0.clone()).unwrap_or_default();
+        let outputs = self.signatures.iter().flat_map(|signature| signature.outputs.iter().flatten());
+        let labelled = outputs.filter(|spec| !spec.labels.is_empty());
+        let labels = labelled.map(|spec| (spec.name.clone(), spec.labels.clone()));
+        let class_labels = self.class_labels.into_iter().chain(labels).collect();
         Ok(Definition {
             name: self.name,
             version: self.version,
@@ -111,13 +138,16 @@ impl ModelOptions {
             batching: self.max_batch_size.map(|max_rows| Batching {
                 max_rows,
                 max_delay,
+                allowed_sizes: self.allowed_batch_sizes,
                 padding,
                 sees_calls,
                 equal_headers,
+                unjoined: self.unjoined,
             }),
             is_streaming: self.is_streaming,
             declared_batch_size: self.declared_batch_size,
-            class_labels: self.class_labels.into_iter().collect(),
+            class_labels,
+            config: self.serialized_config.map(Into::into),
         })
     }
 }
@@ -135,10 +165,12 @@ fn signature(options: SignatureOptions) -> Signature {
     }
 }
 
-fn specs(options: Vec<SpecOptions>) -> Specs {
-    let spec = |SpecOptions { name, dtype, shape, dim_names, is_text, optional, tensor_name }| {
-        let dtype = dtype.as_deref().and_then(DType::from_name);
-        (name.clone(), Spec { name, dtype, shape, dim_names, is_text, optional, tensor_name })
+pub fn specs(options: Vec<SpecOptions>) -> Specs {
+    let spec = |options: SpecOptions| {
+        let SpecOptions { name, shape, dim_names, is_text, optional, tensor_name, description, reshape, .. } = options;
+        let dtype = options.dtype.as_deref().and_then(DType::from_name);
+        let default = options.default.zip(dtype).map(|(default, dtype)| default.into_array(dtype));
+        Spec { name, dtype, shape, dim_names, is_text, optional, default, description, tensor_name, reshape }
     };
-    options.into_iter().map(spec).collect()
+    options.into_iter().map(spec).map(|spec| (spec.name.clone(), spec)).collect()
 }

@@ -7,13 +7,15 @@ use std::time::Duration;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
+use super::client::LocalClient;
 use super::control::ControlCalls;
 use super::model::{ModelOptions, duration};
 use super::process::{ThisProcess, adopt};
 use super::tls::{PemParts, pem, tls_error};
+use super::trace::EndedCalls;
 use super::work::Queue;
-use crate::protocols::common::{Access, Config, Host, LogFormat};
-use crate::scheduler::{Definition, Listing, Model, Models, Phase, Workers};
+use crate::protocols::common::{Access, Config, Host, LogFormat, Traces};
+use crate::scheduler::{Definition, Listing, Model, Models, Phase, RepositoryState, Workers};
 use crate::server;
 use crate::transport::tls::Acceptor;
 
@@ -26,9 +28,14 @@ struct Options {
     stall_timeout: f64,
     stuck_timeout: Option<f64>,
     tokens: Vec<String>,
+    cors: Vec<String>,
     tls: Option<PemParts>,
     access_log: Option<String>,
     metrics_path: Option<String>,
+    serves_grpc: bool,
+    serves_http: bool,
+    serves_metrics: bool,
+    http_timeout: Option<f64>,
     tensor_content: bool,
     mmdeploy_compat: bool,
     shared_memory: bool,
@@ -70,10 +77,15 @@ impl Server {
             max_queued_calls: options.max_queued_calls,
             stall_timeout: duration(options.stall_timeout)?,
             tokens: options.tokens,
+            cors: options.cors,
             access_log: options
                 .access_log
                 .map(|format| if format == "json" { LogFormat::Json } else { LogFormat::Text }),
             metrics_path: options.metrics_path,
+            serves_grpc: options.serves_grpc,
+            serves_http: options.serves_http,
+            serves_metrics: options.serves_metrics,
+            http_timeout: options.http_timeout.map(duration).transpose()?,
             tensor_content: options.tensor_content,
             mmdeploy_compat: options.mmdeploy_compat,
             shared_memory: options.shared_memory,
@@ -93,6 +105,10 @@ impl Server {
             Some(tls) => server.listen_secure(adopt(socket)?, tls),
             None => server.listen(adopt(socket)?),
         }?)
+    }
+
+    fn listen_for_metrics(&self, socket: &Bound<'_, PyAny>) -> PyResult<()> {
+        Ok(self.server.get("server")?.listen_for_metrics(adopt(socket)?)?)
     }
 
     fn serve_only_servicers(&self, max_calls: Option<usize>) -> PyResult<()> {
@@ -125,17 +141,40 @@ impl Server {
         self.server.get("server").map(|server| server.add_method(path, method))
     }
 
+    fn mount(&self, prefix: String, queue: &Queue) -> PyResult<()> {
+        let model = queue.model.upgrade().ok_or_else(|| PyRuntimeError::new_err("the server has closed"))?;
+        self.server.get("server").map(|server| server.mount(prefix, model))
+    }
+
+    fn is_built_in(&self, verb: &str, path: &str) -> PyResult<bool> {
+        self.server.get("server").map(|server| server.is_built_in(verb, path))
+    }
+
     fn index_calls(&self) -> PyResult<ControlCalls> {
         Ok(ControlCalls(self.host()?.control.index.open().into()))
     }
 
     fn load_calls(&self) -> PyResult<ControlCalls> {
-        self.models()?.load_on_request();
         Ok(ControlCalls(self.host()?.control.loads.open().into()))
     }
 
     fn upload_calls(&self) -> PyResult<ControlCalls> {
         Ok(ControlCalls(self.host()?.control.uploads.open().into()))
+    }
+
+    fn metrics_calls(&self) -> PyResult<ControlCalls> {
+        Ok(ControlCalls(self.host()?.control.metrics.open().into()))
+    }
+
+    /// Turns tracing on.
+    fn ended_calls(&self) -> PyResult<EndedCalls> {
+        let (traces, ended) = Traces::open();
+        self.host()?.traces.get_or_init(|| traces);
+        Ok(EndedCalls(ended.into()))
+    }
+
+    fn local_client(&self) -> PyResult<LocalClient> {
+        Ok(LocalClient(ThisProcess::new(Arc::downgrade(self.server.get("server")?.host()))))
     }
 
     fn describe_service(&self, name: &str, files: Vec<Vec<u8>>) -> PyResult<()> {
@@ -152,6 +191,17 @@ impl Server {
         self.models().map(|models| models.set_labels(name, labels))
     }
 
+    fn set_repository_state(
+        &self,
+        failures: BTreeMap<String, BTreeMap<i64, String>>,
+        is_ready_when_empty: bool,
+        holds_readiness: bool,
+    ) -> PyResult<()> {
+        self.models().map(|models| {
+            models.set_repository_state(RepositoryState { failures, is_ready_when_empty, holds_readiness })
+        })
+    }
+
     fn set_loading(&self, is_loading: bool) -> PyResult<()> {
         self.models().map(|models| models.enter(if is_loading { Phase::Loading } else { Phase::Serving }))
     }
@@ -162,9 +212,9 @@ impl Server {
     }
 
     /// Stops taking connections, and says whether those that are open ended within `timeout`.
-    fn drain(&self, py: Python<'_>, timeout: f64) -> PyResult<bool> {
+    fn drain(&self, py: Python<'_>, timeout: f64, ends_local_calls: bool) -> PyResult<bool> {
         let (server, timeout) = (self.server.get("server")?, duration(timeout)?);
-        Ok(py.detach(|| server.drain(timeout)))
+        Ok(py.detach(|| server.drain(timeout, ends_local_calls)))
     }
 
     fn close(slf: &Bound<'_, Self>) -> PyResult<()> {

@@ -11,9 +11,10 @@ use pyo3::types::{PyBool, PyBytes};
 use tonic::metadata::MetadataMap;
 
 use super::arrays::keep_alive;
-use super::headers::header_map;
+use super::caller::seconds_left;
+use super::headers::{header_map, header_pairs};
 use super::waking::{Waker, sleep, with_thread_waker};
-use super::work::{Batch, request_headers, seconds_left};
+use super::work::Batch;
 use crate::python::bytes_object::new_bytes;
 use crate::scheduler::Call;
 use crate::server;
@@ -98,7 +99,7 @@ impl Rpc {
 
     fn hand_out<'py>(&self, py: Python<'py>, request: Option<Message>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let Some(Message { bytes, lease }) = request else { return Ok(None) };
-        self.batch.get().0.lock().hold(lease);
+        self.batch.get().inner.lock().hold(lease);
         new_bytes(py, &bytes).map(Some)
     }
 
@@ -110,11 +111,12 @@ impl Rpc {
 #[pymethods]
 impl Rpc {
     #[new]
-    fn new(batch: Py<Batch>, max_reply_bytes: usize, compression: u8) -> PyResult<Self> {
-        let call = batch.get().0.lock().calls().next().map(|(call, _)| call.clone());
+    fn new(batch: Bound<'_, Batch>, max_reply_bytes: usize, compression: u8) -> PyResult<Self> {
+        Batch::enter(&batch)?;
+        let call = batch.get().inner.lock().calls().next().map(|(call, _)| call.clone());
         let call = call.ok_or_else(|| PyValueError::new_err("the batch has been answered"))?;
         let encoding = Mutex::new(Encoding { compression: compression_numbered(compression), ..Encoding::default() });
-        Ok(Self { batch, call, encoding, max_reply_bytes })
+        Ok(Self { batch: batch.unbind(), call, encoding, max_reply_bytes })
     }
 
     #[getter]
@@ -122,9 +124,15 @@ impl Rpc {
         self.call.rpc().path()
     }
 
+    /// Generated when it is first read, if the caller sent none.
+    #[getter]
+    fn request_id(&self) -> String {
+        self.call.request_id()
+    }
+
     #[getter]
     fn headers(&self) -> Vec<(&str, &[u8])> {
-        request_headers(&self.call)
+        header_pairs(&self.call.origin.headers)
     }
 
     #[getter]
@@ -200,7 +208,7 @@ impl Rpc {
         drop(self.fix_encoding());
         let is_in_time = self.call.set_reply_headers(headers);
         if is_in_time {
-            self.batch.get().0.lock().send_message(Framed(Parts::new()));
+            self.batch.get().inner.lock().send_message(Framed(Parts::new()));
         }
         Ok(is_in_time)
     }
@@ -208,7 +216,7 @@ impl Rpc {
     /// Never waits: the batch tells when its reader lags.
     fn send(&self, message: &Bound<'_, PyBytes>) -> PyResult<()> {
         let message = self.frame(message)?;
-        self.batch.get().0.lock().send_message(message);
+        self.batch.get().inner.lock().send_message(message);
         Ok(())
     }
 
@@ -220,7 +228,7 @@ impl Rpc {
             PyResult::Ok(Status::with_metadata(Code::from_i32(code), details, trailers))
         };
         let (last, status) = (last.map(|last| self.frame(last)).transpose()?, outcome.map(status).transpose()?);
-        self.batch.get().0.lock().conclude(last, status);
+        self.batch.get().inner.lock().conclude(last, status);
         Ok(())
     }
 

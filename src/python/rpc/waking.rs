@@ -41,18 +41,21 @@ pub fn with_thread_waker<T>(poll: impl FnOnce(&task::Waker) -> T) -> T {
 
 /// It may end early, so the caller polls again.
 pub fn sleep(py: Python<'_>, until: Option<Instant>) {
-    py.detach(|| {
-        UNPARK.with(|unpark| {
-            while !unpark.is_woken.load(Relaxed) && busy_poll::looks_again() {
-                std::hint::spin_loop();
-            }
-            match until {
-                Some(until) => thread::park_timeout(until.saturating_duration_since(Instant::now())),
-                None => thread::park(),
-            }
-            unpark.is_woken.store(false, Relaxed);
-            busy_poll::note_work();
-        });
+    py.detach(|| park(until));
+}
+
+/// As [`sleep`], for a thread that has released the GIL.
+pub fn park(until: Option<Instant>) {
+    UNPARK.with(|unpark| {
+        while !unpark.is_woken.load(Relaxed) && busy_poll::looks_again() {
+            std::hint::spin_loop();
+        }
+        match until {
+            Some(until) => thread::park_timeout(until.saturating_duration_since(Instant::now())),
+            None => thread::park(),
+        }
+        unpark.is_woken.store(false, Relaxed);
+        busy_poll::note_work();
     });
 }
 

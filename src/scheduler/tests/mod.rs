@@ -1,5 +1,6 @@
 //! The queue, batching and the budget together, on a paused clock.
 
+mod deadlines;
 mod overload;
 
 use std::sync::Arc;
@@ -37,8 +38,15 @@ impl Bench {
     fn add(&self, name: &str, max_rows: Option<usize>, pads: bool) -> Arc<Model> {
         let padding = Padding(pads.then(|| ("x".into(), vec![(DType::UInt8, vec![PADDING])])).into_iter().collect());
         let equal_headers = HeaderSet::Only(vec![TENANT]);
-        let batching =
-            max_rows.map(|max_rows| Batching { max_rows, max_delay: DELAY, padding, sees_calls: true, equal_headers });
+        let batching = max_rows.map(|max_rows| Batching {
+            max_rows,
+            max_delay: DELAY,
+            allowed_sizes: Vec::new(),
+            padding,
+            sees_calls: true,
+            equal_headers,
+            unjoined: None,
+        });
         self.models
             .add(Definition { batching, ..definition(name) }, Listing::Named { labels: Vec::new(), is_default: false })
     }
@@ -246,17 +254,6 @@ async fn a_stalled_stream_gives_up_its_worker_to_a_call_that_waits() {
     let _other = bench.call(&model, rows(0, 1, 1));
     assert_eq!(batch.flow(Waker::noop()).0, Flow::Stop);
     assert_eq!(replies.skip(17).next().await.unwrap().unwrap_err().code(), Code::DeadlineExceeded);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_call_that_expires_on_its_way_to_the_handler_leaves_its_worker_free() {
-    let bench = Bench::new(8);
-    let model = bench.add("m", None, false);
-    let origin = || Origin { deadline: Some(Instant::now() + DELAY), ..Origin::default() };
-    let _calls = [(); 2].map(|()| bench.call_from(origin(), &model, rows(0, 1, 1)));
-    let mut batches = [(); 2].map(|()| take(&model).unwrap());
-    advance(20 * DELAY).await;
-    assert!(batches.iter_mut().all(|batch| batch.start().is_none()) && bench.models.is_ready());
 }
 
 /// Callers come, leave and expire, while workers answer, fail and die.

@@ -78,8 +78,10 @@ async fn simulate(
     let mut described = definition("m");
     described.workers = Workers { count: setup.workers, ..Workers::default() };
     described.batching = (setup.max_rows > 1).then(|| Batching {
+        unjoined: None,
         max_rows: setup.max_rows,
         max_delay: Duration::ZERO,
+        allowed_sizes: Vec::new(),
         padding: Padding::default(),
         sees_calls: false,
         equal_headers: HeaderSet::Only(Vec::new()),

@@ -144,8 +144,13 @@ impl Reader {
         if self.pending.is_empty() {
             self.pending = self.receive_at(false).await?.unwrap_or_default();
         }
-        self.pace.iter_mut().for_each(Pace::restart);
+        self.restart_pace();
         Ok(())
+    }
+
+    /// After a pause that does not count against the peer.
+    pub fn restart_pace(&mut self) {
+        self.pace.iter_mut().for_each(Pace::restart);
     }
 
     /// The next bytes, at most `len`, and none once the body has ended.

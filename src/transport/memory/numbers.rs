@@ -1,9 +1,10 @@
 //! The elements of an array as numbers, whatever its dtype.
 
+use bytes::Bytes;
 use half::{bf16, f16};
 
 use super::buffer::Buffer;
-use crate::tensor::{Array, DType, Data};
+use crate::tensor::{self, Array, DType, Data, Strings, invalid};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
@@ -62,6 +63,30 @@ impl Array {
             DType::UInt32 => each!(u32, Integer),
             DType::UInt64 => each!(u64, Integer),
             _ => return None,
+        })
+    }
+
+    /// As [`Self::cast`], but an array without elements takes any dtype, and a failure names the value.
+    pub fn as_declared(&self, dtype: DType) -> tensor::Result<Self> {
+        if self.count() == 0 && dtype == DType::String {
+            return Ok(Self { dtype, shape: self.shape.clone(), data: Data::Strings(Strings::default()) });
+        }
+        self.cast(dtype).ok_or_else(|| {
+            let can_cast = |data| {
+                let shape = [Bytes::len(&data) / self.dtype.size()][..].into();
+                Self { dtype: self.dtype, shape, data: Data::Numbers(data) }.cast(dtype).is_some()
+            };
+            let misfit = match &self.data {
+                Data::Numbers(bytes) if can_cast(Bytes::from_static(&[0; 16]).slice(..self.dtype.size())) => {
+                    bytes.chunks(self.dtype.size()).position(|element| !can_cast(bytes.slice_ref(element)))
+                }
+                _ => None,
+            };
+            match misfit.and_then(|at| self.numbers()?.nth(at)) {
+                Some(Number::Integer(value)) => invalid!("{value} does not fit {dtype}"),
+                Some(Number::Float(value)) => invalid!("{value:?} does not fit {dtype}"),
+                None => invalid!("expected {dtype}, got {}", self.described()),
+            }
         })
     }
 

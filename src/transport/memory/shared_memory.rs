@@ -1,6 +1,6 @@
 //! The regions of POSIX shared memory that clients have registered.
 //!
-//! They are read and written as files, never mapped: a client can shrink its region, and touching
+//! The server reads and writes them as files, and never maps them: a client can shrink its region, and touching
 //! the lost pages of a mapping would kill the server. A copy is also the handler's to keep.
 
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ use crate::transport::{Buffer, Result, Status, unblocking};
 const FOLDER: &str = "/dev/shm";
 const MAX_NAME_BYTES: usize = 1024;
 
-/// One core cannot use the bandwidth of the memory, so threads share a read in pieces of at least this size.
+/// One core cannot use the bandwidth of the memory, so threads share a copy in pieces of at least this size.
 const SMALLEST_PIECE: usize = 4 << 20;
 static MOST_PIECES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(4));
 
@@ -30,7 +30,7 @@ pub struct Region {
     pub key: String,
     pub offset: u64,
     pub size: u64,
-    file: File,
+    pub file: File,
 }
 
 #[derive(Default)]
@@ -91,6 +91,25 @@ fn open(key: &str) -> Result<(File, u64)> {
     }
 }
 
+/// Fills `target` on several threads if it is large. `fill` gets each piece, and its offset.
+pub fn copy_in_pieces<T: Send>(
+    target: &mut [T],
+    fill: impl Fn(&mut [T], usize) -> io::Result<()> + Sync,
+) -> io::Result<()> {
+    let len = target.len();
+    let size = len.div_ceil((len / SMALLEST_PIECE).clamp(1, *MOST_PIECES)).max(1);
+    let (mut pieces, fill) = (target.chunks_mut(size).zip((0..).step_by(size)), &fill);
+    unblocking(len, || {
+        thread::scope(|scope| {
+            let own = pieces.next();
+            let helpers = pieces.map(|(piece, at)| thread::Builder::new().spawn_scoped(scope, move || fill(piece, at)));
+            let helpers = helpers.collect::<io::Result<Vec<_>>>()?;
+            own.map_or(Ok(()), |(piece, at)| fill(piece, at))?;
+            helpers.into_iter().try_for_each(|helper| helper.join().expect("a copy does not panic"))
+        })
+    })
+}
+
 /// Bytes that lie within a region.
 pub struct Span {
     region: Arc<Region>,
@@ -118,18 +137,8 @@ impl Span {
     #[allow(unsafe_code)]
     pub fn read(&self) -> Result<Bytes> {
         let mut buffer = Buffer::new(self.len)?;
-        let piece = self.len.div_ceil((self.len / SMALLEST_PIECE).clamp(1, *MOST_PIECES)).max(1);
-        let positions = (self.position()..).step_by(piece);
-        let mut pieces = buffer.memory.spare_capacity_mut()[..self.len].chunks_mut(piece).zip(positions);
-        let read = |(piece, position)| os::read_exact_at(&self.region.file, piece, position);
-        let outcome = unblocking(self.len, || {
-            thread::scope(|scope| {
-                let own = pieces.next();
-                let helpers = pieces.map(|piece| thread::Builder::new().spawn_scoped(scope, move || read(piece)));
-                let helpers = helpers.collect::<io::Result<Vec<_>>>()?;
-                own.map_or(Ok(()), read)?;
-                helpers.into_iter().try_for_each(|helper| helper.join().expect("a read does not panic"))
-            })
+        let outcome = copy_in_pieces(&mut buffer.memory.spare_capacity_mut()[..self.len], |piece, at| {
+            os::read_exact_at(&self.region.file, piece, self.position() + at as u64)
         });
         outcome.map_err(|error| self.failure(error))?;
         // SAFETY: the pieces cover the first `len` bytes of the spare capacity, and each was read in full.

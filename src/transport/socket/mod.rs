@@ -37,6 +37,8 @@ pub type Stream = Box<dyn Duplex>;
 pub struct Peer {
     /// None on a Unix socket.
     pub address: Option<SocketAddr>,
+    /// The address of ours that it has connected to.
+    pub local_address: Option<SocketAddr>,
     pub is_secure: bool,
     /// Its own certificate, as DER.
     pub certificate: Option<Vec<u8>>,
@@ -81,9 +83,10 @@ impl Listener {
                 socket.set_tcp_user_timeout(Some(
                     stall_timeout.clamp(Duration::from_millis(1), Duration::from_millis(i32::MAX as u64)),
                 ))?;
+                let local_address = stream.local_addr().ok();
                 let stream = without_delay(stream)?;
                 let stream = if cfg!(target_os = "linux") { stream } else { timed(stream) };
-                Ok((stream, Peer { address: Some(address), ..Peer::default() }))
+                Ok((stream, Peer { address: Some(address), local_address, ..Peer::default() }))
             }
             #[cfg(unix)]
             Self::Unix(listener) => {

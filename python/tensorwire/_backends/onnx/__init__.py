@@ -16,7 +16,6 @@ _MAGIC = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]|....ORTM", 
 
 class OnnxBackend(Backend):
     description = "an ONNX file"
-    triton_platform, triton_backend = "onnxruntime_onnx", "onnxruntime"
 
     def find(self, path: Path) -> list[Path]:
         if not path.is_dir():

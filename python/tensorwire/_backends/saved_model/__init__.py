@@ -14,7 +14,6 @@ GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 class SavedModelBackend(Backend):
     description = "a SavedModel"
-    triton_platform, triton_backend = "tensorflow_savedmodel", "tensorflow"
 
     def find(self, path: Path) -> list[Path]:
         # model.savedmodel is Triton's name for the folder.

@@ -3,6 +3,7 @@
 `tf.saved_model.load` would rename inputs, check shapes and drop a graph's state.
 """
 
+import contextlib
 import functools
 import inspect
 import logging
@@ -43,6 +44,8 @@ class SavedModel(LoadedModel):
         session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         weakref.finalize(self, session.close).atexit = False
         definitions = _restore(tf, session, folder, options.tags)
+        for definition in definitions.values():
+            _correct_dtypes(session.graph, definition)
         self._prune = functools.lru_cache(_MAX_PRUNED_GRAPHS)(functools.partial(_prune, session))
         self._defaults = {
             name: {key: tf.make_ndarray(tensor) for key, tensor in definition.defaults.items()}
@@ -119,6 +122,13 @@ def _restore(tf: ModuleType, session: Any, folder: Path, tags: Sequence[str]) ->
             )
         raise ValueError(f"TensorFlow cannot load {folder}: {error}{advice}") from error
     return {name: definition for name, definition in graph.signature_def.items() if name not in NOT_CALLABLE}
+
+
+def _correct_dtypes(graph: Any, definition: Any) -> None:
+    """TensorFlow Serving goes by the graph, so a signature may misstate a dtype, as in its own tutorial."""
+    for info in (*definition.inputs.values(), *definition.outputs.values()):
+        with contextlib.suppress(KeyError, ValueError):  # It names no tensor, and a call will say so.
+            info.dtype = graph.get_tensor_by_name(info.name).dtype.base_dtype.as_datatype_enum
 
 
 def _prune(session: Any, feeds: Sequence[str], fetches: Sequence[str]) -> Callable[..., Sequence[Any]]:

@@ -67,6 +67,7 @@ class Batching(NamedTuple):
     max_batch_size: int | None
     max_batch_delay: float
     workers: int | None
+    allowed_batch_sizes: tuple[int, ...]
 
 
 def read_batching(path: Path, *, has_pad: bool) -> Batching:
@@ -81,14 +82,19 @@ def read_batching(path: Path, *, has_pad: bool) -> Batching:
     size = number("max_batch_size", 1)
     if file.fields.get("enable_large_batch_splitting", {}).get("value"):
         size = number("max_execution_batch_size", 1) or size
-    if ignored := [name for name in ("allowed_batch_sizes", "max_enqueued_batches") if name in file.fields]:
-        logger.warning("%a: %s has no effect here, and changes no result", str(path), " and ".join(ignored))
+    if allowed := tuple(file.fields.get("allowed_batch_sizes", ())):
+        if allowed[0] < 1 or list(allowed) != sorted(set(allowed)) or size not in (None, allowed[-1]):
+            reason = f"allowed_batch_sizes must ascend from 1 or more to the largest batch, {size or allowed[-1]}"
+            raise file.error(reason, "allowed_batch_sizes")
+        size = allowed[-1]
+    if "max_enqueued_batches" in file.fields:
+        logger.warning("%a: max_enqueued_batches has no effect here, and changes no result", str(path))
     if "pad_variable_length_inputs" in file.fields and not has_pad:
         logger.warning(
             "%a: pad_variable_length_inputs needs --pad NAME=VALUE; until then, calls of unequal length run apart",
             str(path),
         )
-    return Batching(size, (number("batch_timeout_micros", 0) or 0) / 1e6, number("num_batch_threads", 1))
+    return Batching(size, (number("batch_timeout_micros", 0) or 0) / 1e6, number("num_batch_threads", 1), allowed)
 
 
 def read_metrics_path(path: Path) -> str | None:

@@ -50,7 +50,7 @@ def _shortened(details: str, trailers: Headers) -> str:
 
 def report(rpc: Rpc, error: BaseException) -> str:
     """Log an exception, and return its text."""
-    logger.error("the servicer of %a failed", rpc.path, exc_info=error)
+    logger.error("the servicer of %a failed (request id %a)", rpc.path, rpc.request_id, exc_info=error)
     try:
         return str(error)
     except Exception:

@@ -1,5 +1,8 @@
 //! What a protocol offers to a client, and what the protocols share in doing so.
 
+mod literals;
+mod load;
+mod metadata_cache;
 mod model_headers;
 mod session;
 
@@ -7,17 +10,15 @@ use std::error::Error;
 use std::fmt;
 use std::future::ready;
 use std::sync::Arc;
-use std::time::Duration;
 
-use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
-use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
-use tokio::time::Instant;
 
+pub use self::load::{Load, Report};
+pub use self::metadata_cache::MetadataCache;
 pub use self::model_headers::{named_model, naming_model};
 pub use self::session::{Session, error_text};
 use crate::client::{ClientCall, Transport};
@@ -29,8 +30,6 @@ use crate::transport::{Lease, Parts, Result, Status, decode_arrays, encode_array
 
 pub const DEFAULT_SIGNATURE: &str = "serving_default";
 pub const NO_SHARED_MEMORY: &str = "shared_memory needs protocol=\"kserve\" and transport=\"grpc\"";
-/// A new version of a model may have other outputs.
-const METADATA_LIFETIME: Duration = Duration::from_secs(5);
 const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct RemoteOptions {
@@ -38,6 +37,7 @@ pub struct RemoteOptions {
     pub shared_memory: bool,
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub header: Header,
     pub inputs: Arrays,
@@ -66,7 +66,7 @@ impl Description {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Signature {
     /// Empty where a protocol has one for each model.
     pub name: String,
@@ -75,7 +75,7 @@ pub struct Signature {
     pub outputs: Vec<TensorSpec>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct TensorSpec {
     pub name: String,
     pub dtype: Option<DType>,
@@ -94,6 +94,11 @@ pub trait Remote: Send + Sync {
 
     fn describe<'a>(&'a self, _: &'a ClientCall, _model: &'a Header) -> RemoteFuture<'a, Description> {
         ready(Err(Status::unimplemented("this protocol cannot describe a model; kserve and tfserving can"))).boxed()
+    }
+
+    /// Whether a request states its inputs' dtypes, and `describe` tells which they should be.
+    fn can_ask_for_dtypes(&self) -> bool {
+        false
     }
 
     /// Classifies or regresses the one input, which holds serialized `tf.Example`s.
@@ -167,24 +172,6 @@ impl Answer {
             self.outputs = names.iter().map(find).collect::<Result<_>>()?;
         }
         Ok(self)
-    }
-}
-
-/// What the server said of each model, for [`METADATA_LIFETIME`].
-#[derive(Default)]
-pub struct MetadataCache<T>(Mutex<HashMap<String, (Instant, Arc<T>)>>);
-
-impl<T> MetadataCache<T> {
-    pub async fn get(&self, model: String, fetch: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
-        let is_fresh = |(since, _): &(Instant, Arc<T>)| since.elapsed() < METADATA_LIFETIME;
-        if let Some((_, known)) = self.0.lock().get(&model).filter(|entry| is_fresh(entry)) {
-            return Ok(known.clone());
-        }
-        let fetched = Arc::new(fetch.await?);
-        let mut all = self.0.lock();
-        all.retain(|_, entry| is_fresh(entry));
-        all.insert(model, (Instant::now(), fetched.clone()));
-        Ok(fetched)
     }
 }
 

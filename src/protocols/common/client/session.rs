@@ -1,12 +1,14 @@
 //! A client's methods, over whichever protocol it was given.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
+use super::literals::DeclaredInputs;
 use super::{Answer, DEFAULT_SIGNATURE, Description, Remote, RemoteFuture, RemoteOptions, Request, Signature};
-use crate::client::{ClientCall, Transport};
+use crate::client::ClientCall;
 use crate::codec::Header;
 use crate::protocols::{self, kserve};
 use crate::scheduler::Method;
@@ -18,6 +20,9 @@ const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(500);
 pub struct Session {
     protocol: &'static str,
     remote: Box<dyn Remote>,
+    declared: DeclaredInputs,
+    /// Streams are KServe's, whatever `remote` is.
+    declared_for_streams: DeclaredInputs,
 }
 
 impl Session {
@@ -26,18 +31,40 @@ impl Session {
             protocols::with_clients().find(|(known, _)| known.name == protocol).ok_or_else(|| {
                 format!("protocol must be one of {:?}, not {protocol:?}", protocol_names().collect::<Vec<_>>())
             })?;
-        Ok(Self { protocol: protocol.name, remote: new_remote(options)? })
+        let (declared, declared_for_streams) = Default::default();
+        Ok(Self { protocol: protocol.name, remote: new_remote(options)?, declared, declared_for_streams })
     }
 
-    pub async fn predict(&self, call: &ClientCall, request: Request) -> Result<Answer> {
-        self.run(call, self.remote.predict(call, request)).await
+    /// `literals` are the indices of the inputs that are to take their declared dtypes.
+    pub async fn predict(&self, call: &ClientCall, request: Request, literals: &[usize]) -> Result<Answer> {
+        let predict = |request| self.remote.predict(call, request);
+        if literals.is_empty() || !self.remote.can_ask_for_dtypes() {
+            return self.run(call, predict(request)).await;
+        }
+        self.run(call, Box::pin(self.declared.send(&*self.remote, call, request, literals, predict))).await
     }
 
-    /// No other protocol has a stream, so this is always Triton's.
-    pub fn stream(call: ClientCall, request: Request) -> Option<impl Stream<Item = Result<Answer>>> {
+    /// No other protocol has a stream, so this is always Triton's, over gRPC.
+    pub fn stream(
+        self: Arc<Self>,
+        call: ClientCall,
+        request: Request,
+        literals: Vec<usize>,
+    ) -> impl Stream<Item = Result<Answer>> {
         let advice = || "stream needs Triton's ModelStreamInfer, which Triton and tensorwire have".into();
-        (call.channel.settings.transport == Transport::Grpc)
-            .then(|| kserve::client::stream(call, request).map_err(move |failure| advised(failure, advice)))
+        let opened = async move {
+            // A refusal is the first item.
+            let open = |request| async {
+                let mut replies = kserve::client::stream(call.clone(), request).fuse().boxed();
+                Ok(stream::iter(replies.try_next().await?.map(Ok)).chain(replies))
+            };
+            if literals.is_empty() {
+                return open(request).await;
+            }
+            call.within(self.declared_for_streams.send(&kserve::client::OverGrpc, &call, request, &literals, open))
+                .await
+        };
+        opened.try_flatten_stream().map_err(move |failure| advised(failure, advice))
     }
 
     pub async fn classify_or_regress(&self, call: &ClientCall, method: Method, request: Request) -> Result<Answer> {

@@ -39,6 +39,10 @@ impl Remote for OverGrpc {
         })
     }
 
+    fn can_ask_for_dtypes(&self) -> bool {
+        true
+    }
+
     fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, Description> {
         Box::pin(async { Ok(metadata(call, model).await?.into()) })
     }

@@ -57,6 +57,10 @@ impl Remote for OverHttp {
         })
     }
 
+    fn can_ask_for_dtypes(&self) -> bool {
+        true
+    }
+
     fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, Description> {
         Box::pin(async {
             version_of(model)?;
@@ -107,11 +111,17 @@ fn write_request(Request { header, inputs, .. }: &Request, is_binary: bool) -> t
         opening["parameters"] = parameters_json(&header.parameters)?;
     }
     if !header.outputs.is_empty() {
-        let output = |name| match is_binary {
-            true => json!({ "name": name, "parameters": { "binary_data": true } }),
-            false => json!({ "name": name }),
+        let output = |name: &String| {
+            let mut output = json!({ "name": name });
+            if let Some(parameters) = header.output_parameters.get(name) {
+                output["parameters"] = parameters_json(parameters)?;
+            }
+            if is_binary {
+                output["parameters"]["binary_data"] = json!(true);
+            }
+            Ok(output)
         };
-        opening["outputs"] = header.outputs.iter().map(output).collect();
+        opening["outputs"] = header.outputs.iter().map(output).collect::<tensor::Result<_>>()?;
     } else if is_binary {
         opening["parameters"]["binary_data_output"] = json!(true);
     }

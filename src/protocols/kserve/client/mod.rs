@@ -2,9 +2,10 @@
 
 mod grpc;
 mod http;
+mod own_region;
 mod shared_memory;
 
-pub use grpc::stream;
+pub use grpc::{OverGrpc, stream};
 
 use super::PREDICT;
 use super::extensions::{BYTE_SIZE, OFFSET, REGION};
@@ -31,11 +32,15 @@ pub fn remote(options: RemoteOptions) -> Result<Box<dyn Remote>, &'static str> {
 fn check(request: &Request) -> crate::transport::Result<()> {
     const RESERVED: [&str; 5] = ["binary_data_size", "binary_data_output", REGION, OFFSET, BYTE_SIZE];
     request.check(PREDICT.format)?;
-    let Header { parameters, input_parameters, .. } = &request.header;
+    let Header { parameters, input_parameters, output_parameters, outputs, .. } = &request.header;
     if let Some(name) = input_parameters.keys().find(|&name| request.inputs.iter().all(|(sent, _)| sent != name)) {
         return Err(unsendable(invalid!("input_parameters names {name:?}, which is not among the inputs")));
     }
-    match input_parameters.values().chain([parameters]).flatten().find(|(key, _)| RESERVED.contains(&key.as_str())) {
+    if let Some(name) = output_parameters.keys().find(|name| !outputs.contains(name)) {
+        return Err(unsendable(invalid!("output_parameters names {name:?}, which outputs does not list")));
+    }
+    let all = input_parameters.values().chain(output_parameters.values()).chain([parameters]);
+    match all.flatten().find(|(key, _)| RESERVED.contains(&key.as_str())) {
         Some((key, _)) => Err(unsendable(invalid!("the parameter {key:?} is set by the client itself"))),
         None => Ok(()),
     }

@@ -5,9 +5,8 @@
 //! call has to run again because its outputs did not fit.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::mem;
 use std::sync::Arc;
-use std::{mem, process};
 
 use futures_util::future::{FutureExt, join_all};
 use parking_lot::Mutex;
@@ -15,6 +14,7 @@ use prost::Message as _;
 
 use super::check;
 use super::grpc::{OverGrpc, metadata};
+use super::own_region::OwnRegion;
 use crate::client::ClientCall;
 use crate::codec::kserve::{read_raw, type_of, type_with_code};
 use crate::codec::{Direction, Header, Parameter, Parameters};
@@ -32,7 +32,7 @@ use crate::schema::kserve::inference::{
 };
 use crate::tensor::{Array, Arrays, DType, Dims, element_count};
 use crate::transport::grpc::{Framed, RawReply, prefix};
-use crate::transport::shared_memory::{Region, Regions, Span};
+use crate::transport::shared_memory::{Region, Span};
 use crate::transport::{Code, Lease, Result, Status, own_arrays, status};
 
 const SLOT_BYTES: u64 = 2 << 30;
@@ -41,7 +41,7 @@ const ALIGNMENT: u64 = 64;
 #[derive(Default)]
 pub struct OverSharedMemory {
     outputs: MetadataCache<Vec<TensorSpec>>,
-    idle: Mutex<Vec<Arc<Region>>>,
+    idle: Mutex<Vec<OwnRegion>>,
     /// The names that the server may know.
     registered: Mutex<BTreeSet<String>>,
     /// Those of calls that were cut short: the server may yet write to them.
@@ -71,6 +71,10 @@ impl Remote for OverSharedMemory {
         OverGrpc.check_ready(call, model)
     }
 
+    fn can_ask_for_dtypes(&self) -> bool {
+        true
+    }
+
     fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, Description> {
         OverGrpc.describe(call, model)
     }
@@ -86,24 +90,29 @@ impl OverSharedMemory {
         let abandoned = mem::take(&mut *self.abandoned.lock());
         self.unregister(call, abandoned).await;
         let fetch =
-            async { Ok(Description::from(metadata(call, &request.header).await?).signatures.remove(0).outputs) };
-        let declared = self.outputs.get(model_path("", &request.header, ""), fetch).await?;
-        let size = output_offset(placed_outputs(&declared, &request.header).len());
+            || async { Ok(Description::from(metadata(call, &request.header).await?).signatures.remove(0).outputs) };
+        let send = |declared: Arc<Vec<_>>| async move { self.in_a_region(call, request, &declared).await };
+        self.outputs.send(&model_path("", &request.header, ""), fetch, send).await
+    }
+
+    async fn in_a_region(&self, call: &ClientCall, request: &Request, declared: &[TensorSpec]) -> Result<Answer> {
+        let size = output_offset(placed_outputs(declared, &request.header).len());
         loop {
             let reused = {
                 let mut idle = self.idle.lock();
-                idle.iter().rposition(|region| region.size >= size).map(|index| idle.remove(index))
+                idle.iter().rposition(|own| own.region.size >= size).map(|index| idle.remove(index))
             };
             let is_reused = reused.is_some();
-            let region = if let Some(region) = reused { region } else { self.register(call, size).await? };
+            let mut own = if let Some(own) = reused { own } else { self.register(call, size).await? };
+            let region = own.region.clone();
             let in_use = InUse(self, &region.name);
-            match infer(call, request, &declared, &region).await {
+            match infer(call, request, declared, &mut own).await {
                 // The server has restarted, and refused the call for naming a region that it does not know.
                 Err(failure) if is_reused && is_about(&failure, &region) => {}
                 Err(failure) => return Err(failure),
                 Ok(answer) => {
                     mem::forget(in_use);
-                    self.idle.lock().push(region);
+                    self.idle.lock().push(own);
                     return Ok(answer);
                 }
             }
@@ -111,10 +120,9 @@ impl OverSharedMemory {
     }
 
     /// The region has a name in the file system only until the server has opened it.
-    async fn register(&self, call: &ClientCall, size: u64) -> Result<Arc<Region>> {
-        let name = format!("tensorwire-{}-{:016x}", process::id(), fastrand::u64(..));
-        let (key, _file, own) = (format!("/{name}"), NamedFile::create(&name, size)?, Regions::default());
-        own.register(name.clone(), key.clone(), 0, size)?;
+    async fn register(&self, call: &ClientCall, size: u64) -> Result<OwnRegion> {
+        let (own, _file) = OwnRegion::create(size)?;
+        let (name, key) = (own.region.name.clone(), own.region.key.clone());
         self.registered.lock().insert(name.clone());
         let in_use = InUse(self, &name);
         let request = SystemSharedMemoryRegisterRequest { name: name.clone(), key, offset: 0, byte_size: size };
@@ -125,7 +133,7 @@ impl OverSharedMemory {
             Status::new(code, format!("{needs}: {}", refusal.message()))
         })?;
         mem::forget(in_use);
-        own.find(&name)
+        Ok(own)
     }
 
     /// A name that cannot be given back now is tried again when the client is closed.
@@ -145,25 +153,6 @@ fn is_about(failure: &Status, region: &Region) -> bool {
     failure.code() == Code::NotFound && failure.message().contains(&region.name)
 }
 
-struct NamedFile(String);
-
-impl NamedFile {
-    fn create(name: &str, size: u64) -> Result<Self> {
-        let (path, mut options) = (format!("/dev/shm/{name}"), File::options());
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let failure = |error| Status::failed_precondition(format!("cannot make shared memory in /dev/shm: {error}"));
-        let (file, named) = (options.write(true).create_new(true).open(&path).map_err(failure)?, Self(path));
-        file.set_len(size).map_err(failure).map(|()| named)
-    }
-}
-
-impl Drop for NamedFile {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
-    }
-}
-
 fn place(region: &Region, offset: u64, len: u64) -> Parameters {
     let numbers = [(OFFSET, offset), (BYTE_SIZE, len)];
     let numbers = numbers.map(|(key, number)| (key.to_owned(), Parameter::Int(number as i64)));
@@ -175,21 +164,23 @@ fn output_offset(index: usize) -> u64 {
     SLOT_BYTES * (2 + index as u64)
 }
 
-/// Those that are wanted, and whose size a reply's shape will tell.
+/// Those that are wanted, and whose size a reply's shape will tell. A parameter may change an output's form.
 fn placed_outputs<'a>(declared: &'a [TensorSpec], header: &Header) -> Vec<&'a String> {
     let sized = declared.iter().filter(|spec| spec.dtype.is_some_and(|dtype| dtype != DType::String));
-    sized.map(|spec| &spec.name).filter(|name| header.outputs.is_empty() || header.outputs.contains(name)).collect()
+    let names = sized.map(|spec| &spec.name).filter(|&name| !header.output_parameters.contains_key(name));
+    names.filter(|name| header.outputs.is_empty() || header.outputs.contains(name)).collect()
 }
 
-async fn infer(call: &ClientCall, request: &Request, declared: &[TensorSpec], region: &Arc<Region>) -> Result<Answer> {
+async fn infer(call: &ClientCall, request: &Request, declared: &[TensorSpec], own: &mut OwnRegion) -> Result<Answer> {
+    let region = &own.region.clone();
     let (mut header, placed) = (request.header.clone(), placed_outputs(declared, &request.header));
     let slot = |(index, &name): (usize, &&String)| (name.clone(), place(region, output_offset(index), SLOT_BYTES - 1));
-    header.output_parameters = placed.iter().enumerate().map(slot).collect();
+    header.output_parameters.extend(placed.iter().enumerate().map(slot));
     if let (true, Some(parameters)) = (header.outputs.is_empty(), header.output_parameters.values_mut().next()) {
         parameters.insert(ALL_OUTPUTS.into(), Parameter::Bool(true));
         header.outputs = declared.iter().map(|spec| spec.name.clone()).collect();
     }
-    let inputs = write_inputs(&request.inputs, mem::take(&mut header.input_parameters), region)?;
+    let inputs = write_inputs(&request.inputs, mem::take(&mut header.input_parameters), own)?;
     let request = Request { header, inputs: Arrays::new(), typed: request.typed };
     // Two messages, one after the other, read as one.
     let tensors = ModelInferRequest { inputs, ..Default::default() }.encode_to_vec();
@@ -219,16 +210,16 @@ async fn infer(call: &ClientCall, request: &Request, declared: &[TensorSpec], re
 fn write_inputs(
     inputs: &Arrays,
     mut parameters: BTreeMap<String, Parameters>,
-    region: &Arc<Region>,
+    own: &mut OwnRegion,
 ) -> Result<Vec<InferInputTensor>> {
     let mut end: u64 = 0;
     let write = |(name, array): &(String, Array)| {
         let datatype = type_of(array.dtype).map_err(|error| unsendable(error.in_tensor("input", name)))?.code.into();
         let (raw, offset) = (raw_bytes(array), end.next_multiple_of(ALIGNMENT));
         end = offset + raw.len() as u64;
-        Span::new(region.clone(), offset, raw.len() as u64)?.write(&raw)?;
+        own.write(offset, &raw)?;
         let given = parameters.remove(name).unwrap_or_default().into_iter();
-        let parameters = given.chain(place(region, offset, raw.len() as u64)).map(|(key, parameter)| {
+        let parameters = given.chain(place(&own.region, offset, raw.len() as u64)).map(|(key, parameter)| {
             let parameter_choice = match parameter {
                 Parameter::Text(text) => Some(ParameterChoice::StringParam(text)),
                 Parameter::Int(number) => Some(ParameterChoice::Int64Param(number)),

@@ -42,6 +42,10 @@ impl Remote for OverGrpc {
         })
     }
 
+    fn can_ask_for_dtypes(&self) -> bool {
+        true
+    }
+
     fn describe<'a>(&'a self, call: &'a ClientCall, model: &'a Header) -> RemoteFuture<'a, Description> {
         Box::pin(async {
             let mut reply = metadata(call, model).await?;

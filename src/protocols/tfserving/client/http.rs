@@ -2,6 +2,7 @@
 //! those come from the model's metadata.
 
 use bytes::Bytes;
+use http::HeaderMap;
 
 use super::replies::{classes, dtype_of, examples_of, is_callable, method_of};
 use crate::client::{ClientCall, HttpRequest};
@@ -14,8 +15,8 @@ use crate::protocols::common::client::{
     model_path, parameters_json, ready_if, unsendable,
 };
 use crate::protocols::common::http::{JSON, writing_cost};
-use crate::protocols::tfserving::PREDICT;
 use crate::protocols::tfserving::metadata::SIGNATURE_DEF;
+use crate::protocols::tfserving::{PREDICT, fingerprint};
 use crate::scheduler::Method;
 use crate::schema::tfserving::tensorflow::feature::Kind as FeatureList;
 use crate::schema::tfserving::tensorflow::{DataType, Example};
@@ -33,14 +34,22 @@ pub struct OverHttp {
 }
 
 impl OverHttp {
-    async fn declared_outputs(&self, call: &ClientCall, model: &Header) -> Result<Vec<TensorSpec>> {
-        let signatures = match self.signatures.get(model_path(ROOT, model, ""), signatures(call, model)).await {
+    async fn declared_outputs(&self, call: &ClientCall, model: &Header, is_stale: bool) -> Result<Vec<TensorSpec>> {
+        let (key, fetch) = (model_path(ROOT, model, ""), signatures(call, model));
+        let known = match is_stale {
+            true => self.signatures.refresh(&key, fetch).await,
+            false => self.signatures.get(&key, fetch).await,
+        };
+        let signatures = match known {
             // A gateway may let only predictions through. If the model is missing, that call will say so.
             Err(failure) if matches!(failure.code(), Code::NotFound | Code::Unimplemented) => return Ok(Vec::new()),
             found => found?,
         };
-        let name = if model.signature.is_empty() { DEFAULT_SIGNATURE } else { &model.signature };
-        Ok(signatures.iter().find(|found| found.name == name).map(|found| found.outputs.clone()).unwrap_or_default())
+        let is_called = |found: &&Signature| match &*model.signature {
+            "" => found.name == DEFAULT_SIGNATURE || signatures.len() == 1,
+            name => found.name == name,
+        };
+        Ok(signatures.iter().find(is_called).map(|found| found.outputs.clone()).unwrap_or_default())
     }
 }
 
@@ -52,11 +61,20 @@ impl Remote for OverHttp {
             request.check(PREDICT.format)?;
             request.header.parameters = parameters;
             let body = unblocking(writing_cost(&request.inputs), || write_inputs(&request)).map_err(unsendable)?;
-            let declared = self.declared_outputs(call, &request.header).await?;
+            let declared = self.declared_outputs(call, &request.header, false).await?;
             let RawReply { headers, body } = post(call, &request.header, ":predict", body).await?;
-            let read = || read_outputs(&body, &declared, &mut Allowance::new(call.limit(), &mut Lease::default()));
-            let outputs = unblocking(body.len(), read).map_err(status::unreadable)?;
-            Answer { header: Header::default(), outputs, metadata: headers }.pick(&request.header.outputs)
+            let read = |declared: &[TensorSpec]| {
+                let read = || read_outputs(&body, declared, &mut Allowance::new(call.limit(), &mut Lease::default()));
+                unblocking(body.len(), read).map_err(status::unreadable)
+            };
+            let mut outputs = read(&declared);
+            if !is_current(&declared, &headers, &outputs, &request.header.outputs)
+                && let Ok(fresh) = self.declared_outputs(call, &request.header, true).await
+                && fresh != declared
+            {
+                outputs = read(&fresh);
+            }
+            Answer { header: Header::default(), outputs: outputs?, metadata: headers }.pick(&request.header.outputs)
         })
     }
 
@@ -95,6 +113,18 @@ impl Remote for OverHttp {
             Ok(Answer { header: Header::default(), outputs, metadata: reply.headers })
         })
     }
+}
+
+/// Whether a reply looks as if the model still has the `declared` outputs. Only our server says so for certain.
+fn is_current(declared: &[TensorSpec], headers: &HeaderMap, outputs: &Result<Arrays>, wanted: &[String]) -> bool {
+    if let Some(stated) = headers.get(fingerprint::HEADER) {
+        return *stated == fingerprint::of(declared.iter().map(|spec| (&*spec.name, spec.dtype)));
+    }
+    outputs.as_ref().is_ok_and(|outputs| {
+        let is_declared = |(name, _): &(String, _)| declared.iter().any(|spec| spec.name == *name);
+        (declared.is_empty() || outputs.iter().all(is_declared))
+            && wanted.iter().all(|name| outputs.iter().any(|(found, _)| found == name))
+    })
 }
 
 async fn post(call: &ClientCall, model: &Header, verb: &str, body: Vec<u8>) -> Result<RawReply> {

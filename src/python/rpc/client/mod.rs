@@ -2,6 +2,7 @@
 
 mod grpc;
 mod inputs;
+mod local;
 mod options;
 mod pending;
 mod results;
@@ -16,15 +17,19 @@ use pyo3::types::PyDict;
 use tokio::runtime::{Handle, Runtime};
 
 pub use grpc::{GrpcCall, GrpcChannel};
+pub use local::{LocalCall, LocalClient};
 use options::{CallOptions, ChannelOptions};
 use pending::Engine;
 pub use pending::Pending;
 use results::Outcome;
 
 use super::headers::header_map;
+use super::literals::takes_declared_dtype;
+use super::model::duration;
 use super::process::{ThisProcess, process_id};
-use crate::client::{Channel, ClientCall, Driver};
-use crate::protocols::common::client::{RemoteOptions, Request, Session};
+use crate::client::{Channel, ClientCall, Driver, HttpRequest, Transport};
+use crate::codec::Direction;
+use crate::protocols::common::client::{Load, RemoteOptions, Request, Session};
 use crate::scheduler::Method;
 use crate::transport::{Compression, start_runtime};
 
@@ -85,17 +90,19 @@ impl Client {
             ClientCall { compression, ..ClientCall::new(channel, header_map(headers)?, timeout, wait_for_ready) };
         // A blocking caller cannot change its arrays meanwhile, so large ones are sent from where they lie.
         let may_borrow = method == "predict" && matches!(engine, Engine::Callers(_));
-        let (inputs, has_borrowed) = inputs::take(inputs, may_borrow)?;
+        let (values, (inputs, has_borrowed)) = (inputs, inputs::take(inputs, may_borrow)?);
+        let literals: Vec<_> = (0..inputs.len())
+            .filter(|&at| takes_declared_dtype(values, &inputs[at].0, inputs[at].1.dtype, Direction::Request))
+            .collect();
         call.loans = has_borrowed.then(Arc::default);
         let (request, loans) = (Request { header, inputs, typed }, call.loans.clone());
         let outcome = match method {
             "stream" => {
-                let replies = Session::stream(call, request);
-                let replies =
-                    replies.ok_or_else(|| PyValueError::new_err("stream needs a client with transport=\"grpc\""))?;
+                check_can_stream(&call)?;
+                let replies = session.stream(call, request, literals);
                 return Ok(Pending::of_many(engine, replies.map_ok(Outcome::Outputs).boxed()));
             }
-            "predict" => async move { session.predict(&call, request).await.map(Outcome::Outputs) }.boxed(),
+            "predict" => async move { session.predict(&call, request, &literals).await.map(Outcome::Outputs) }.boxed(),
             "classify" | "regress" => {
                 let method = if method == "classify" { Method::Classify } else { Method::Regress };
                 async move { session.classify_or_regress(&call, method, request).await.map(Outcome::Outputs) }.boxed()
@@ -113,8 +120,50 @@ impl Client {
         Ok(Pending::of_one(engine, outcome, loans))
     }
 
+    /// The body of the reply to a GET. The client's transport must be HTTP.
+    fn get(&self, path: String, options: &Bound<'_, PyDict>) -> PyResult<Pending> {
+        let Open { channel, engine, .. } = self.0.lock().get("client")?.clone();
+        let CallOptions { headers, timeout, .. } = CallOptions::read(options)?;
+        let call = ClientCall::new(channel, header_map(headers)?, timeout, false);
+        let body = async move { Ok(Outcome::Message(call.within(call.fetch(HttpRequest::get(path))).await?.body)) };
+        Ok(Pending::of_one(engine, body, None))
+    }
+
+    /// Repeats `requests`, which are pairs of inputs and options. The first one's metadata and timeout are for all.
+    fn load(
+        &self,
+        requests: Vec<(Bound<'_, PyAny>, Bound<'_, PyDict>)>,
+        is_stream: bool,
+        callers: usize,
+        seconds: f64,
+        keep: (usize, usize),
+    ) -> PyResult<Pending> {
+        let Open { session, compression, channel, engine } = self.0.lock().get("client")?.clone();
+        let (_, first) = requests.first().ok_or_else(|| PyValueError::new_err("a load needs a request"))?;
+        let CallOptions { headers, timeout, .. } = CallOptions::read(first)?;
+        let call = ClientCall { compression, ..ClientCall::new(channel, header_map(headers)?, None, false) };
+        if is_stream {
+            check_can_stream(&call)?;
+        }
+        let request = |(inputs, options): &(Bound<PyAny>, Bound<PyDict>)| {
+            let CallOptions { header, typed, .. } = CallOptions::read(options)?;
+            Ok(Request { header, inputs: inputs::take(inputs, false)?.0, typed })
+        };
+        let requests = requests.iter().map(request).collect::<PyResult<_>>()?;
+        let timeout = timeout.and_then(|seconds| duration(seconds).ok());
+        let load = Load { requests, is_stream, callers, duration: duration(seconds)?, timeout, keep };
+        Ok(Pending::of_one(engine, load.run(session, call).map(|report| Ok(Outcome::Load(report))), None))
+    }
+
     fn close(&self) {
         let open = self.0.lock().take();
         drop(open);
+    }
+}
+
+fn check_can_stream(call: &ClientCall) -> PyResult<()> {
+    match call.channel.settings.transport {
+        Transport::Grpc => Ok(()),
+        Transport::Http => Err(PyValueError::new_err("stream needs a client with transport=\"grpc\"")),
     }
 }

@@ -84,6 +84,7 @@ impl CallOptions {
                 "id" => header.id = value.extract()?,
                 "parameters" => header.parameters = value.extract()?,
                 "input_parameters" => header.input_parameters = value.extract()?,
+                "output_parameters" => header.output_parameters = value.extract()?,
                 "typed" => read.typed = value.extract()?,
                 "metadata" => read.headers = value.extract()?,
                 "timeout" => read.timeout = value.extract()?,

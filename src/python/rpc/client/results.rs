@@ -6,13 +6,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use bytes::Bytes;
 use http::HeaderMap;
+use numpy::PyArray1;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use pyo3::{IntoPyObjectExt, intern, prelude::*};
 
 use crate::client::Progress;
 use crate::codec::Direction;
-use crate::protocols::common::client::{Answer, Description, TensorSpec, Unsendable};
+use crate::protocols::common::client::{Answer, Description, Report, TensorSpec, Unsendable};
 use crate::python::bytes_object::new_bytes;
 use crate::python::errors::{Failure, encode_error};
 use crate::python::rpc::arrays::to_numpy;
@@ -21,7 +22,7 @@ use crate::transport::{Result, Status};
 
 const RESULTS: &str = "tensorwire._client.results";
 /// These say how a reply travelled, and are no part of its metadata.
-const TRANSPORT_HEADERS: [&str; 10] = [
+const TRANSPORT_HEADERS: [&str; 11] = [
     "connection",
     "content-encoding",
     "content-length",
@@ -31,6 +32,7 @@ const TRANSPORT_HEADERS: [&str; 10] = [
     "grpc-message",
     "grpc-status",
     "keep-alive",
+    "tensorwire-outputs",
     "transfer-encoding",
 ];
 
@@ -40,6 +42,7 @@ pub enum Outcome {
     Description(Description),
     Message(Bytes),
     Progress(Progress),
+    Load(Report),
     Flag(bool),
     Done,
 }
@@ -50,6 +53,7 @@ pub fn to_python(py: Python<'_>, outcome: Option<Result<Outcome>>) -> PyResult<B
         Some(Ok(Outcome::Description(description))) => model_info(py, description),
         Some(Ok(Outcome::Message(message))) => new_bytes(py, &message),
         Some(Ok(Outcome::Progress(progress))) => progress_tuple(py, progress),
+        Some(Ok(Outcome::Load(report))) => report_tuple(py, report),
         Some(Ok(Outcome::Flag(flag))) => flag.into_bound_py_any(py),
         Some(Ok(Outcome::Done)) | None => Ok(py.None().into_bound(py)),
         Some(Err(failure)) => Err(exception(py, &failure)?),
@@ -76,6 +80,16 @@ fn outputs(py: Python<'_>, Answer { header, outputs, metadata }: Answer) -> PyRe
         outputs.setattr(intern!(py, "metadata"), metadata)?;
     }
     Ok(outputs)
+}
+
+fn report_tuple(py: Python<'_>, report: Report) -> PyResult<Bound<'_, PyAny>> {
+    let arrays = |outputs| to_numpy(py, outputs, Direction::Response).map_err(Failure::while_decoding);
+    let answers = report
+        .answers
+        .into_iter()
+        .map(|(request, replies)| Ok((request, replies.into_iter().map(arrays).collect::<PyResult<Vec<_>>>()?)));
+    let (answers, latencies) = (answers.collect::<PyResult<Vec<_>>>()?, PyArray1::from_vec(py, report.latencies));
+    (report.elapsed.as_secs_f64(), latencies, report.failures, answers).into_bound_py_any(py)
 }
 
 fn progress_tuple(py: Python<'_>, Progress { headers, reply, status, .. }: Progress) -> PyResult<Bound<'_, PyAny>> {
@@ -109,7 +123,7 @@ fn metadata_of<'py>(py: Python<'py>, headers: &HeaderMap) -> PyResult<Option<Bou
     FROM_HEADERS.import(py, "tensorwire._rpc.metadata", "from_headers")?.call1((pairs,)).map(Some)
 }
 
-fn exception(py: Python<'_>, failure: &Status) -> PyResult<PyErr> {
+pub fn exception(py: Python<'_>, failure: &Status) -> PyResult<PyErr> {
     if let Some(Unsendable(error)) = failure.source().and_then(|cause| cause.downcast_ref()) {
         return Ok(encode_error(error.clone()));
     }

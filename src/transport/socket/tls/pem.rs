@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use crate::transport::without_bom;
+
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 #[derive(Clone, PartialEq)]
@@ -19,9 +21,8 @@ pub struct PemFile {
 }
 
 impl PemFile {
-    /// Windows tools start a file with a byte order mark.
     fn text(&self) -> &[u8] {
-        self.contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.contents)
+        without_bom(&self.contents)
     }
 
     fn certificates(&self, option: &str) -> Result<Vec<CertificateDer<'static>>> {

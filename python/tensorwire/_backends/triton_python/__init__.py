@@ -1,0 +1,1 @@
+"""Triton's Python back end. `backend` and `handler` run in the server, and `instance` and `utils` in its workers."""

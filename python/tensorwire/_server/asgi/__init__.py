@@ -1,0 +1,1 @@
+"""ASGI apps that are mounted on a server."""
