@@ -18,13 +18,12 @@ RESULTS = Path(__file__).parent / "results"
 
 @dataclass
 class Table:
-    """`method` is printed under the title. `chart` maps a label to a speed ratio for the README's chart."""
+    """`method` is printed under the title."""
 
     title: str
     method: str
     columns: list[str]
     rows: list[list[str]] = field(default_factory=list)
-    chart: dict[str, float] = field(default_factory=dict)
 
     def add(self, *cells: str) -> None:
         self.rows.append(list(cells))

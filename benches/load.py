@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 GRPC = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
@@ -103,6 +104,22 @@ def take_turns(measures: Mapping[str, Callable[[], float]], rounds: int = 5) -> 
     """Each one's median. They take turns, so that noise hits all alike."""
     samples = [{name: measure() for name, measure in measures.items()} for _ in range(rounds)]
     return {name: statistics.median(sample[name] for sample in samples) for name in measures}
+
+
+def rates_and_costs(
+    servers: Mapping[str, tuple[Load, Callable[[], float]]], rounds: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """For each server's load and CPU clock: the medians of its calls per second, and of its CPU time for each call."""
+    costs: dict[str, list[float]] = {name: [] for name in servers}
+
+    def turn(name: str) -> float:
+        load, cpu_seconds = servers[name]
+        before, rate = cpu_seconds(), load.rate()
+        costs[name].append((cpu_seconds() - before) / load.calls)
+        return rate
+
+    rates = take_turns({name: partial(turn, name) for name in servers}, rounds)
+    return rates, {name: statistics.median(samples) for name, samples in costs.items()}
 
 
 def _find(pattern: str, text: str) -> str:

@@ -34,11 +34,6 @@ TFSERVING_CASES = [
     ("float16[64,4096] in `half_val`", HALVES, True),
     ("10,000 short strings", STRINGS, True),
 ]
-CHARTED = {
-    ("decode", "float32[1,3,224,224] raw"): "Decode an image request, over upb",
-    ("decode", "3 x int64[32,512] token ids in `int64_val`"): "Decode token ids, over upb",
-    ("encode", "float32[1,4] raw"): "Encode a tiny request, over upb",
-}
 
 
 def check_equal(found: Arrays, expected: Arrays) -> None:
@@ -82,8 +77,6 @@ def tfserving_tables() -> list[Table]:
             copies = figure(times["copies"]) if arrays is IMAGE or arrays is BATCH else ""
             extra = [copies] if table is encoding else []
             table.add(label, duration(ours), duration(upb), ratio(upb / ours), duration(theirs), *extra)
-            if (verb, label) in CHARTED:
-                table.chart[CHARTED[verb, label]] = upb / ours
     return [decoding, encoding]
 
 
@@ -180,7 +173,7 @@ def layouts_table() -> Table:
 
 def growth_table() -> Table:
     table = Table(
-        "Growth",
+        "Growth in the codec",
         "TensorFlow Serving requests at a usual size and at ten times that. Each cell is the larger over the smaller; "
         "memory is the peak that `tracemalloc` sees. One image is copied within the CPU's cache, and ten are not.",
         ["Request", "Decode time", "Decode memory", "Encode time", "Encode memory"],

@@ -16,7 +16,6 @@ from harness import Table, duration, figure, ratio, save
 from message_models import convert_to_mil, onnx_model
 
 Jobs = Iterator[tuple[str, Callable[[], object]]]
-LOAD_AND_SAVE = "load and save all-MiniLM-L6-v2, 90 MB"
 PROCESSES = 15
 
 
@@ -25,7 +24,7 @@ def onnx_jobs(path: str) -> Jobs:
     import onnx
     from onnx import compose, shape_inference, version_converter
 
-    yield LOAD_AND_SAVE, lambda: onnx.save(onnx.load(path), "copy.onnx")
+    yield "load and save all-MiniLM-L6-v2, 90 MB", lambda: onnx.save(onnx.load(path), "copy.onnx")
     yield "load and check it", lambda: onnx.checker.check_model(onnx.load(path))
     yield "load it and infer shapes", lambda: shape_inference.infer_shapes(onnx.load(path))
     yield "load it and convert its version", lambda: version_converter.convert_version(onnx.load(path), 17)
@@ -118,8 +117,6 @@ def compare(package: str, path: str) -> Table:
         )
         speed_up = times[0] / times[1]
         table.add(label, *map(duration, times), ratio(speed_up), *(f"{figure(peak / 1e6)} MB" for peak in peaks))
-        if label == LOAD_AND_SAVE:
-            table.chart["Load and save with unmodified onnx, over upb"] = speed_up
     return table
 
 

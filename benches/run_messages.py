@@ -165,15 +165,12 @@ def comparable(result: Any, parse: Any) -> Any:
     return result.tobytes() if isinstance(result, np.ndarray) else result
 
 
-def compare(table: Table, jobs: dict[str, Job], parse: Any = None, repeats: int = 1) -> dict[str, float]:
-    speed_ups = {}
+def compare(table: Table, jobs: dict[str, Job], parse: Any = None, repeats: int = 1) -> None:
     for label, job in jobs.items():
         calls = {"upb": job(UPB), "ours": job(OURS)}
         assert comparable(calls["upb"](), parse) == comparable(calls["ours"](), parse), label
         times = race(calls, rounds=15)
-        speed_ups[label] = times["upb"] / times["ours"]
-        table.add(label, *(duration(times[name] / repeats) for name in calls), ratio(speed_ups[label]))
-    return speed_ups
+        table.add(label, *(duration(times[name] / repeats) for name in calls), ratio(times["upb"] / times["ours"]))
 
 
 MEASURE_MEMORY = """
@@ -240,12 +237,8 @@ def speed_tables(models: list[tuple[str, str, bytes, Any, Any]]) -> list[Table]:
     count = len(operations(Program.FromString(models[0][2])))
     method = f"A MIL program of {count:,} operations from coremltools, and an ONNX graph of 5,000 nodes."
     whole = Table("Drop-in messages", method, COLUMNS)
-    speed_ups = {}
     for model in models:
-        speed_ups |= compare(whole, model_jobs(*model), getattr(UPB, model[1]).FromString)
-    whole.chart = {
-        "Parse, edit and serialize a MIL program, over upb": speed_ups["MIL: parse, edit one field, serialize"]
-    }
+        compare(whole, model_jobs(*model), getattr(UPB, model[1]).FromString)
     tiny, image = np.ones((1, 4), np.float32), np.ones((1, 3, 224, 224), np.float32)
     ids = np.random.default_rng(0).integers(0, 30_000, (3, 32 * 512))
     tokens = UPB.PredictRequest(

@@ -15,7 +15,7 @@ import numpy as np
 from harness import Table, duration, figure, ratio, save
 from huggingface_hub import hf_hub_download
 from kserve_load import FUNCTION, Arrays, Callers, over_socket, peers, serving, through_shared_memory
-from load import Load, take_turns
+from load import Load, rates_and_costs
 from servers import model as function
 
 OURS = "tensorwire"
@@ -123,27 +123,18 @@ def socket_loads(entrants: Iterable[Entrant], subject: Subject, callers: Callers
     }
 
 
-def race(table: Table, label: str, loads: Mapping[Entrant, Load], seconds: float) -> float:
-    """Add a row of rates and one of CPU time, and return our lead. A first turn picks each server's setting."""
+def race(table: Table, label: str, loads: Mapping[Entrant, Load], seconds: float) -> None:
+    """Add a row of rates and one of CPU time. A first turn picks each server's setting."""
     trials = {entrant: load.rate(seconds) for entrant, load in loads.items()}
     best = {entrant.server: entrant for entrant in sorted(trials, key=trials.__getitem__)}
-    costs: dict[str, list[float]] = {server: [] for server in best}
-
-    def turn(entrant: Entrant) -> float:
-        before, rate = entrant.running.cpu_seconds(), loads[entrant].rate()
-        costs[entrant.server].append((entrant.running.cpu_seconds() - before) / loads[entrant].calls)
-        return rate
-
-    rates = take_turns({server: partial(turn, entrant) for server, entrant in best.items()}, rounds=3)
+    rates, cpu = rates_and_costs({server: (loads[each], each.running.cpu_seconds) for server, each in best.items()}, 3)
     lead = rates[OURS] / max(rate for server, rate in rates.items() if server != OURS)
     cells = {server: f"{figure(rates[server])} ({best[server].setting})".removesuffix(" ()") for server in best}
     table.add(label, *(cells.get(server, "not offered") for server in SERVERS), ratio(lead))
-    cpu = {server: statistics.median(samples) for server, samples in costs.items()}
     saving = min(cost for server, cost in cpu.items() if server != OURS) / cpu[OURS]
     table.add(
         "CPU for each call", *(duration(cpu[server]) if server in cpu else "" for server in SERVERS), ratio(saving)
     )
-    return lead
 
 
 def functions(folder: Path, seconds: float) -> Table:
@@ -159,19 +150,15 @@ def functions(folder: Path, seconds: float) -> Table:
     tiny, image, batch = (function_subject(folder, shape) for shape in [(1, 4), (1, 3, 224, 224), (32, 3, 224, 224)])
     with ExitStack() as stack:
         loads = socket_loads(enter(stack, tiny, unbatched + batched), tiny, (4, 8))
-        table.chart["Serve tiny calls, over Triton, MLServer and KServe"] = race(
-            table, "float32[1,4]; 4 x 8", loads, seconds
-        )
+        race(table, "float32[1,4]; 4 x 8", loads, seconds)
     with ExitStack() as stack:
         entrants = enter(stack, image, unbatched + batched[:1])
-        lead = race(table, "float32[1,3,224,224]; 4 x 2", socket_loads(entrants, image, (4, 2)), seconds)
-        table.chart["Serve an image, over the same"] = lead
+        race(table, "float32[1,3,224,224]; 4 x 2", socket_loads(entrants, image, (4, 2)), seconds)
         entrants = [each for each in entrants if not each.setting.rows]
         race(table, "float32[32,3,224,224]; 2 x 1", socket_loads(entrants, batch, (2, 1)), seconds)
         share = partial(through_shared_memory, stack, x=batch.inputs["x"], y=batch.expected["y"], callers=(2, 1))
         loads = {each: share(each.running.grpc, each.model) for each in entrants if each.server in (OURS, "Triton")}
-        lead = race(table, "the same, through shared memory", loads, seconds)
-        table.chart["Serve 19 MB through shared memory, over Triton"] = lead
+        race(table, "the same, through shared memory", loads, seconds)
     return table
 
 
@@ -188,8 +175,7 @@ def onnx_models(subject: Subject, seconds: float) -> Table:
         entrants = enter(stack, subject, settings)
         for label, rows in (("none", 0), ("up to 8 rows", 8)):
             loads = socket_loads([each for each in entrants if each.setting.rows == rows], subject, (4, 4))
-            lead = race(table, label, loads, seconds)
-    table.chart["Serve MiniLM in batches, over Triton and MLServer"] = lead
+            race(table, label, loads, seconds)
     return table
 
 

@@ -68,8 +68,8 @@ def variants(arrays: list[NDArray[Any]]) -> Table:
     names = [name for name in SERVERS if name.startswith(OURS)]
     table = Table(
         "What the server's choices cost",
-        "Calls per second as above, and as a share of the first column.",
-        ["Request", "As above", *(name[len(OURS) + 2].upper() + name[len(OURS) + 3 :] for name in names[1:])],
+        "Calls per second in the [gRPC benchmark](performance.md#grpc-throughput), and as a share of the default.",
+        ["Request", "Default", *(name[len(OURS) + 2].upper() + name[len(OURS) + 3 :] for name in names[1:])],
     )
     with ExitStack() as stack:
         servers = [stack.enter_context(running(*server_command(name), stderr=subprocess.DEVNULL)) for name in names]

@@ -11,6 +11,7 @@ import http.client
 import json
 import os
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -20,7 +21,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import grpc
 import numpy as np
@@ -29,9 +30,11 @@ from harness import Table, duration, figure, race, save
 from load import GRPC, Load, framed, running
 from numpy.random import Generator
 from numpy.typing import NDArray
+from run_triton_repository import SERVERS, megabytes, write_repository
 from servers import METHOD
+from torch_server import PYTHON, serving_torch
 
-MODELS = ["plain", "async", "batched"]
+MODELS = ["plain", "async", "batched", "pipeline", "processes"]
 SERVE = [sys.executable, __file__, "serve"]
 PROTOCOLS = ["tfserving", "onnx", "mmdeploy", "kserve"]
 ROUNDS = 10
@@ -44,6 +47,16 @@ http {{
     access_log off; client_max_body_size 0; client_body_temp_path {folder}; keepalive_requests 20;
     server {{ listen 127.0.0.1:{port} http2; location / {{ grpc_pass 127.0.0.1:{upstream}; }} }}
 }}"""
+EXPORT = """
+import sys, torch
+
+class Double(torch.nn.Module):
+    def forward(self, x):
+        return {"y": x * 2}
+
+sizes = {"x": {0: torch.export.Dim("rows"), 1: torch.export.Dim("width")}}
+torch.export.save(torch.export.export(Double(), (torch.ones(2, 4),), dynamic_shapes=sizes), sys.argv[1])
+"""
 
 
 class Mallinfo(ctypes.Structure):
@@ -58,19 +71,29 @@ def usage(inputs: object) -> dict[str, int]:
     return {"malloc": mapped + in_heaps, "objects": sys.getallocatedblocks()}
 
 
-def serve(models: int, port: int) -> None:
-    def double(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        if (inputs["x"] < 0).any():
-            raise tw.RpcError("OUT_OF_RANGE", "negative")
-        return {"y": inputs["x"] * 2}
+def double(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    if (inputs["x"] < 0).any():
+        raise tw.RpcError("OUT_OF_RANGE", "negative")
+    return {"y": inputs["x"] * 2}
 
+
+def serve(models: int, port: int) -> None:
     async def double_async(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         await asyncio.sleep(0.001)
         return double(inputs)
 
+    async def pipeline(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        return await server.predict_async(inputs, model="relay")
+
     def count(inputs: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]]]:
         for number in range(inputs["count"].item()):
             yield {"y": inputs["x"] + number}
+
+    async def echo_body(scope: dict[str, Any], receive: Any, send: Any) -> None:
+        if scope["type"] == "http":
+            await send({"type": "http.response.start", "status": 200})
+            while (message := await receive())["type"] == "http.request":
+                await send(message | {"type": "http.response.body"})
 
     def reload() -> None:
         while not time.sleep(0.05):
@@ -80,8 +103,12 @@ def serve(models: int, port: int) -> None:
     server.add_model("plain", double, workers=2, default=True)
     server.add_model("async", double_async)
     server.add_model("batched", double, max_batch_size=16, max_batch_delay=0.001)
+    server.add_model("processes", double, processes=2)
+    server.add_model("pipeline", pipeline)
+    server.add_model("relay", lambda inputs: server.predict(inputs, model="plain"), workers=2)
     server.add_model("count", count, workers=64)
     server.add_model("usage", usage)
+    server.mount("/app", echo_body)
     echo = {"Each": grpc.stream_stream_rpc_method_handler(lambda requests, _: requests)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("soak.Echo", echo)])
     for number in range(models):
@@ -104,7 +131,7 @@ def proxy(upstream: int) -> Iterator[int]:
 class Traffic:
     """Each method is one kind of call. It raises if the server does anything but the right thing."""
 
-    def __init__(self, port: int, proxy_port: int, random: Generator) -> None:
+    def __init__(self, port: int, proxy_port: int, repository: str, torch: str, random: Generator) -> None:
         self.port, self.random, self.address = port, random, f"127.0.0.1:{port}"
         self.clients = [
             tw.Client(self.address, name, compression=mode) for name in PROTOCOLS for mode in (None, "gzip")
@@ -112,6 +139,8 @@ class Traffic:
         channel = grpc.insecure_channel(self.address)
         self.stock, self.echo = channel.unary_unary(METHOD), channel.stream_stream(ECHO)
         self.sharing = tw.Client(self.address, "kserve", shared_memory=True)
+        self.repository = tw.Client(repository, "kserve")
+        self.torch = tw.Client(torch)
         self.proxied = tw.Client(f"127.0.0.1:{proxy_port}", "kserve")
 
     def array(self, widths: tuple[int, ...] = (4, 4, 1000, 100_000)) -> NDArray[Any]:
@@ -142,6 +171,19 @@ class Traffic:
         x = self.array((4, 1000))
         assert self.post(json.dumps({"inputs": {"x": x.tolist()}}).encode()) == (200, {"outputs": (x * 2).tolist()})
 
+    def plain_records(self) -> None:
+        x, url = self.array((4, 1000)), f"http://{self.address}/models/{self.model()}?from=soak"
+        with urlopen(url, json.dumps([{"x": row} for row in x.tolist()]).encode()) as reply:
+            assert json.load(reply) == [{"y": row} for row in (x * 2).tolist()]
+
+    def form_to_events(self) -> None:
+        x, part = self.array((4, 1000)), '--B\r\nContent-Disposition: form-data; name="{}"\r\n\r\n{}\r\n'
+        body = (part.format("x", x.tolist()) + part.format("count", 5) + "--B--").encode()
+        headers = {"content-type": "multipart/form-data; boundary=B"}
+        with urlopen(Request(f"http://{self.address}/models/count", body, headers)) as reply:
+            events = [json.loads(line.removeprefix(b"data: ")) for line in reply if line.strip()]
+        assert events == [{"y": (x + number).tolist()} for number in range(5)]
+
     def stream(self) -> None:
         x = self.array((4, 1000))
         replies = self.clients[-2].stream({"x": x, "count": 20}, model="count", timeout=60)
@@ -157,10 +199,27 @@ class Traffic:
         messages = [self.array().tobytes() for _ in range(3)]
         assert list(self.echo(iter(messages), timeout=60)) == messages
 
+    def mounted_app(self) -> None:
+        with urlopen(
+            f"http://{self.address}/app", body := self.array((4, 1000, 10_000)).tobytes(), timeout=60
+        ) as response:
+            assert response.read() == body
+        with socket.create_connection(("127.0.0.1", self.port)) as peer:
+            peer.sendall(b"POST /app HTTP/1.1\r\ncontent-length: 2000000\r\n\r\n" + body[:1000])
+            assert peer.recv(12) == b"HTTP/1.1 200"
+
     def shared_memory(self) -> None:
         assert np.array_equal(
             self.sharing.predict({"x": (x := self.array())}, model=self.model(), timeout=60)["y"], x * 2
         )
+
+    def triton_ensemble(self) -> None:
+        x = self.array()
+        outputs = self.repository.predict({"x": x}, model="ensemble", timeout=60)
+        np.testing.assert_array_equal(outputs["y"], x[:, :1000] * 8)
+
+    def torch_file(self) -> None:
+        assert np.array_equal(self.torch.predict({"x": (x := self.array())}, model="net", timeout=60)["y"], x * 2)
 
     def through_nginx(self) -> None:
         assert np.array_equal(
@@ -204,6 +263,7 @@ class Traffic:
         bad = [self.refused_by_handler, self.malformed, self.short_deadline, self.cancelled, self.dropped_connection]
         kinds: list[Callable[[], None]] = [*[self.good_grpc] * 8, *[self.good_json, self.through_nginx] * 2, *bad]
         kinds += [self.stream, self.abandoned_stream, self.servicer_stream, self.shared_memory]
+        kinds += [self.plain_records, self.form_to_events, self.mounted_app, self.triton_ensemble, self.torch_file]
         counts: Counter[str] = Counter()
         while time.monotonic() < until:
             kind = kinds[self.random.integers(len(kinds))]
@@ -214,8 +274,18 @@ class Traffic:
 
 def soak(seconds: float) -> Table:
     counts, samples = Counter[str](), []
-    with running(*SERVE, "0") as server, proxy(server.port) as proxy_port, ThreadPoolExecutor(6) as pool:
-        callers = [Traffic(server.port, proxy_port, np.random.default_rng(seed)) for seed in range(6)]
+    with contextlib.ExitStack() as stack:
+        write_repository(folder := Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        repository = stack.enter_context(SERVERS["tensorwire"](folder))
+        exported = Path(stack.enter_context(tempfile.TemporaryDirectory()), "net.pt2")
+        subprocess.run([PYTHON, "-c", EXPORT, exported], check=True)
+        torch = stack.enter_context(serving_torch([f"net={exported}", "--max-batch-size=16"], "net", exported.parent))
+        server = stack.enter_context(running(*SERVE, "0"))
+        proxy_port, pool = stack.enter_context(proxy(server.port)), stack.enter_context(ThreadPoolExecutor(6))
+        callers = [
+            Traffic(server.port, proxy_port, repository.grpc, torch.grpc, np.random.default_rng(seed))
+            for seed in range(6)
+        ]
         for _ in range(ROUNDS):
             counts = sum(pool.map(Traffic.run, callers, [time.monotonic() + seconds / ROUNDS] * 6), counts)
             loaded = server.megabytes("VmRSS")
@@ -229,6 +299,8 @@ def soak(seconds: float) -> Table:
                     "Python's objects, thousands": held["objects"] / 1000,
                     "Open files": len(os.listdir(f"/proc/{server.pid}/fd")),
                     "Threads": len(os.listdir(f"/proc/{server.pid}/task")),
+                    "MiB of a second server, with Triton's Python models (PSS)": megabytes(repository),
+                    "MiB of a third, with a .pt2 file (PSS)": megabytes(torch),
                 }
             )
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())

@@ -106,8 +106,7 @@ def touch(arrays: Arrays) -> None:
             array.reshape(-1).view(np.uint8)[::4096].max()
 
 
-def compare(table: Table, label: str, format: str, path: Path) -> float:
-    """Add a row, and return our speed over the peer's."""
+def compare(table: Table, label: str, format: str, path: Path) -> None:
     loaders = [f"tensorwire_{format}", f"peer_{format}"]
     ours, theirs = (partial(globals()[loader](), str(path)) for loader in loaders)
     found, expected = ours(), theirs()
@@ -120,7 +119,6 @@ def compare(table: Table, label: str, format: str, path: Path) -> float:
     growth = [int(subprocess.check_output([sys.executable, __file__, loader, path])) for loader in loaders]
     speeds = [duration(times["ours"]), duration(times["theirs"]), ratio(times["theirs"] / times["ours"])]
     table.add(label, *speeds, duration(times["touched"]), *(f"{figure(size / 1e6)} MB" for size in growth))
-    return times["theirs"] / times["ours"]
 
 
 def main() -> None:
@@ -135,8 +133,7 @@ def main() -> None:
     )
     model = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     with tempfile.TemporaryDirectory() as folder:
-        speed = compare(table, "all-MiniLM-L6-v2, ONNX, 90 MB", "onnx", model)
-        table.chart["Open a 90 MB model's weights, over onnx"] = speed
+        compare(table, "all-MiniLM-L6-v2, ONNX, 90 MB", "onnx", model)
         compare(table, "the same, with external data", "onnx", write_external(model, Path(folder, "onnx")))
         halves, quantized = write_packages(Path(folder))
         compare(table, "16 float16 layers, Core ML, 34 MB", "coreml", halves)
