@@ -1,17 +1,24 @@
 site_name: tensorwire
 theme: readthedocs
 nav:
-  - Codec: [codec.md, model-files.md]
-  - Server: [server.md, streaming.md, batching.md, overload.md, servicers.md, grpc.md, triton.md, deployment.md]
-  - Client: client.md
-  - Messages: [migration.md, schemas.md]
-  - Reference: [api.md, limits.md, performance.md, architecture.md]
+  - Start:
+      - Home: index.md
+      - tutorial.md
+  - Tasks: [call-a-server.md, triton.md, tensorflow-serving.md, torchserve.md, fastapi.md, migration.md, production.md]
+  - Writing a model: [server.md, declarations.md, pytorch.md, streaming.md, pipelines.md]
+  - Serving files: [deployment.md, triton-python.md, ensembles.md, triton-extensions.md]
+  - Calling it: [http.md, applications.md, client.md, protocols.md]
+  - Under load: [batching.md, workers.md, tuning.md, overload.md, observability.md]
+  - Tensors: [codec.md, model-files.md]
+  - protobuf and gRPC: [messages.md, schemas.md, grpc.md, servicers.md]
+  - Look-up: [commands.md, api.md, limits.md, performance.md, architecture.md]
 validation:
   omitted_files: warn
   anchors: warn
   links:
     # Pages also link to files of the repository; tests/test_docs.py checks those.
     not_found: info
+hooks: [scripts/mkdocs_hooks.py]
 plugins:
   - search
   - mkdocstrings:

@@ -1,27 +1,30 @@
-"""The Python blocks of each page run, in order, as one program."""
+"""The manual's examples run, and print what it shows."""
 
 import importlib
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from snippets import blocks, needs_torch, run_page
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def program(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL))
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
+# tests/pytorch runs the pages that need torch.
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p) and not needs_torch(p)], ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path):
-    (tmp_path / "snippets.py").write_text(program(page), encoding="utf-8")
-    result = subprocess.run([sys.executable, "snippets.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    run_page(page, tmp_path)
+
+
+def test_a_page_that_shows_another_output_fails(tmp_path):
+    (page := tmp_path / "page.md").write_text("```python\nprint(1)\n```\n\n```text\n2\n```\n")
+    with pytest.raises(AssertionError, match="printed:"):
+        run_page(page, tmp_path)
 
 
 def test_links_lead_somewhere():
@@ -51,3 +54,8 @@ def test_every_public_name_has_a_docstring(name):
             if inspect.isroutine(member) or inspect.isdatadescriptor(member)
         }
     assert not " ".join(name for name, value in public.items() if not value.__doc__)
+
+
+def test_the_page_of_commands_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "scripts/document_commands.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/document_commands.py"
