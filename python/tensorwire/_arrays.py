@@ -29,10 +29,10 @@ def as_array(value: Any) -> NDArray[Any]:
             return _table_as_array(columns)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
-    if isinstance(value, list | tuple | bytes | str) and isinstance(_first_leaf(value), bytes | str):
+    if isinstance(value, list | tuple | bytes | str) and isinstance(first_leaf(value), bytes | str):
         # numpy's string dtypes would drop trailing NULs, and pad each string to the longest.
         return np.array(value, dtype=object)
-    if isinstance(value, list | tuple) and (is_tensor(first := _first_leaf(value)) or as_column(first)):
+    if isinstance(value, list | tuple) and (is_tensor(first := first_leaf(value)) or as_column(first)):
         value = list(map(as_array, value))
     array = np.asarray(value)
     _refuse_gaps(value, array.ndim)
@@ -95,7 +95,7 @@ def _naming(place: str) -> Iterator[None]:
         raise EncodeError(f"{place}: {error}") from None
 
 
-def _first_leaf(value: object) -> object:
+def first_leaf(value: object) -> object:
     for _ in range(_MAX_RANK):
         if not isinstance(value, list | tuple) or not value:
             break

@@ -63,6 +63,11 @@ impl Channel {
     }
 }
 
+/// None for a time beyond the clock's range, such as infinity.
+pub fn deadline_in(seconds: f64) -> Option<Instant> {
+    Instant::now().checked_add(Duration::try_from_secs_f64(seconds.max(0.0)).ok()?)
+}
+
 /// The settings of one call. Dropping a future of one of its methods cancels the request.
 #[derive(Clone)]
 pub struct ClientCall {
@@ -89,8 +94,7 @@ pub(super) struct Replayable {
 impl ClientCall {
     /// `timeout` is in seconds.
     pub fn new(channel: Arc<Channel>, headers: HeaderMap, timeout: Option<f64>, wait_for_ready: bool) -> Self {
-        let timeout = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let deadline = timeout.and_then(deadline_in);
         Self { channel, headers, deadline, wait_for_ready, compression: None, may_retry: true, loans: None }
     }
 

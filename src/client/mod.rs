@@ -16,7 +16,7 @@ mod upload;
 
 pub use background::{BackgroundCall, Progress};
 pub use body::Loans;
-pub use call::{Channel, ClientCall, Settings, Transport};
+pub use call::{Channel, ClientCall, Settings, Transport, deadline_in};
 pub use driver::Driver;
 pub use endpoint::Target;
 pub use grpc::{GrpcMethod, ReplyStream};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::{BoxFuture, pending};
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
 use tokio::time::Instant;
@@ -70,11 +70,7 @@ impl LocalCall {
         let (id, model) = (header.id.clone(), admitted.as_ref().ok().cloned());
         let replies = match admitted {
             Ok(model) => context.into_replies(model, header, inputs),
-            Err(refusal) => {
-                let refusal = Err(refusal);
-                context.note(&refusal);
-                stream::iter([(refusal, false)]).boxed()
-            }
+            Err(refusal) => context.into_refusal(refusal),
         };
         let interruption = async move {
             let cancelled = async {

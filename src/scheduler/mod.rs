@@ -34,6 +34,6 @@ pub use queue::{NoBatch, Queue, Workers};
 pub use replies::Replies;
 pub use rows::Padding;
 pub use rpc::Rpc;
-pub use signature::{Method, Signature, Spec, Specs, unknown};
+pub use signature::{Method, Signature, Spec, Specs, shape_fits, unknown};
 pub use trace::Trace;
 pub use waiting::{Batching, HeaderSet};

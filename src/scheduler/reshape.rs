@@ -1,7 +1,7 @@
 //! Tensors that have one shape for callers and another for the handler. No element moves.
 
 use super::call::Call;
-use super::signature::Spec;
+use super::signature::{Spec, shape_fits};
 use crate::tensor::{Array, Arrays, Shape};
 use crate::transport::{Result, Status};
 
@@ -15,9 +15,10 @@ pub fn for_handler(call: &mut Call, inputs: &mut Arrays) -> Result<()> {
         let Some(spec @ Spec { shape: Some(outer), reshape: Some(inner), .. }) = signature.input(name) else {
             continue;
         };
+        // Another shape with as many elements, such as the transposed one, would be misread.
         if array.shape.len() != outer.len() {
             is_as_handler_has_it = true;
-        } else if !fits(array, outer) || reshape(array, outer, inner).is_none() {
+        } else if !shape_fits(outer, &array.shape) || reshape(array, outer, inner).is_none() {
             return Err(Status::invalid_argument(format!(
                 "input {name:?}: expected {spec}, got {}",
                 array.described()
@@ -44,11 +45,6 @@ pub fn for_caller(call: &Call, outputs: &mut Arrays) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Another shape with as many elements, such as the transposed one, would be misread.
-fn fits(array: &Array, shape: &[Option<usize>]) -> bool {
-    shape.iter().zip(&array.shape).all(|(wanted, size)| wanted.is_none_or(|wanted| wanted == *size))
 }
 
 /// The free dimensions of `to` take, in order, the array's sizes at those of `from`.

@@ -203,14 +203,15 @@ pub fn unknown<'a>(role: &str, name: &str, known: impl Iterator<Item = &'a Strin
     format!("the model has no {role} {name:?}; it has {:?}", known.collect::<Vec<_>>())
 }
 
+/// Whether `shape` has the rank of `dims`, and each size that they fix.
+pub fn shape_fits(dims: &[Option<usize>], shape: &[usize]) -> bool {
+    dims.len() == shape.len() && dims.iter().zip(shape).all(|(dim, size)| dim.is_none_or(|dim| dim == *size))
+}
+
 impl Spec {
     fn admits(&self, array: &Array, checks_shape: bool) -> bool {
-        let fits = |dims: &Vec<Option<usize>>| {
-            dims.len() == array.shape.len()
-                && dims.iter().zip(&array.shape).all(|(dim, found)| dim.is_none_or(|dim| dim == *found))
-        };
         self.dtype.is_none_or(|dtype| dtype == array.dtype)
-            && self.shape.as_ref().filter(|_| checks_shape).is_none_or(fits)
+            && self.shape.as_ref().filter(|_| checks_shape).is_none_or(|dims| shape_fits(dims, &array.shape))
     }
 
     pub(super) fn dim_name(&self, axis: usize) -> Option<&str> {

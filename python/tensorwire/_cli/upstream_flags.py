@@ -155,8 +155,7 @@ def _translate_address(options: argparse.Namespace) -> None:
         options.metrics_port and options.metrics_port in (options.port, options.http_port)
     ):
         options.metrics_port = None
-    if not 0 <= (options.metrics_port or 0) <= 65535:
-        raise ValueError(f"a port is a number from 0 to 65535, not {options.metrics_port}")
+    checks.port(options.metrics_port or 0)
     options.metrics_address = options.metrics_address or (
         "127.0.0.1" if options.host.startswith("unix:") else options.host
     )

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NoReturn
 
+from .._backends.triton.fields import SWITCH_VALUES
+
 logger = logging.getLogger("tensorwire")
 
 _PROGRAMS = ("tritonserver", "tensorflow_model_server")
-_BOOLS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 
 # These tune logs, threads, memory, or a feature that must be off.
 NO_EFFECT = """
@@ -63,9 +64,9 @@ REFUSED = {
 
 def switch(text: str) -> bool:
     """The type of a flag that is on or off."""
-    if text.lower() not in _BOOLS:
+    if text.lower() not in SWITCH_VALUES:
         raise argparse.ArgumentTypeError(f"takes true or false, not {text!r}")
-    return _BOOLS[text.lower()]
+    return SWITCH_VALUES[text.lower()]
 
 
 class _Check(argparse.Action):
@@ -111,7 +112,7 @@ def respell(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> list[s
             flag = fits[0] if len(fits := [name for name in actions if name.startswith(flag)]) == 1 else flag
         if flag in actions and actions[flag].type is switch and not equals:
             # A bare switch is on, and never swallows a source.
-            equals, value = "=", rest.pop(0) if rest and rest[0].lower() in _BOOLS else "true"
+            equals, value = "=", rest.pop(0) if rest and rest[0].lower() in SWITCH_VALUES else "true"
         is_value = bool(words) and words[-1] in actions and actions[words[-1]].nargs != 0
         # Kubernetes manifests put the program's name among its arguments.
         if equals or is_value or PurePath(flag).name not in _PROGRAMS or os.path.isdir(flag):

@@ -53,24 +53,23 @@ class Catalog:
         if unknown := [name for name in self._first if name not in self._entries]:
             raise ValueError(f"the repository has no model {unknown[0]!r}; it has {[*self._entries]}")
 
-    def load_first(self) -> list[str]:
-        """Return the names that are served. Fails if something is broken, as `Readiness` says."""
+    def load_first(self) -> None:
+        """Fails if something is broken, as `Readiness` says."""
         with self._load_lock:
             self._update(_with_needed(self._first, self._entries), self._entries, at_once=True)
             self._publish()
             failed = [name for name, versions in self._models.items() if versions.failures]
-            served = [name for name, versions in self._models.items() if versions.served]
+            serves_any = any(versions.served for versions in self._models.values())
         exits = self._readiness.exits_on_error
-        if failed and (not served if exits is None else exits):
+        if failed and (not serves_any if exits is None else exits):
             if len(failed) > 1:
                 raise ValueError(f"the models {', '.join(failed)} cannot be loaded")
             reason = next(iter(self._models[failed[0]].failures.values()))
             raise ValueError(
                 f"cannot load {failed[0]!r}: {reason}"
-                if served
+                if serves_any
                 else f"no version of {failed[0]!r} can be loaded: {reason}"
             )
-        return served
 
     def follow(self, folder_interval: float, config_interval: float, stop: threading.Event) -> None:
         """Start looking for changes, until `stop`. An interval of 0 is never."""

@@ -19,6 +19,11 @@ def positive(option: str, value: int) -> int:
     return natural(option, value, least=1)
 
 
+def port(value: int) -> None:
+    if not 0 <= value <= 65535:
+        raise ValueError(f"a port is a number from 0 to 65535, not {value}")
+
+
 def seconds(option: str, value: float) -> float:
     if not value >= 0:
         raise ValueError(f"{option} must be a number of seconds, zero or more, not {value}")

@@ -70,6 +70,6 @@ def endpoints(host: str, port: int, http_port: int | None) -> list[Endpoint]:
     found = [(host, port)]
     if http_port is not None and (http_port != port or not port or host.startswith("unix:")):
         found.append(("127.0.0.1" if host.startswith("unix:") else host, http_port))
-    if outside := [port for _, port in found if not 0 <= port <= 65535]:
-        raise ValueError(f"a port is a number from 0 to 65535, not {outside[0]}")
+    for _, number in found:
+        checks.port(number)
     return found

@@ -172,11 +172,7 @@ impl RequestContext {
         let replies = self.prepare(&model, header).and_then(|(call, lease)| model.stream(call, inputs, lease));
         let mut replies = match replies {
             Ok(replies) => replies,
-            Err(refusal) => {
-                let refusal = Err(refusal);
-                self.note(&refusal);
-                return stream::iter([(refusal, false)]).boxed();
-            }
+            Err(refusal) => return self.into_refusal(refusal),
         };
         let noted = stream::poll_fn(move |context| {
             let reply = ready!(replies.poll_next_unpin(context));
@@ -188,6 +184,13 @@ impl RequestContext {
             reply.map(|reply| (reply, replies.goes_on())).into()
         });
         noted.boxed()
+    }
+
+    /// As [`Self::into_replies`], for a call that reaches no model.
+    pub fn into_refusal(mut self, refusal: Status) -> BoxStream<'static, (Result<Arrays>, bool)> {
+        let refusal = Err(refusal);
+        self.note(&refusal);
+        stream::iter([(refusal, false)]).boxed()
     }
 
     /// A unary gRPC reply with tensors.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::json::{Allowance, Column, Guess, Value};
-use crate::scheduler::Spec;
+use crate::scheduler::{Spec, shape_fits};
 use crate::tensor::{Array, Class, DType, Data, MAX_RANK, Shape, invalid};
 use crate::transport::{Result, Status};
 
@@ -24,7 +24,7 @@ fn fit(spec: Option<&Spec>, shape: Shape) -> Shape {
         [len, ..] if len > 0 && is_one_row(spec, shape.len()) => [1].into_iter().chain(shape.iter().copied()).collect(),
         _ => return shape,
     };
-    if is_as_declared(dims, &fitted) { fitted } else { shape }
+    if shape_fits(dims, &fitted) { fitted } else { shape }
 }
 
 /// As [`fit`], for a form's repeated name. That gives rows, unless the declared size of a row says otherwise.
@@ -36,13 +36,9 @@ pub fn fit_rows(spec: Option<&Spec>, shape: Shape) -> Shape {
 /// The shape of so many rows. One value is also all of an input that has no dimension for rows.
 pub fn stack(spec: Option<&Spec>, count: usize, row: Shape) -> Shape {
     match declared_dims(spec) {
-        Some(dims) if count == 1 && dims.first() != Some(&None) && is_as_declared(dims, &row) => row,
+        Some(dims) if count == 1 && dims.first() != Some(&None) && shape_fits(dims, &row) => row,
         _ => [count].into_iter().chain(row).collect(),
     }
-}
-
-fn is_as_declared(dims: &[Option<usize>], shape: &[usize]) -> bool {
-    dims.len() == shape.len() && dims.iter().zip(shape).all(|(dim, size)| dim.is_none_or(|dim| dim == *size))
 }
 
 fn new_column(spec: Option<&Spec>, guess: Guess) -> Column {

@@ -193,8 +193,7 @@ impl AsgiRequest {
     #[new]
     fn new(batch: Bound<'_, Batch>) -> PyResult<Self> {
         Batch::enter_app(&batch)?;
-        let call = batch.get().inner.lock().calls().next().map(|(call, _)| call.clone());
-        let call = call.ok_or_else(|| PyValueError::new_err("the batch has been answered"))?;
+        let call = batch.get().only_call()?;
         Ok(Self { batch: batch.unbind(), call, state: Mutex::default() })
     }
 

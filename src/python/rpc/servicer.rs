@@ -113,8 +113,7 @@ impl Rpc {
     #[new]
     fn new(batch: Bound<'_, Batch>, max_reply_bytes: usize, compression: u8) -> PyResult<Self> {
         Batch::enter(&batch)?;
-        let call = batch.get().inner.lock().calls().next().map(|(call, _)| call.clone());
-        let call = call.ok_or_else(|| PyValueError::new_err("the batch has been answered"))?;
+        let call = batch.get().only_call()?;
         let encoding = Mutex::new(Encoding { compression: compression_numbered(compression), ..Encoding::default() });
         Ok(Self { batch: batch.unbind(), call, encoding, max_reply_bytes })
     }

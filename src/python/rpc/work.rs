@@ -7,6 +7,7 @@ use std::task;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
@@ -185,6 +186,12 @@ impl Batch {
         {
             fault.write_unraisable(py, None);
         }
+    }
+
+    /// For a servicer or a mounted app, whose batches have one call.
+    pub fn only_call(&self) -> PyResult<Arc<Call>> {
+        let call = self.inner.lock().calls().next().map(|(call, _)| call.clone());
+        call.ok_or_else(|| PyValueError::new_err("the batch has been answered"))
     }
 
     fn signature(&self) -> Arc<Signature> {

@@ -5,7 +5,7 @@ import copy
 from ..._server.batching import check_rows
 from ..._server.declarations import Signature, Spec
 from . import fields
-from .fields import Fields
+from .fields import Fields, shapes_agree, signed
 from .source import TritonSource
 
 _TYPE_NAMES = {dtype: name for name, dtype in fields.DTYPES.items()}
@@ -31,7 +31,7 @@ def completed(source: TritonSource, own: Signature, even_if_listed: bool) -> Fie
             if role == "input" and spec.optional:
                 tensor["optional"] = True
             if not tensor.get("dims"):
-                dims = [-1] if spec.shape is None else _signed(spec.shape)[has_rows:]
+                dims = [-1] if spec.shape is None else signed(spec.shape)[has_rows:]
                 # A config cannot have empty dims.
                 tensor |= {"dims": dims or [1]} | ({"reshape": {}} if has_rows and not dims else {})
     return config
@@ -94,14 +94,9 @@ def _narrowed(role: str, own: Spec, listed: Spec, source: TritonSource) -> Spec:
         # A config cannot say that a tensor is a scalar, and gives it `dims: [1]`.
         return own._replace(shape=[1] * len(listed.shape or ()), reshape=[])
     if own.shape is not None:
-        pairs = list(zip(wanted, own.shape, strict=False))
-        if len(wanted) != len(own.shape) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
-            raise mismatch(f"with the shape {_signed(wanted)}, but the model has {_signed(own.shape)}")
-        wanted = [theirs if size is None else size for size, theirs in pairs]
+        if not shapes_agree(wanted, own.shape):
+            raise mismatch(f"with the shape {signed(wanted)}, but the model has {signed(own.shape)}")
+        wanted = [theirs if size is None else size for size, theirs in zip(wanted, own.shape, strict=True)]
     if listed.reshape is None:
         return own._replace(shape=wanted)
     return own._replace(shape=listed.shape, reshape=listed.reshape, dim_names=())
-
-
-def _signed(shape: list[int | None]) -> list[int]:
-    return [-1 if size is None else size for size in shape]

@@ -10,11 +10,14 @@ from ..._native.config import parse_binary
 from ..._server.declarations import Spec
 
 Fields = dict[str, Any]
+Shape = Sequence[int | None]
 Error = Callable[..., ValueError]
 """Takes a reason, and the words that lead to its line in the file."""
 
 MESSAGE = "inference.ModelConfig"
 ROLES = ("input", "output")
+SWITCH_VALUES = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+"""How Triton spells a bool, in a config's parameters and on its command line."""
 
 _FLOATS = {"FP16": "float16", "FP32": "float32", "FP64": "float64", "BF16": "bfloat16"}
 _OTHERS = ("bool", "string", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)))
@@ -128,6 +131,20 @@ def specs(config: Fields, role: str) -> list[Spec]:
         )
         for tensor in config[role]
     ]
+
+
+def signed(shape: Shape) -> list[int]:
+    """As a config writes it."""
+    return [-1 if size is None else size for size in shape]
+
+
+def shapes_agree(one: Shape | None, other: Shape | None) -> bool:
+    """Whether some tensor could have both. None stands for any shape, or any size."""
+    if one is None or other is None:
+        return True
+    return len(one) == len(other) and all(
+        None in sizes or sizes[0] == sizes[1] for sizes in zip(one, other, strict=True)
+    )
 
 
 def as_handler_has_it(spec: Spec) -> Spec:

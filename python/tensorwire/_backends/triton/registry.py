@@ -61,5 +61,5 @@ def choose_backend(config: Fields, folder: Path, error: Error) -> TritonBackend 
 
 
 def _lacking(subject: str) -> str:
-    names = [backend.name or backend.platforms[0] for backend in TRITON_BACKENDS]
+    names = [backend.name for backend in TRITON_BACKENDS]
     return f"{subject} is not supported; this server's back ends are {', '.join(sorted(names))}"

@@ -33,6 +33,8 @@ _COMPLETED_FIELDS = ("input", "output", "max_batch_size", "dynamic_batching", "m
 class Instances(WorkerGroup):
     """A process for each instance. After `load`, `config` is the completed one."""
 
+    health: Health
+
     def __init__(self, source: TritonSource, files: Callable[[], Iterable[Path]]) -> None:
         self._source, self._files, self._arguments = source, files, _initialize_arguments(source)
         self.count, self.health = len(self._arguments), Health()

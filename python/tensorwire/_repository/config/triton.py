@@ -24,7 +24,6 @@ _SWITCH_PARAMETERS = {
     "INFERENCE_MODE": ("inference_mode", True),
     "DISABLE_OPTIMIZED_EXECUTION": ("optimizes_torchscript", False),
 }
-_SWITCH_VALUES = dict.fromkeys(("true", "on", "1"), True) | dict.fromkeys(("false", "off", "0"), False)
 # These tune speed or memory, and leave results as they are.
 _IGNORED = {
     *("metric_tags", "model_metrics", "model_warmup", "response_cache", "cc_model_filenames"),
@@ -104,7 +103,7 @@ def _runtime(file: ConfigFile, options: RuntimeOptions) -> RuntimeOptions:
         changes[_THREAD_PARAMETERS[key]] = max(0, int(parameters[key]))
     for key, (field, if_true) in _SWITCH_PARAMETERS.items():
         if key in parameters:
-            if (value := _SWITCH_VALUES.get(parameters[key].lower())) is None:
+            if (value := fields.SWITCH_VALUES.get(parameters[key].lower())) is None:
                 raise file.error(f"{key} must be true or false, not {parameters[key]!r}", key)
             changes[field] = value == if_true
     if "TF_GRAPH_TAG" in parameters:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._arrays import as_array
+from ..._arrays import as_array, first_leaf
 from ..._rpc.tracing import continue_trace
 from ..._tables import entries_of, is_tabular
 from .. import classes
@@ -149,9 +149,7 @@ def _with_plain_strings(array: NDArray[Any]) -> NDArray[Any]:
 def _converted(value: object, role: str) -> Any:
     if type(value) is np.ndarray:
         return _with_plain_strings(value)
-    array, first = _with_plain_strings(as_array(value)), value
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
+    array, first = _with_plain_strings(as_array(value)), first_leaf(value)
     is_literal = isinstance(first, int | float | list | tuple) and not isinstance(value, np.generic)
     is_inferred = role == "input" and array.size and array.dtype in (np.int64, np.float64) and is_tabular(value)
     return array.tolist() if is_literal or is_inferred else array

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._errors import RpcError, StatusCode
 from ..._native.rpc import Health, usable_cores
@@ -18,6 +18,9 @@ from ..threads import CLOSE_SECONDS
 from . import pickling
 from .process import NeverSent, WorkerProcess
 from .user_files import files_near
+
+if TYPE_CHECKING:
+    from .listener import Listener
 
 logger = logging.getLogger("tensorwire")
 
@@ -40,11 +43,11 @@ class Pool:
         self,
         factory: Callable[[int], object],
         count: int,
-        listener: object = None,
-        files: Callable[[], Iterable[Path]] = tuple,
-        health: Health | None = None,
+        listener: "Listener",
+        files: Callable[[], Iterable[Path]],
+        health: Health,
     ) -> None:
-        self.health = health or Health()
+        self.health = health
         self._factory, self._count, self._listener, self._files = pickling.dumps(factory), count, listener, files
         # Otherwise torch and numpy would start a thread for every core in every process.
         share = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count))} if count > 1 else {}

@@ -7,11 +7,14 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._native.rpc import Pipe
 from .exceptions import unpack_failure
 from .link import TRIM, Link, died
+
+if TYPE_CHECKING:
+    from .listener import Listener
 
 # Only the pages that are used take memory. What does not fit goes through the socket.
 _SHARED_BYTES = 256 << 20
@@ -29,7 +32,7 @@ class WorkerProcess:
     `tell` and `ask` reach that object at any time. The worker's own go to `listener`, with this as first argument.
     """
 
-    def __init__(self, listener: object, env: Mapping[str, str]) -> None:
+    def __init__(self, listener: "Listener", env: Mapping[str, str]) -> None:
         self._listener = listener
         with contextlib.ExitStack() as theirs:
             pipes, ends = zip(*[_open_pipe(theirs) for _ in range(4)], strict=True)
@@ -86,8 +89,7 @@ class WorkerProcess:
             thread.join()
         for pipe in self._pipes:
             pipe.release_memory()
-        if exited := getattr(self._listener, "exited", None):
-            exited(self)
+        self._listener.exited(self)
         return self._process.returncode
 
     def _watch(self) -> None:

@@ -29,6 +29,8 @@ _RESTART_POLL_SECONDS = 0.05
 
 
 class Processes(WorkerGroup):
+    health: Health
+
     def __init__(self, handler: Handler | Recipe, count: int, *, strict: bool) -> None:
         self._factory, self.count = functools.partial(host, handler, strict), count
         self._files = handler.files if isinstance(handler, Recipe) else tuple

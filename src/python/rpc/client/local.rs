@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::inputs;
 use super::options::CallOptions;
 use super::results::{Outcome, exception, to_python};
+use crate::client::deadline_in;
 use crate::codec::Direction;
 use crate::protocols::common::Host;
 use crate::protocols::local::{self, LocalRequest};
@@ -41,7 +42,6 @@ impl LocalClient {
     ) -> PyResult<LocalCall> {
         let host = self.0.get("server")?.upgrade().ok_or_else(|| PyRuntimeError::new_err("the server has stopped"))?;
         let CallOptions { header, headers, timeout, .. } = CallOptions::read(options)?;
-        let timeout = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let mut arrays = inputs::take(inputs, false)?.0;
         if let Ok(model) = host.models.find(&header.model, header.version.as_ref(), header.label.as_deref())
             && let Ok(signature) = model.signature(&header.signature)
@@ -53,7 +53,7 @@ impl LocalClient {
         }
         let request = LocalRequest {
             header,
-            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            deadline: timeout.and_then(deadline_in),
             inputs: arrays,
             headers: header_map(headers)?,
             waiter: current_waiter(inputs.py(), is_blocking)?,

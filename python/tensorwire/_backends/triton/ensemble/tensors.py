@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from ...._server.declarations import Spec
+from ..fields import Shape, shapes_agree, signed
 
 Array = NDArray[Any]
-Shape = Sequence[int | None]
 
 
 class Port(NamedTuple):
@@ -25,7 +25,7 @@ class Port(NamedTuple):
         return self.spec.shape[1:] if self.has_rows and self.spec.shape else self.spec.shape
 
     def __str__(self) -> str:
-        shape = "" if self.spec.shape is None else [-1 if size is None else size for size in self.spec.shape]
+        shape = "" if self.spec.shape is None else signed(self.spec.shape)
         return f"{self.spec.dtype or 'any type'}{shape} in {self.spec.name!r} of model {self.model!r}"
 
 
@@ -41,7 +41,8 @@ def mismatch(writer: Port, reader: Port) -> str | None:
     """What two ports disagree on. Shapes may agree with the batch's dimension, or without it."""
     if writer.spec.dtype and reader.spec.dtype and writer.spec.dtype != reader.spec.dtype:
         return "type"
-    return None if _fit(writer.dims, reader.dims) or _fit(writer.spec.shape, reader.spec.shape) else "shape"
+    agree = shapes_agree(writer.dims, reader.dims) or shapes_agree(writer.spec.shape, reader.spec.shape)
+    return None if agree else "shape"
 
 
 def link(tensor: str, writer: Port, reader: Port) -> Link:
@@ -49,10 +50,10 @@ def link(tensor: str, writer: Port, reader: Port) -> Link:
     dims = reader.dims
 
     def add_rows(array: Array) -> Array:
-        return array[None] if _fit(dims, array.shape) else array
+        return array[None] if shapes_agree(dims, array.shape) else array
 
     def drop_rows(array: Array) -> Array:
-        return array[0, ...] if array.shape[:1] == (1,) and not _fit(dims, array.shape) else array
+        return array[0, ...] if array.shape[:1] == (1,) and not shapes_agree(dims, array.shape) else array
 
     is_alike = writer.has_rows == reader.has_rows or dims is None
     return Link(tensor, reader.spec.name, None if is_alike else add_rows if reader.has_rows else drop_rows)
@@ -63,11 +64,3 @@ def gather(links: Sequence[Link], tensors: dict[str, Array]) -> dict[str, Array]
     return {
         port: adapt(tensors[tensor]) if adapt else tensors[tensor] for tensor, port, adapt in links if tensor in tensors
     }
-
-
-def _fit(one: Shape | None, other: Shape | None) -> bool:
-    if one is None or other is None:
-        return True
-    return len(one) == len(other) and all(
-        None in sizes or sizes[0] == sizes[1] for sizes in zip(one, other, strict=True)
-    )
