@@ -151,8 +151,9 @@ impl Statistics {
         self.last_call.store(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64, Relaxed);
     }
 
-    pub(super) fn count_run(&self, waits: impl ExactSizeIterator<Item = Duration>, rows: usize, duration: Duration) {
-        self.runs.fetch_add((waits.len() > 0).into(), Relaxed);
+    pub(super) fn count_run(&self, waits: impl Iterator<Item = Duration>, rows: usize, duration: Duration) {
+        let mut waits = waits.peekable();
+        self.runs.fetch_add(waits.peek().is_some().into(), Relaxed);
         self.rows.fetch_add(rows as u64, Relaxed);
         for wait in waits {
             self.queued.add(wait);

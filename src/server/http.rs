@@ -42,7 +42,7 @@ pub async fn answer(
     }
     let (mut head, reader) = request.into_parts();
     let deadline = router.host.config.http_timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let origin = Arc::new(Origin { headers: mem::take(&mut head.headers), peer, deadline, ..Origin::default() });
+    let origin = Arc::new(Origin::new(mem::take(&mut head.headers), peer, deadline));
     let mut call = HttpCall {
         context: RequestContext::new(router.host.clone(), origin.clone(), "http"),
         reader: Some(reader),

@@ -40,8 +40,7 @@ impl Router {
     pub fn new(host: Arc<Host>) -> Self {
         let bytes = (host.config.max_inflight_bytes / 2).max(2 * WINDOW_BYTES as usize);
         let buffers = Budget::new(Limit { bytes, option: "the connections' buffers, half of max_inflight_bytes" });
-        let (only_servicers, catalog, servicers, mounts, methods, routes) = Default::default();
-        let mut router = Self { host, buffers, only_servicers, catalog, servicers, mounts, methods, routes };
+        let mut router = Self::empty(host, buffers);
         router.add(standard::endpoints(&router.catalog), None);
         for protocol in protocols::ALL {
             let endpoints = (protocol.endpoints)();
@@ -56,11 +55,14 @@ impl Router {
 
     /// For a port that monitoring may reach, and that must give it nothing else.
     pub fn only_metrics(&self) -> Self {
-        let (only_servicers, catalog, servicers, mounts, methods, routes) = Default::default();
-        let (host, buffers) = (self.host.clone(), self.buffers.clone());
-        let mut router = Self { host, buffers, only_servicers, catalog, servicers, mounts, methods, routes };
+        let mut router = Self::empty(self.host.clone(), self.buffers.clone());
         router.add(Endpoints { methods: Vec::new(), routes: standard::metrics_routes() }, None);
         router
+    }
+
+    fn empty(host: Arc<Host>, buffers: Arc<Budget>) -> Self {
+        let (only_servicers, catalog, servicers, mounts, methods, routes) = Default::default();
+        Self { host, buffers, only_servicers, catalog, servicers, mounts, methods, routes }
     }
 
     fn add(&mut self, Endpoints { methods, routes }: Endpoints, protocol: Option<&'static Protocol>) {

@@ -171,7 +171,8 @@ impl Batch {
         }
         current_batch(py)?.call_method1(intern!(py, "set"), (slf,))?;
         let Span::Due(tracer) = std::mem::take(&mut *span.lock()) else { return Ok(()) };
-        let traced = |(call, arrived): (&Arc<Call>, _)| Some((Trace(call.trace.clone()?), epoch_nanoseconds(arrived)));
+        let traced =
+            |(call, arrived, _): (&Arc<Call>, _, _)| Some((Trace(call.trace.clone()?), epoch_nanoseconds(arrived)));
         let calls: Vec<_> = batch.lock().arrivals().filter_map(traced).collect();
         let end = tracer.call1(py, (calls,))?;
         *span.lock() = Span::Open(end);

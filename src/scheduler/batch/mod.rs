@@ -8,7 +8,6 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use self::answers::answer;
@@ -57,10 +56,10 @@ impl Batch {
         self.jobs.iter().map(|job| (&job.call, job.rows))
     }
 
-    /// Each call with the time when it joined the queue.
-    pub fn arrivals(&self) -> impl Iterator<Item = (&Arc<Call>, Instant)> {
-        let split_off = self.split_off.iter().map(|(call, arrived, _)| (call, *arrived));
-        self.jobs.iter().map(|job| (&job.call, job.arrived)).chain(split_off)
+    /// Each call, split off or not, with the time when it joined the queue and its rows.
+    pub fn arrivals(&self) -> impl Iterator<Item = (&Arc<Call>, Instant, usize)> + Clone {
+        let split_off = self.split_off.iter().map(|(call, arrived, rows)| (call, *arrived, *rows));
+        self.jobs.iter().map(|job| (&job.call, job.arrived, job.rows)).chain(split_off)
     }
 
     pub fn holds_worker(&self) -> bool {
@@ -70,7 +69,7 @@ impl Batch {
     /// For the calls that its handler makes, until that is done.
     pub fn as_parent(&mut self) -> Option<Arc<Parent>> {
         if self.parent.is_none() && self.holds_worker() {
-            let parent = Parent::new(self.arrivals().map(|(call, _)| call.clone()).collect());
+            let parent = Parent::new(self.arrivals().map(|(call, ..)| call.clone()).collect());
             self.queue.parents.lock().push(self.parent.insert(parent).clone());
         }
         self.parent.clone()
@@ -114,18 +113,15 @@ impl Batch {
                 self.queue.parents.lock().retain(|other| !Arc::ptr_eq(other, &parent));
             }
             let now = Instant::now();
-            let own = self.jobs.iter().map(|job| (&job.call, job.arrived, job.rows));
-            let calls: SmallVec<[_; 8]> =
-                own.chain(self.split_off.iter().map(|(call, arrived, rows)| (call, *arrived, *rows))).collect();
-            let outcome = calls.last().map(|&(call, arrived, _)| Outcome {
+            let outcome = self.arrivals().last().map(|(call, arrived, _)| Outcome {
                 is_late: call.is_cancelled(),
                 timeout: call.origin.deadline.map(|deadline| deadline - arrived),
                 is_stream: call.is_stream,
             });
             self.queue.release_worker(run, outcome, now);
-            let waits = calls.iter().map(|&(_, arrived, _)| run.started - arrived);
+            let waits = self.arrivals().map(|(_, arrived, _)| run.started - arrived);
             self.queue.metrics.count_run(waits.clone(), now - run.started);
-            self.queue.statistics.count_run(waits, calls.iter().map(|&(_, _, rows)| rows).sum(), now - run.started);
+            self.queue.statistics.count_run(waits, self.arrivals().map(|(.., rows)| rows).sum(), now - run.started);
         }
         mem::take(&mut self.jobs)
     }

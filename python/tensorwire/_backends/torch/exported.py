@@ -1,6 +1,5 @@
 """A .pt2 file from `torch.export.save`."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from ..._server.call import Call
 from ..._server.declarations import Signature, Spec, to_spec
 from ..._torch import dtype_name, is_tensor
 from ..backend import RuntimeOptions
-from ..loaded_model import Arrays, LoadedModel
+from ..loaded_model import Arrays
+from .file_model import TorchFileModel
 from .pt2 import load_program
 from .results import output_name
 from .runtime import as_arrays, file_runtime, torch
@@ -20,10 +20,8 @@ from .runtime import as_arrays, file_runtime, torch
 _ASSUMED_MIN_SIZE = 2
 
 
-class ExportedModel(LoadedModel):
+class ExportedModel(TorchFileModel):
     platform = "pytorch_export"
-    is_thread_safe = False  # Each thread that calls it would bring a pool of its own.
-    __signature__ = inspect.signature(lambda inputs: None)
 
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         self._runtime = file_runtime(options)

@@ -1,6 +1,5 @@
 """A PyTorch file under the names of a Triton config, by the rules of Triton's PyTorch back end."""
 
-import inspect
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -9,13 +8,11 @@ from ..._arrays import as_array
 from ..._errors import RpcError, StatusCode
 from ..._server.call import Call
 from ..._server.declarations import Spec
-from ..loaded_model import Arrays, LoadedModel
+from ..loaded_model import Arrays
+from .file_model import TorchFileModel
 
 
-class RenamedModel(LoadedModel):
-    is_thread_safe = False
-    __signature__ = inspect.signature(lambda inputs: None)
-
+class RenamedModel(TorchFileModel):
     def __init__(self, model: Any, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> None:
         """`inputs` and `outputs` are the config's. Where it lists none, the file's own stay."""
         (own,) = model.signatures

@@ -1,6 +1,5 @@
 """A TorchScript file. torch reads its records with a loader of its own, which knows no Python objects."""
 
-import inspect
 import pickletools
 import re
 import zipfile
@@ -12,7 +11,8 @@ from ..._arrays import as_array
 from ..._server.call import Call
 from ..._server.declarations import Signature, Spec, to_spec
 from ..backend import RuntimeOptions
-from ..loaded_model import Arrays, LoadedModel
+from ..loaded_model import Arrays
+from .file_model import TorchFileModel
 from .results import flatten, output_name
 from .runtime import as_arrays, file_runtime, torch
 
@@ -33,10 +33,8 @@ _STORAGES = {"Float": "float32", "Double": "float64", "Half": "float16", "BFloat
 }
 
 
-class ScriptModel(LoadedModel):
+class ScriptModel(TorchFileModel):
     platform = "pytorch_libtorch"
-    is_thread_safe = False  # Each thread that calls it would bring a pool of its own.
-    __signature__ = inspect.signature(lambda inputs: None)
 
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         self._runtime = file_runtime(options)
