@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", "--duration", type=above_zero, default=60, help="about how long to search (default: 60)")
     add("--model", metavar="NAME", help="the model to call, if the source has several; or else its name")
     add = parser.add_argument_group("passed on to serve").add_argument
-    add("--provider", action="append", default=[], metavar="NAME", help="for onnxruntime")
+    add("--provider", action="append", default=[], metavar="NAME", help="such as cuda or cpu")
     add("--tags", metavar="A,B", help="a SavedModel's graph")
     add("--pad", action="append", default=[], metavar="NAME=VALUE", help="with the settings that batch")
     add("--batch-by", metavar="A,B", help="with the settings that batch")
